@@ -1,0 +1,4 @@
+dispatch_sources = files(
+  'error.c',
+  'isa.c',
+)

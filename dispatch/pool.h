@@ -1,0 +1,21 @@
+/* The context's own threads. */
+#ifndef LOWTRI_DISPATCH_POOL_H
+#define LOWTRI_DISPATCH_POOL_H
+
+#include "dispatch/tiling.h"
+
+struct pool;
+
+struct task_list {
+    void (*run)(void *work, int64_t task, int worker);
+    void *work;
+    int64_t count;
+    int64_t tasks_per_group; /* runs of this many tasks share K and V, so best share a cache */
+};
+
+/* Runs every task once, roughly in order, on the caller and at most `threads` - 1 others. Workers
+ * are numbered below `threads`. It cannot fail: with no thread to be had, the caller does it all. */
+void lowtri_pool_run(struct pool *pool, int threads, enum placement placement,
+                     const struct task_list *tasks);
+
+#endif

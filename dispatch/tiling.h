@@ -1,0 +1,45 @@
+/* The choices that decide how fast a sequence runs, and where they come from. */
+#ifndef LOWTRI_DISPATCH_TILING_H
+#define LOWTRI_DISPATCH_TILING_H
+
+#include "kernels/kernel_set.h"
+#include "lowtri.h"
+
+/* One sequence, by its own live lengths: nothing here depends on the batch or the threads. */
+struct problem {
+    lowtri_type query_type, key_type;
+    bool allows_bf16_dot; /* by its types and precision */
+    int32_t width, value_width;
+    int64_t kv_heads, group;
+    int64_t queries, keys;
+};
+
+enum placement {
+    PLACEMENT_SPREAD,  /* over as many L3 groups as there are */
+    PLACEMENT_COMPACT, /* one L3 group after another */
+};
+
+enum {
+    TILE_STEP = 64, /* both tiles are positive multiples of this */
+    MAX_QUERY_TILE = 1024,
+    MAX_KEY_TILE = 512,
+    MAX_PREFETCH = 256,
+};
+
+/* `kernels` and `key_tile` change rounding; the rest does not. The decode kernel, which serves
+ * queries * group <= kernels->decode_rows, has no use for the two tiles. */
+struct tiling {
+    const struct kernel_set *kernels;
+    int32_t query_tile; /* the most folded rows in a task, which share each converted key tile */
+    int32_t key_tile;
+    int32_t prefetch; /* in keys; zero is off. Prefill fetches one tile ahead for any other value */
+    int32_t threads;  /* the most that the context's pool should use; zero is no limit */
+    enum placement placement;
+    bool computes_hidden; /* the report's baseline: compute every tile, then mask */
+};
+
+/* The context's forced tiling, else its profile's nearest entry, else the default. This is on the
+ * path of every call: it takes no lock and allocates nothing. */
+struct tiling lowtri_choose_tiling(const lowtri_context *context, const struct problem *problem);
+
+#endif

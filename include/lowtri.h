@@ -1,0 +1,316 @@
+/* lowtri: exact masked and causal attention for CPUs.
+ *
+ * Conventions, for every function here:
+ * - A descriptor starts with `size`, which you set to its sizeof. Every other field reads zero as
+ *   its default, so name only what you need. Where zero is a value too, a `has_` flag says so.
+ * - A failure is a status, with a message in `error` if that is not NULL. A refused call has
+ *   written nothing. The library never prints or aborts.
+ * - Any number of threads may use one context at once.
+ * - The caller's floating-point control state is kept, and does not affect results.
+ */
+#ifndef LOWTRI_H
+#define LOWTRI_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define LOWTRI_API __attribute__((visibility("default")))
+
+#define LOWTRI_MAX_WIDTH 1024
+#define LOWTRI_MAX_TOKENS INT32_MAX
+#define LOWTRI_MAX_THREADS 4096
+
+/* ---- Errors ---------------------------------------------------------------------------------- */
+
+typedef enum lowtri_status {
+    LOWTRI_OK = 0,
+    LOWTRI_INVALID_ARGUMENT = 1,
+    LOWTRI_UNSUPPORTED = 2, /* an ISA that this CPU lacks, or a field from a newer header */
+    LOWTRI_OUT_OF_MEMORY = 3,
+} lowtri_status;
+
+typedef struct lowtri_error {
+    char message[256]; /* names the field and its value; written on failure only */
+} lowtri_error;
+
+/* ---- Contexts -------------------------------------------------------------------------------- */
+
+/* The ISA, topology, tuning profile and thread pool. Making one takes milliseconds: keep it. */
+typedef struct lowtri_context lowtri_context;
+
+/* What is left unset comes from LOWTRI_ISA, LOWTRI_PROFILE and LOWTRI_THREADS, then the machine. */
+typedef struct lowtri_options {
+    size_t size;
+    const char *isa;     /* "portable", "avx2", "avx512", "avx512bf16", "neon" or "neonbf16" */
+    const char *profile; /* the path of a tuning profile */
+    int64_t threads;
+} lowtri_options;
+
+/* `options` may be NULL. No thread starts until a call needs it. */
+LOWTRI_API lowtri_status lowtri_context_create(const lowtri_options *options,
+                                               lowtri_context **context, lowtri_error *error);
+LOWTRI_API void lowtri_context_destroy(lowtri_context *context);
+
+/* The strings live as long as the context, and none is NULL. */
+typedef struct lowtri_info {
+    size_t size;
+    const char *version;
+    const char *cpu;
+    const char *isa;
+    const char *const *usable_isas; /* best first, ended by NULL */
+    int64_t threads;
+    const char *profile_path;
+    const char *profile_status; /* "loaded", "missing" or "rejected" */
+    const char *profile_reason; /* why it is not loaded, or "" */
+} lowtri_info;
+
+LOWTRI_API lowtri_status lowtri_context_info(const lowtri_context *context, lowtri_info *info,
+                                             lowtri_error *error);
+
+/* ---- Tensors --------------------------------------------------------------------------------- */
+
+typedef enum lowtri_type {
+    LOWTRI_F32 = 0,
+    LOWTRI_F16 = 1,
+    LOWTRI_BF16 = 2,
+    LOWTRI_Q8_0 = 3, /* K and V only: ggml's blocks of 32 elements in 34 bytes */
+    LOWTRI_Q4_0 = 4, /* K and V only: ggml's blocks of 32 elements in 18 bytes */
+    LOWTRI_FP8 = 5,  /* K and V only: e4m3, with NaN and no infinity */
+    LOWTRI_BOOL = 6, /* masks only: one byte, true unless zero */
+} lowtri_type;
+
+typedef enum lowtri_layout {
+    LOWTRI_HEAD_MAJOR = 0,  /* contiguous [batch][heads][tokens][width] */
+    LOWTRI_TOKEN_MAJOR = 1, /* contiguous [batch][tokens][heads][width] */
+    LOWTRI_STRIDED = 2,     /* as the strides say */
+} lowtri_layout;
+
+/* Four axes: batch, heads, tokens, width. The call gives their extents. Data needs only the
+ * alignment of one element, and nothing outside the elements is read.
+ *
+ * Strides are in bytes, may be negative, and broadcast an input when zero. For q8_0 and q4_0,
+ * `element_stride` is the size of one block. Only a call's outputs are written through `data`. */
+typedef struct lowtri_tensor {
+    const void *data;
+    int32_t type;   /* lowtri_type */
+    int32_t layout; /* lowtri_layout */
+    int64_t batch_stride, head_stride, token_stride, element_stride;
+} lowtri_tensor;
+
+/* A paged cache. The batch axis of K and V then counts pages and their token axis is `page_size`
+ * long. Column c of sequence s is token c % page_size of page table[s * stride + c / page_size].
+ * Entries for pages that a call does not use may hold anything. */
+typedef struct lowtri_pages {
+    const int32_t *table;
+    int64_t stride; /* entries per sequence; default: just enough for `keys` */
+    int64_t page_size, page_count;
+} lowtri_pages;
+
+/* ---- Attention ------------------------------------------------------------------------------- */
+
+typedef enum lowtri_precision {
+    LOWTRI_PRECISION_DEFAULT = 0, /* products no coarser than the query's type */
+    LOWTRI_PRECISION_FAST = 1,    /* any type may use bf16 or int8 products */
+    LOWTRI_PRECISION_F32 = 2,     /* f32 products only */
+} lowtri_precision;
+
+/* out = softmax(score) V over the visible keys of each query row, where
+ *
+ *     score = softcap(scale * q.k) + bias_scale * bias - alibi_slope * |p - j|
+ *
+ * Row i lines up with key column i + q_offset. The positions p of a query and j of a key are
+ * columns counted from `key_starts`, unless given outright. All visibility rules intersect.
+ *
+ * A row that sees nothing is zero, with an LSE of -inf or its sink. Hidden K and V never reach a
+ * row, even as NaN. On one machine, ISA and profile, a sequence's result has the same bits
+ * whatever the threads, the runner or the rest of the batch. */
+typedef struct lowtri_attention {
+    size_t size;
+
+    int64_t batch, heads;
+    int64_t kv_heads; /* divides `heads`; default: `heads` */
+    int64_t queries, keys;
+    int64_t width;       /* of Q and K */
+    int64_t value_width; /* of V and the output; default: `width` */
+
+    lowtri_tensor q;   /* [batch, heads, queries, width] */
+    lowtri_tensor k;   /* [batch, kv_heads, keys, width] */
+    lowtri_tensor v;   /* [batch, kv_heads, keys, value_width]; may be a view of K */
+    lowtri_tensor out; /* [batch, heads, queries, value_width]; overlaps no input */
+    float *lse;        /* optional output, [batch][heads][queries]: natural log-sum-exp */
+
+    int32_t precision; /* lowtri_precision */
+    int32_t threads;   /* the most that lowtri_attend uses; default: the context's */
+
+    /* Scores. */
+    int32_t has_scale; /* default scale: 1 / sqrt(width) */
+    float scale;
+    int32_t causal;            /* visible: j <= p, or j < prefix_lens[sequence] */
+    float softcap;             /* softcap * tanh(score / softcap); zero is off */
+    const float *alibi_slopes; /* [heads] */
+    const float *sinks;        /* [heads]: one more logit in each softmax, with no value */
+    const float *k_descale;    /* [batch][kv_heads]: K is the stored value times this */
+    const float *v_descale;    /* likewise for V */
+
+    /* Alignment. By default the last row lines up with the last column; with `cache_lens`, the
+     * last live row with the last filled column. PyTorch's is_causal is a q_offset of 0. */
+    int32_t has_q_offset;
+    int32_t q_offset;
+    const int32_t *q_offsets;     /* [batch], in place of q_offset */
+    const int32_t *q_positions;   /* [batch][queries]; both or neither */
+    const int32_t *key_positions; /* [batch][keys] */
+
+    /* Lengths, each [batch]. */
+    const int32_t *cache_lens; /* filled columns, new tokens included; the rest is never read */
+    const int32_t *key_starts; /* visible: key_starts <= column < key_ends */
+    const int32_t *key_ends;
+    const int32_t *q_lens;      /* rows from here on see nothing */
+    const int32_t *prefix_lens; /* with `causal` */
+
+    /* Visible: p - window_left <= j <= p + window_right, or j < global_keys. */
+    int32_t has_window_left, window_left;
+    int32_t has_window_right, window_right;
+    int32_t global_keys;
+    int32_t chunk; /* visible: j and p lie in the same chunk of this many positions */
+
+    /* Masks, each [batch, heads, queries, keys]; broadcast them with LOWTRI_STRIDED. */
+    lowtri_tensor visible;    /* LOWTRI_BOOL: true is visible */
+    lowtri_tensor blocked;    /* LOWTRI_BOOL: true is hidden */
+    lowtri_tensor block_mask; /* LOWTRI_BOOL: true is visible; one entry per block */
+    int32_t block_rows, block_keys;
+    lowtri_tensor bias;      /* f32, f16 or bf16; -inf is hidden */
+    const float *bias_scale; /* [heads] */
+    int32_t has_mask_below;
+    float mask_below; /* a bias at or below this, rounded to the bias's type, is hidden */
+
+    /* Packed batches, each [batch + 1], rising from 0. Sequence s owns tokens cu[s] to cu[s + 1].
+     * `queries` (or `keys`) is then the total, and what is indexed by that axis has a batch extent
+     * of one: Q, out, lse and q_positions (or K, V and key_positions). Masks keep their batch axis,
+     * are indexed by a sequence's own rows and columns, and must be LOWTRI_STRIDED. */
+    const int32_t *cu_seqlens_q;
+    const int32_t *cu_seqlens_k;
+
+    lowtri_pages pages; /* `keys` is then the most that one sequence can hold */
+} lowtri_attention;
+
+/* Level 1: run on the context's threads. A small call wakes none and allocates nothing. */
+LOWTRI_API lowtri_status lowtri_attend(lowtri_context *context, const lowtri_attention *call,
+                                       lowtri_error *error);
+
+/* Level 2: run on the host's threads. `parallel_for` calls body(work, i) once for each i below
+ * `count`, in any order on any threads, and returns when all have returned. */
+typedef void lowtri_body(void *work, int64_t index);
+typedef struct lowtri_runner {
+    size_t size;
+    void (*parallel_for)(void *host, int64_t count, lowtri_body *body, void *work);
+    void *host;
+    int64_t threads; /* how many the host has; `count` is never more */
+} lowtri_runner;
+
+LOWTRI_API lowtri_status lowtri_attend_on(lowtri_context *context, const lowtri_attention *call,
+                                          const lowtri_runner *runner, lowtri_error *error);
+
+/* Level 3: for a host that is already inside its thread team. Run every task of a phase once, in
+ * any order, and finish one phase before the next. Tasks never wait for each other. Two tasks that
+ * run at the same time need different workers, numbered from 0 to `workers` - 1.
+ *
+ * A plan and its scratch live in `memory`, which needs no alignment or clean-up, and must not move.
+ * The descriptor is copied, but not what it points to. A finished plan can run again on new tensor
+ * and mask contents, as long as lengths, offsets and the page table are unchanged. */
+typedef struct lowtri_plan lowtri_plan;
+
+LOWTRI_API lowtri_status lowtri_plan_size(const lowtri_context *context,
+                                          const lowtri_attention *call, int64_t workers,
+                                          size_t *bytes, lowtri_error *error);
+LOWTRI_API lowtri_status lowtri_plan_init(const lowtri_context *context,
+                                          const lowtri_attention *call, int64_t workers,
+                                          void *memory, size_t bytes, lowtri_plan **plan,
+                                          lowtri_error *error);
+LOWTRI_API int64_t lowtri_plan_phases(const lowtri_plan *plan);
+LOWTRI_API int64_t lowtri_plan_tasks(const lowtri_plan *plan, int64_t phase);
+/* Long tasks come first, so hand them out in order. Fails only for an index out of range. */
+LOWTRI_API lowtri_status lowtri_plan_run(lowtri_plan *plan, int64_t phase, int64_t task,
+                                         int64_t worker);
+
+/* ---- KV caches ------------------------------------------------------------------------------- */
+
+/* Converts new tokens to a cache's type and stores them so that they end at `cache_lens`: the same
+ * array then serves the attention call. fp8 saturates at its largest finite value. */
+typedef struct lowtri_append {
+    size_t size;
+    int64_t batch, kv_heads;
+    int64_t tokens; /* new tokens per sequence, or in all when packed */
+    int64_t keys;   /* the most that one sequence can hold */
+    int64_t width;
+    int64_t value_width; /* default: `width` */
+
+    lowtri_tensor k, v;             /* [batch, kv_heads, tokens, width]: f32, f16 or bf16 */
+    lowtri_tensor k_cache, v_cache; /* outputs; leave v and v_cache out when V is a view of K */
+
+    const int32_t *cache_lens; /* [batch]: filled columns, the new tokens included */
+    const int32_t *token_lens; /* optional, [batch]: how many of the new tokens are real */
+    const int32_t *cu_seqlens; /* optional, [batch + 1]: the new tokens are packed */
+    const float *k_descale;    /* optional, [batch][kv_heads]: K is divided by this */
+    const float *v_descale;
+    lowtri_pages pages;
+} lowtri_append;
+
+LOWTRI_API lowtri_status lowtri_cache_append(const lowtri_context *context,
+                                             const lowtri_append *call, lowtri_error *error);
+
+/* ---- Merging --------------------------------------------------------------------------------- */
+
+/* Attention over some of the keys, computed without sinks. Rows with an LSE of -inf are ignored. */
+typedef struct lowtri_part {
+    lowtri_tensor out; /* [batch, heads, queries, value_width] */
+    const float *lse;  /* [batch][heads][queries] */
+} lowtri_part;
+
+/* Joins parts over disjoint keys into attention over them all. */
+typedef struct lowtri_merge {
+    size_t size;
+    int64_t batch, heads, queries, value_width;
+    const lowtri_part *parts;
+    int64_t part_count;
+    const float *sinks; /* optional, [heads]; counted once */
+    lowtri_tensor out;  /* overlaps no part */
+    float *lse;         /* optional output */
+} lowtri_merge;
+
+LOWTRI_API lowtri_status lowtri_merge_parts(const lowtri_context *context, const lowtri_merge *call,
+                                            lowtri_error *error);
+
+/* ---- Inspection ------------------------------------------------------------------------------ */
+
+typedef struct lowtri_row {
+    int64_t sequence, head, query; /* `query` counts within the sequence */
+} lowtri_row;
+
+/* Writes the attention weights of the chosen rows to weights[row_count][keys], by the sequence's
+ * own columns. Hidden keys get exactly zero. The call's v, out and lse are ignored. */
+LOWTRI_API lowtri_status lowtri_weights(lowtri_context *context, const lowtri_attention *call,
+                                        const lowtri_row *rows, int64_t row_count, float *weights,
+                                        lowtri_error *error);
+
+/* Totals over all sequences and heads. A tile is what the kernel computes or skips in one step:
+ * some query rows, with the heads of a GQA group folded in, by some keys. */
+typedef struct lowtri_counts {
+    size_t size;
+    int64_t allowed_pairs, forbidden_pairs;
+    int64_t computed_pairs; /* the allowed ones, and the hidden ones that share their tiles */
+    int64_t computed_tiles, skipped_tiles;
+} lowtri_counts;
+
+/* Counts what lowtri_attend would do. The data of q, k, v and out may be NULL. */
+LOWTRI_API lowtri_status lowtri_count(lowtri_context *context, const lowtri_attention *call,
+                                      lowtri_counts *counts, lowtri_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,53 @@
+project(
+  'lowtri',
+  'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0.1',
+  default_options: ['c_std=c11', 'cpp_std=c++17', 'buildtype=release', 'warning_level=2', 'default_library=both'],
+)
+
+cc = meson.get_compiler('c')
+# Only written FMAs fuse, so that gcc and clang round alike.
+add_project_arguments(
+  '-ffp-contract=off',
+  '-D_GNU_SOURCE',
+  '-DLOWTRI_VERSION="@0@"'.format(meson.project_version()),
+  language: 'c',
+)
+
+public_include = include_directories('include')
+internal_include = include_directories('.', 'include')
+
+sleef = dependency('sleef')
+hwloc = dependency('hwloc')
+json_c = dependency('json-c')
+library_dependencies = [sleef, hwloc, json_c, dependency('threads'), cc.find_library('m')]
+
+subdir('kernels')
+subdir('dispatch')
+
+# Every object of the library, hidden symbols included, for the tools and tests.
+internals = static_library(
+  'lowtri_internals',
+  kernel_sources + dispatch_sources,
+  objects: isa_objects,
+  include_directories: internal_include,
+  dependencies: library_dependencies,
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
+internals_dep = declare_dependency(
+  link_with: internals,
+  include_directories: internal_include,
+  dependencies: library_dependencies,
+)
+
+lowtri = library(
+  'lowtri',
+  objects: [internals.extract_all_objects(recursive: true)],
+  dependencies: library_dependencies,
+  version: meson.project_version(),
+  soversion: '0',
+)
+lowtri_dep = declare_dependency(link_with: lowtri, include_directories: public_include)
