@@ -16,6 +16,11 @@ add_project_arguments(
   language: 'c',
 )
 
+# A wheel or a parent project wants the library alone, unless it asks for more.
+embedded = get_option('python') or meson.is_subproject()
+tools = get_option('tools').disable_auto_if(embedded)
+tests = get_option('tests').disable_auto_if(embedded)
+
 public_include = include_directories('include')
 internal_include = include_directories('.', 'include')
 
@@ -49,5 +54,21 @@ lowtri = library(
   dependencies: library_dependencies,
   version: meson.project_version(),
   soversion: '0',
+  install: not get_option('python'),
 )
 lowtri_dep = declare_dependency(link_with: lowtri, include_directories: public_include)
+meson.override_dependency('lowtri', lowtri_dep)
+
+fs = import('fs')
+if tools.allowed() and fs.is_file('tune/meson.build')
+  subdir('tune')
+endif
+if tools.allowed() and fs.is_file('bench/meson.build')
+  subdir('bench')
+endif
+if (get_option('python') or tests.enabled()) and fs.is_file('integrations/python/meson.build')
+  subdir('integrations/python')
+endif
+if tests.allowed()
+  subdir('tests')
+endif

@@ -1,0 +1,120 @@
+# shellcheck shell=bash disable=SC2034
+# What every script needs: packages, Python tools and a build. Source it; it keeps the caller's
+# working directory, so that paths in arguments mean what the user meant.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=$root/build
+venv=$root/.venv
+
+library_packages=(gcc libc6-dev meson ninja-build pkgconf libsleef-dev libhwloc-dev libjson-c-dev)
+report_packages=(g++ libbenchmark-dev libcli11-dev libjs-chart.js)
+python_packages=(python3-dev python3-venv ca-certificates)
+test_packages=("${library_packages[@]}" "${report_packages[@]}" "${python_packages[@]}" libcmocka-dev)
+
+say() { echo "== $*" >&2; }
+
+die() {
+    echo "run: $*" >&2
+    exit 1
+}
+
+# Shows a command's output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) || {
+        echo "$output" >&2
+        die "failed: $*"
+    }
+}
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        die "there is no sudo; run this as root, then try again: $*"
+    fi
+}
+
+# need_packages DEBIAN_PACKAGE...
+need_packages() {
+    [[ -z ${LOWTRI_SKIP_PACKAGES-} ]] || return 0
+    command -v apt-get >/dev/null ||
+        die "there is no apt here. Install your system's equivalents of these Debian packages," \
+            "then set LOWTRI_SKIP_PACKAGES=1: $*"
+    local package missing=() native
+    native=$(dpkg --print-architecture)
+    for package; do
+        dpkg-query --show --showformat '${db:Status-Status} ${Architecture}\n' "$package" 2>/dev/null |
+            grep -Ex "installed (all|$native|${package##*:})" >/dev/null || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    say "installing ${missing[*]}"
+    # One unreachable source fails the update; the install says whether that matters.
+    as_root apt-get update -qq >&2 || true
+    quietly as_root env DEBIAN_FRONTEND=noninteractive apt-get install --yes \
+        --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}"
+}
+
+# need_pip ENVIRONMENT REQUIREMENT...: the dry run asks no server, and passes if nothing is missing.
+need_pip() {
+    local pip=("$1/bin/python" -m pip install --disable-pip-version-check) plan
+    shift
+    plan=$("${pip[@]}" --dry-run --no-index "$@" 2>&1) && [[ $plan != *"Would install"* ]] && return
+    say "installing $*"
+    quietly "${pip[@]}" "$@"
+}
+
+# The system's Python, since Meson builds the extension for that one.
+need_venv() {
+    need_packages "${python_packages[@]}"
+    [[ -x $1/bin/pip ]] || quietly /usr/bin/python3 -m venv "$1"
+}
+
+# need_python_tools REQUIREMENT...: into .venv/.
+need_python_tools() {
+    need_venv "$venv"
+    need_pip "$venv" "$@"
+}
+
+# configure DIRECTORY MESON_OPTION...
+configure() {
+    local directory=$1 again=()
+    shift
+    [[ ! -f $directory/build.ninja ]] || again=(--reconfigure)
+    quietly meson setup "${again[@]}" "$@" "$directory" "$root"
+}
+
+# compile DIRECTORY [TARGET...]: progress goes to stderr, which leaves stdout to the job.
+compile() {
+    say "building in $1"
+    ninja -j "$(nproc)" -C "$@" >&2
+}
+
+# Everything, in build/. The Python package is then importable from there.
+build_all() {
+    need_packages "${test_packages[@]}"
+    configure "$build" -Dtools=enabled -Dtests=enabled
+    compile "$build"
+    export PYTHONPATH=$build/integrations/python${PYTHONPATH:+:$PYTHONPATH}
+}
+
+# need_torch [REQUIREMENT...]: sets `torch_env` to an environment with PyTorch and the rest.
+# conda-forge's CPU build is preferred because PyPI's brings gigabytes of CUDA libraries.
+need_torch() {
+    torch_env=${LOWTRI_TORCH_ENV:-$venv/torch}
+    if [[ -n ${LOWTRI_TORCH_ENV-} ]]; then
+        [[ -x $torch_env/bin/python ]] || die "LOWTRI_TORCH_ENV is $torch_env, which has no bin/python"
+    elif [[ ! -x $torch_env/bin/pip ]] && command -v micromamba >/dev/null; then
+        need_packages "${python_packages[@]}"
+        say "installing pytorch-cpu"
+        quietly micromamba create --yes --prefix "$torch_env" --override-channels --channel conda-forge \
+            "python=$(/usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_python_version())')" \
+            pytorch-cpu numpy pip
+    else
+        need_venv "$torch_env"
+    fi
+    need_pip "$torch_env" torch numpy "$@"
+}

@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# ./run test [c [MESON_TEST_ARGUMENT...] | python [PYTEST_ARGUMENT...]]
+source "$(dirname "$0")/common.sh"
+
+test_c() {
+    meson test -C "$build" --no-rebuild --print-errorlogs "$@"
+}
+
+test_python() {
+    need_python_tools numpy pytest
+    (cd "$root" && "$venv/bin/python" -m pytest --quiet tests/python "$@")
+}
+
+[[ ${1-c} =~ ^(c|python)$ ]] ||
+    die "usage: ./run test [c [MESON_TEST_ARGUMENT...] | python [PYTEST_ARGUMENT...]]"
+build_all
+if (($#)); then
+    "test_$1" "${@:2}"
+else
+    test_c
+    test_python
+fi
