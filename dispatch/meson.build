@@ -1,4 +1,11 @@
 dispatch_sources = files(
+  'context.c',
   'error.c',
   'isa.c',
+  'pool.c',
+  'quota.c',
+  'seating.c',
+  'tiling.c',
+  'topology.c',
+  'workspace.c',
 )
