@@ -60,6 +60,9 @@ lowtri_dep = declare_dependency(link_with: lowtri, include_directories: public_i
 meson.override_dependency('lowtri', lowtri_dep)
 
 fs = import('fs')
+if tools.allowed()
+  subdir('tune/workload')
+endif
 if tools.allowed() and fs.is_file('tune/meson.build')
   subdir('tune')
 endif

@@ -21,7 +21,7 @@ struct span {
 };
 
 /* Bytes a second of the fastest plain read of all the spans. It reads them four times, with 1, 2, 4
- * and 8 interleaved streams a thread. Zero when they hold less than 4 KiB each. */
+ * and 8 interleaved streams a thread. Up to 2 KiB at the end of each is left out. */
 double lowtri_probe_read(lowtri_context *context, int threads, const struct span *spans,
                          int64_t span_count);
 
