@@ -2,7 +2,7 @@
 #ifndef LOWTRI_TUNE_WORKLOAD_CONFIG_H
 #define LOWTRI_TUNE_WORKLOAD_CONFIG_H
 
-#include "tune/workload/json_file.h"
+#include "dispatch/json_file.h"
 #include "tune/workload/model.h"
 
 /* Getters record the first bad value and carry on, so that a reader checks `status` once. */

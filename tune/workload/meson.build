@@ -27,7 +27,6 @@ workload = static_library(
   'lowtri_workload',
   'check.c',
   'config.c',
-  'json_file.c',
   'model.c',
   'model_layers.c',
   'probe.c',
