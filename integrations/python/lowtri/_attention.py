@@ -1,0 +1,146 @@
+"""lowtri.attention."""
+
+from typing import Any, Literal, Unpack, overload
+
+import numpy as np
+
+from lowtri import _context, _native, _tensors
+from lowtri._arguments import MAX_THREADS, Data, Fields, add_outputs, integer
+from lowtri._rules import Precision, Rules, Values, Window, describe
+
+
+@overload
+def attention(
+    q: Data,
+    k: Any,
+    v: Any,
+    *,
+    return_lse: Literal[False] = False,
+    threads: int | None = None,
+    out: Data | None = None,
+    **rules: Unpack[Rules],
+) -> Data: ...
+
+
+@overload
+def attention(
+    q: Data,
+    k: Any,
+    v: Any,
+    *,
+    return_lse: Literal[True],
+    threads: int | None = None,
+    out: Data | None = None,
+    **rules: Unpack[Rules],
+) -> tuple[Data, Data]: ...
+
+
+@overload
+def attention(
+    q: Data,
+    k: Any,
+    v: Any,
+    *,
+    return_lse: bool,
+    threads: int | None = None,
+    out: Data | None = None,
+    **rules: Unpack[Rules],
+) -> Data | tuple[Data, Data]: ...
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    q_offset: Values = None,
+    cache_lens: Values = None,
+    q_positions: Values = None,
+    key_positions: Values = None,
+    key_starts: Values = None,
+    key_ends: Values = None,
+    q_lens: Values = None,
+    prefix_lens: Values = None,
+    window: Window | None = None,
+    global_keys: int = 0,
+    chunk: int | None = None,
+    block_mask: Values = None,
+    block_size: tuple[int, int] | None = None,
+    visible: Values = None,
+    blocked: Values = None,
+    bias: Values = None,
+    bias_scale: Values = None,
+    mask_below: float | None = None,
+    softcap: float | None = None,
+    alibi_slopes: Values = None,
+    sinks: Values = None,
+    return_lse: bool = False,
+    cu_seqlens_q: Values = None,
+    cu_seqlens_k: Values = None,
+    page_table: Values = None,
+    k_descale: Values = None,
+    v_descale: Values = None,
+    threads: int | None = None,
+    precision: Precision | None = None,
+    out: Any = None,
+) -> Any:
+    """softmax(score) V over the keys that each query sees, with no score matrix stored.
+
+        score = softcap(scale * q.k) + bias_scale * bias - alibi_slope * |p - j|
+
+    Row i lines up with key column i + q_offset; by default the last row lines up with the last
+    filled column. The positions p of a query and j of a key are columns counted from key_starts,
+    unless given outright. All visibility rules intersect. A row that sees nothing is zero.
+
+    Args:
+        q: [batch, heads, queries, width], a NumPy array or torch tensor with any strides.
+        k: [batch, kv_heads, keys, width].
+        v: [batch, kv_heads, keys, value_width].
+        causal: Visible where j <= p, or j < prefix_lens.
+        scale: By default 1 / sqrt(width).
+        q_offset: One number, or one per sequence. PyTorch's is_causal is 0.
+        cache_lens: The filled columns of each sequence, new tokens included.
+        q_positions, key_positions: p and j, each [tokens] or [batch, tokens].
+        key_starts, key_ends: Visible where key_starts <= column < key_ends.
+        q_lens: Rows from here on see nothing.
+        window: (left, right): visible where p - left <= j <= p + right, or j < global_keys.
+            A side that is None is endless.
+        chunk: Visible where j and p lie in the same chunk of this many positions.
+        block_mask: True for each visible block of block_size = (rows, keys).
+        visible, blocked: Booleans that broadcast to [batch, heads, queries, keys].
+        bias: Broadcasts likewise. Hidden where it is -inf, or at most mask_below.
+        bias_scale, alibi_slopes, sinks: One value per head. A sink is a logit with no value.
+        softcap: softcap * tanh(score / softcap); zero is off.
+        return_lse: Also return each row's natural log-sum-exp, [batch, heads, queries].
+        cu_seqlens_q, cu_seqlens_k: [batch + 1] bounds of sequences packed into q, or k and v.
+        page_table: [batch, pages]; k and v are then [page_count, kv_heads, page_size, width].
+        k_descale, v_descale: Multiply the stored K and V; broadcast to [batch, kv_heads].
+        threads: The most threads to use.
+        precision: "fast" lets any type use bf16 or int8 products; "f32" forbids them.
+        out: Where to write the result, in float32, float16 or bfloat16.
+
+    Returns:
+        [batch, heads, queries, value_width], of q's kind and type unless `out` is given.
+    """
+    rules = locals().copy()
+    del rules["q"], rules["k"], rules["v"], rules["return_lse"], rules["threads"], rules["out"]
+    call = describe(q, k, v, rules)
+    result = add_outputs(call, q, call["q"], out, return_lse)
+    if threads is not None:
+        call["threads"] = integer("threads", threads, 1, MAX_THREADS)
+    if isinstance(q, np.ndarray):
+        _native.attend(_context.current(), call)
+    else:
+        _attend_on_torch_threads(call)
+    return result
+
+
+def _attend_on_torch_threads(call: Fields) -> None:
+    threads = call.setdefault("threads", _tensors.thread_count())
+    entry = _tensors.openmp_entry()
+    if entry is None:
+        _native.attend(_context.current(), call)
+    else:
+        _native.attend_on_openmp(_context.current(), call, entry, threads)

@@ -1,0 +1,50 @@
+"""What a call would do: its attention weights, and the pairs and tiles that it computes."""
+
+from typing import Any, NamedTuple, Unpack, cast
+
+import numpy as np
+
+from lowtri import _context, _native
+from lowtri._arguments import Data, empty_like, int32s
+from lowtri._rules import Rules, Values, describe
+
+
+class Counts(NamedTuple):
+    """Totals over all sequences and heads."""
+
+    allowed_pairs: int
+    forbidden_pairs: int
+    computed_pairs: int  # the allowed ones, and the hidden ones that share their tiles
+    computed_tiles: int
+    skipped_tiles: int
+
+
+def count(q: Any, k: Any, v: Any = None, **rules: Unpack[Rules]) -> Counts:
+    """Counts what attention(q, k, v, **rules) would compute. Of q, k and v, no value is read."""
+    call = describe(q, k, k if v is None else v, rules)
+    return Counts(*_native.count(_context.current(), call))
+
+
+def weights(q: Data, k: Any, *, rows: Values = None, **rules: Unpack[Rules]) -> Data:
+    """The float32 attention weights. Hidden keys get exactly zero.
+
+    Args:
+        rows: (sequence, head, query) triples, for a result of [len(rows), keys]. By default every
+            row is computed, as [batch, heads, queries, keys]. Packed queries need `rows`; queries
+            and keys then count from the start of their own sequence.
+    """
+    call = describe(q, k, k, rules)
+    if rows is not None:
+        chosen = int32s("rows", rows)
+        if chosen.shape != (0,) and chosen.shape[1:] != (3,):
+            raise ValueError(f"rows has shape {chosen.shape}, not (sequence, head, query) triples")
+        shape: tuple[int, ...] = (len(chosen),)
+    elif "cu_seqlens_q" in call:
+        raise ValueError("rows must be given with cu_seqlens_q")
+    else:
+        shape = (call["batch"], call["heads"], call["queries"])
+        chosen = np.indices(shape).reshape(3, -1).T
+    result, memory = empty_like(q, (*shape, call["keys"]), np.dtype(np.float32))
+    triples = np.ascontiguousarray(chosen, np.int64)
+    _native.weights(_context.current(), call, triples, len(triples), memory)
+    return cast(Data, result)

@@ -1,0 +1,91 @@
+"""Dense masks, block masks and biases. Those that C can read in place are never copied."""
+
+from typing import Any
+
+import numpy as np
+
+from lowtri._arguments import (
+    INT32_MAX,
+    Fields,
+    array_like,
+    check_broadcast,
+    integer,
+    numbers,
+    pair,
+    readable,
+    real,
+)
+from lowtri._batches import longest
+from lowtri._dtypes import BOOL, F32, FLOATS, Array, type_code, type_name
+
+
+def _unbroadcast(array: Array) -> Array:
+    """Shrinks broadcast axes to one entry, so that a conversion does not write them out."""
+    return array[(..., *(slice(None if stride else 1) for stride in array.strides))]
+
+
+def _check_shape(call: Fields, name: str, mask: Array, block: tuple[int, int] | None) -> None:
+    target = [call["batch"], call["heads"], call["queries"], call["keys"]]
+    for axis, packing in ((-2, "cu_seqlens_q"), (-1, "cu_seqlens_k")):
+        if packing in call:
+            target[axis] = longest(call[packing])
+        if block:
+            target[axis] = -(-target[axis] // block[axis])
+        # Blocks may reach past the last token, and a packed batch's mask past its longest sequence.
+        if (block or packing in call) and mask.ndim >= -axis:
+            target[axis] = max(target[axis], mask.shape[axis])
+    check_broadcast(name, mask.shape, tuple(target))
+
+
+def add_booleans(call: Fields, name: str, value: Any, block: tuple[int, int] | None = None) -> None:
+    mask = array_like(name, value)
+    _check_shape(call, name, mask, block)
+    if mask.dtype.kind != "b":
+        mask = _unbroadcast(mask)
+        # Anything else is likely an additive mask, where zero means the opposite.
+        if mask.size and (mask.dtype.kind not in "iu" or mask.min() < 0 or mask.max() > 1):
+            raise TypeError(
+                f"{name} must hold booleans, or the integers 0 and 1, not this "
+                f"{type_name(mask.dtype)} array; an additive mask goes in bias"
+            )
+        mask = mask.astype(bool)
+    call[name] = (mask, BOOL)
+
+
+def add_block_mask(call: Fields, block_mask: Any, block_size: Any) -> None:
+    if block_mask is None or block_size is None:
+        raise ValueError("block_mask and block_size must be given together")
+    rows, keys = (
+        min(integer("block_size", side, 1, 2**64), INT32_MAX)
+        for side in pair("block_size", block_size)
+    )
+    call["block_rows"], call["block_keys"] = rows, keys
+    add_booleans(call, "block_mask", block_mask, (rows, keys))
+
+
+def _narrow(bias: Array, mask_below: float) -> Array:
+    """To float32, hiding exactly the entries that are hidden in float64."""
+    wide = bias.astype(np.float64)
+    largest = float(np.finfo(np.float32).max)
+    kept = np.where(np.isinf(wide), wide, np.clip(wide, -largest, largest))
+    return np.where(wide <= mask_below, -np.inf, kept).astype(np.float32)
+
+
+def add_bias(call: Fields, value: Any, mask_below: Any) -> None:
+    if value is None:
+        raise ValueError("mask_below needs a bias")
+    bias = array_like("bias", value)
+    _check_shape(call, "bias", bias, None)
+    threshold = -np.inf if mask_below is None else real("mask_below", mask_below)
+    if threshold != threshold:
+        raise ValueError("mask_below is NaN")
+
+    code = type_code(bias.dtype)
+    if code == BOOL:
+        raise TypeError("bias must hold numbers; a boolean mask goes in visible or blocked")
+    if code not in FLOATS:
+        call["bias"] = (_narrow(numbers("bias", _unbroadcast(bias)), threshold), F32)
+        return
+    call["bias"] = (readable(_unbroadcast(bias)) if 0 in bias.strides else readable(bias), code)
+    if mask_below is not None:
+        call["has_mask_below"], call["mask_below"] = 1, threshold

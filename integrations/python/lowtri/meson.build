@@ -1,0 +1,39 @@
+# The library is linked in whole and kept private, so that it cannot clash with another copy.
+python.extension_module(
+  '_native',
+  files('../native/descriptor.c', '../native/module.c', '../native/openmp.c'),
+  include_directories: public_include,
+  link_with: internals,
+  link_args: '-Wl,--exclude-libs,ALL',
+  dependencies: python.dependency(),
+  install: install_package,
+  subdir: 'lowtri',
+)
+
+sources = files(
+  '__init__.py',
+  '_arguments.py',
+  '_attention.py',
+  '_batches.py',
+  '_cache.py',
+  '_context.py',
+  '_dtypes.py',
+  '_inspect.py',
+  '_masks.py',
+  '_merge.py',
+  '_native.pyi',
+  '_rules.py',
+  '_tensors.py',
+  'py.typed',
+)
+
+# Outside a wheel, copies beside the extension make the build folder importable.
+foreach source : sources
+  if install_package
+    python.install_sources(source, subdir: 'lowtri')
+  else
+    fs.copyfile(source)
+  endif
+endforeach
+
+subdir('torch')

@@ -1,0 +1,7 @@
+foreach source : files('__init__.py', '_op.py', '_sdpa.py', '_transformers.py', 'distributed.py')
+  if install_package
+    python.install_sources(source, subdir: 'lowtri/torch')
+  else
+    fs.copyfile(source)
+  endif
+endforeach

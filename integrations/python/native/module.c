@@ -1,0 +1,198 @@
+/* lowtri._native: the functions of lowtri.h, each run without the GIL. _native.pyi lists them. */
+#include "descriptor.h"
+#include "openmp.h"
+
+static const char context_name[] = "lowtri_context";
+
+static PyObject *raise_status(lowtri_status status, const lowtri_error *error) {
+    PyObject *type = status == LOWTRI_OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_ValueError;
+    return PyErr_Format(type, "%s", error->message);
+}
+
+/* Takes the GIL back after a call, and turns its status into None or an exception. */
+static PyObject *finish(PyThreadState *thread, lowtri_status status, const lowtri_error *error) {
+    PyEval_RestoreThread(thread);
+    return status == LOWTRI_OK ? Py_NewRef(Py_None) : raise_status(status, error);
+}
+
+/* ---- Converters for PyArg_ParseTuple's "O&" -------------------------------------------------- */
+
+static int to_context(PyObject *capsule, void *context) {
+    *(lowtri_context **)context = PyCapsule_GetPointer(capsule, context_name);
+    return *(lowtri_context **)context != NULL;
+}
+
+static int to_attention(PyObject *fields, void *call) {
+    return lowtri_read_attention(fields, call);
+}
+
+static int to_pointer(PyObject *array, void *pointer) {
+    return lowtri_read_pointer(array, pointer);
+}
+
+/* ---- Contexts -------------------------------------------------------------------------------- */
+
+static void destroy_context(PyObject *capsule) {
+    lowtri_context_destroy(PyCapsule_GetPointer(capsule, context_name));
+}
+
+static PyObject *create_context(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    lowtri_options options = {.size = sizeof options};
+    if (!PyArg_ParseTuple(arguments, "zyl", &options.isa, &options.profile, &options.threads))
+        return NULL;
+    if (!options.profile[0]) options.profile = NULL;
+
+    /* The GIL stays held: this reads the environment, which another Python thread could change. */
+    lowtri_context *context;
+    lowtri_error error;
+    lowtri_status status = lowtri_context_create(&options, &context, &error);
+    if (status != LOWTRI_OK) return raise_status(status, &error);
+    PyObject *capsule = PyCapsule_New(context, context_name, destroy_context);
+    if (!capsule) lowtri_context_destroy(context);
+    return capsule;
+}
+
+static PyObject *list_of_names(const char *const *names) {
+    Py_ssize_t count = 0;
+    while (names[count]) count++;
+    PyObject *list = PyList_New(count);
+    for (Py_ssize_t i = 0; list && i < count; i++) {
+        PyObject *name = PyUnicode_FromString(names[i]);
+        if (name)
+            PyList_SET_ITEM(list, i, name);
+        else
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *info(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    lowtri_context *context;
+    if (!to_context(capsule, &context)) return NULL;
+    lowtri_info facts = {.size = sizeof facts};
+    lowtri_error error;
+    lowtri_status status = lowtri_context_info(context, &facts, &error);
+    if (status != LOWTRI_OK) return raise_status(status, &error);
+    /* A path, and a reason that quotes one, need not be UTF-8. */
+    return Py_BuildValue("{ss sN ss sN sl s{sN ss sN}}", "version", facts.version, "cpu",
+                         PyUnicode_DecodeFSDefault(facts.cpu), "isa", facts.isa, "usable_isas",
+                         list_of_names(facts.usable_isas), "threads", facts.threads, "profile",
+                         "path", PyUnicode_DecodeFSDefault(facts.profile_path), "status",
+                         facts.profile_status, "reason",
+                         PyUnicode_DecodeFSDefault(facts.profile_reason));
+}
+
+/* ---- Calls ----------------------------------------------------------------------------------- */
+
+static PyObject *attend(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    lowtri_context *context;
+    lowtri_attention call;
+    if (!PyArg_ParseTuple(arguments, "O&O&", to_context, &context, to_attention, &call))
+        return NULL;
+    lowtri_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    return finish(thread, lowtri_attend(context, &call, &error), &error);
+}
+
+static PyObject *attend_on_openmp(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    lowtri_context *context;
+    lowtri_attention call;
+    PyObject *address;
+    struct openmp_team team;
+    if (!PyArg_ParseTuple(arguments, "O&O&OI", to_context, &context, to_attention, &call, &address,
+                          &team.threads))
+        return NULL;
+    team.parallel = (openmp_parallel *)PyLong_AsVoidPtr(address);
+    if (PyErr_Occurred()) return NULL;
+    lowtri_runner runner = lowtri_openmp_runner(&team);
+    lowtri_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    return finish(thread, lowtri_attend_on(context, &call, &runner, &error), &error);
+}
+
+static PyObject *weights(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    lowtri_context *context;
+    lowtri_attention call;
+    void *rows, *out;
+    int64_t row_count;
+    if (!PyArg_ParseTuple(arguments, "O&O&O&lO&", to_context, &context, to_attention, &call,
+                          to_pointer, &rows, &row_count, to_pointer, &out))
+        return NULL;
+    lowtri_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    return finish(thread, lowtri_weights(context, &call, rows, row_count, out, &error), &error);
+}
+
+static PyObject *count(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    lowtri_context *context;
+    lowtri_attention call;
+    if (!PyArg_ParseTuple(arguments, "O&O&", to_context, &context, to_attention, &call))
+        return NULL;
+    lowtri_counts counts = {.size = sizeof counts};
+    lowtri_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    lowtri_status status = lowtri_count(context, &call, &counts, &error);
+    PyEval_RestoreThread(thread);
+    if (status != LOWTRI_OK) return raise_status(status, &error);
+    return Py_BuildValue("lllll", counts.allowed_pairs, counts.forbidden_pairs,
+                         counts.computed_pairs, counts.computed_tiles, counts.skipped_tiles);
+}
+
+static PyObject *cache_append(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    lowtri_context *context;
+    PyObject *fields;
+    lowtri_append call;
+    if (!PyArg_ParseTuple(arguments, "O&O", to_context, &context, &fields) ||
+        !lowtri_read_append(fields, &call))
+        return NULL;
+    lowtri_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    return finish(thread, lowtri_cache_append(context, &call, &error), &error);
+}
+
+static PyObject *merge(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    lowtri_context *context;
+    PyObject *fields, *list;
+    lowtri_merge call;
+    if (!PyArg_ParseTuple(arguments, "O&OO!", to_context, &context, &fields, &PyList_Type, &list) ||
+        !lowtri_read_merge(fields, &call))
+        return NULL;
+    call.part_count = PyList_GET_SIZE(list);
+    lowtri_part *parts = PyMem_Calloc((size_t)call.part_count, sizeof *parts);
+    if (!parts) return PyErr_NoMemory();
+    call.parts = parts;
+
+    bool complete = true;
+    for (int64_t i = 0; complete && i < call.part_count; i++)
+        complete = lowtri_read_part(PyList_GET_ITEM(list, i), &parts[i]);
+    PyObject *result = NULL;
+    if (complete) {
+        lowtri_error error;
+        PyThreadState *thread = PyEval_SaveThread();
+        result = finish(thread, lowtri_merge_parts(context, &call, &error), &error);
+    }
+    PyMem_Free(parts);
+    return result;
+}
+
+static PyMethodDef functions[] = {
+    {"create_context", create_context, METH_VARARGS, NULL},
+    {"info", info, METH_O, NULL},
+    {"attend", attend, METH_VARARGS, NULL},
+    {"attend_on_openmp", attend_on_openmp, METH_VARARGS, NULL},
+    {"weights", weights, METH_VARARGS, NULL},
+    {"count", count, METH_VARARGS, NULL},
+    {"cache_append", cache_append, METH_VARARGS, NULL},
+    {"merge", merge, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT,
+    .m_name = "lowtri._native",
+    .m_methods = functions,
+};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    return PyModuleDef_Init(&definition);
+}
