@@ -1,6 +1,7 @@
 #include "dispatch/context.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -52,11 +53,25 @@ static lowtri_status choose_threads(lowtri_context *context, int64_t option, low
     return LOWTRI_OK;
 }
 
+static lowtri_status load_profile(lowtri_context *context, const char *option,
+                                  lowtri_error *error) {
+    const struct identity identity = lowtri_identify(&context->topology);
+    const char *path = setting(option, "LOWTRI_PROFILE");
+    if (!path)
+        lowtri_locate_profile(&identity, SYSTEM_PROFILE_FOLDER, context->profile.path);
+    else if (snprintf(context->profile.path, PATH_MAX, "%s", path) >= PATH_MAX)
+        return REFUSE(error, "%s is longer than %d bytes",
+                      path == option ? "options.profile" : "LOWTRI_PROFILE", PATH_MAX - 1);
+    TRY(lowtri_load_profile(&context->profile, &identity, NULL, error));
+    return lowtri_index_entries(context, error);
+}
+
 static lowtri_status set_up(lowtri_context *context, const lowtri_options *options,
                             lowtri_error *error) {
     TRY(lowtri_topology_detect(&context->topology, error));
     TRY(choose_kernels(context, options->isa, error));
     TRY(choose_threads(context, options->threads, error));
+    TRY(load_profile(context, options->profile, error));
     context->pool = lowtri_pool_create(&context->topology, context->threads);
     if (!context->pool) return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory for the pool");
     return LOWTRI_OK;
@@ -82,6 +97,8 @@ void lowtri_context_destroy(lowtri_context *context) {
     if (!context) return;
     lowtri_pool_destroy(context->pool);
     for (int slot = 0; slot < WORKSPACE_SLOTS; slot++) free(context->spare_workspaces[slot]);
+    free(context->index.items);
+    free(context->profile.entries.items);
     lowtri_topology_free(&context->topology);
     free(context);
 }
@@ -89,15 +106,18 @@ void lowtri_context_destroy(lowtri_context *context) {
 lowtri_status lowtri_context_info(const lowtri_context *context, lowtri_info *info,
                                   lowtri_error *error) {
     if (!context) return REFUSE(error, "context is NULL");
+    static const char *const statuses[] = {[PROFILE_MISSING] = "missing",
+                                           [PROFILE_LOADED] = "loaded",
+                                           [PROFILE_REJECTED] = "rejected"};
     const lowtri_info facts = {
         .version = LOWTRI_VERSION,
         .cpu = context->topology.cpu_name,
         .isa = context->kernels->name,
         .usable_isas = context->usable_isas,
         .threads = context->threads,
-        .profile_path = "",
-        .profile_status = "missing",
-        .profile_reason = "this version reads no profile",
+        .profile_path = context->profile.path,
+        .profile_status = statuses[context->profile.status],
+        .profile_reason = context->profile.reason.message,
     };
     return lowtri_write_descriptor(info, &facts, sizeof facts, "info", error);
 }

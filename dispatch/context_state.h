@@ -4,6 +4,8 @@
 
 #include "dispatch/context.h"
 #include "dispatch/isa.h"
+#include "dispatch/nearest.h"
+#include "dispatch/profile.h"
 
 enum { WORKSPACE_SLOTS = 64 };
 
@@ -15,6 +17,8 @@ struct lowtri_context {
     const char *usable_isas[MAX_KERNEL_SETS + 1];
     int threads;
 
+    struct profile profile;
+    struct entry_index index;
     struct tiling forced; /* in force when it has kernels */
 
     struct pool *pool;

@@ -47,14 +47,20 @@ lowtri_status lowtri_json_parse(const char *text, size_t length, size_t max_byte
     return REFUSE(error, "it is not a JSON object");
 }
 
+static lowtri_status refuse_errno(lowtri_error *error) {
+    const int cause = errno;
+    return lowtri_fail(error, cause == ENOMEM ? LOWTRI_OUT_OF_MEMORY : LOWTRI_INVALID_ARGUMENT,
+                       "%s", strerror(cause));
+}
+
 lowtri_status lowtri_json_read(const char *path, size_t max_bytes, json_object **object,
                                lowtri_error *error) {
     FILE *file = fopen(path, "rbe");
-    if (!file) return REFUSE(error, "%s", strerror(errno));
+    if (!file) return refuse_errno(error);
     char *text = malloc(max_bytes + 1);
     const size_t length = text ? fread(text, 1, max_bytes + 1, file) : 0;
     const lowtri_status status = !text || ferror(file)
-                                     ? REFUSE(error, "%s", strerror(errno))
+                                     ? refuse_errno(error)
                                      : lowtri_json_parse(text, length, max_bytes, object, error);
     free(text);
     (void)fclose(file);

@@ -32,7 +32,7 @@ struct worker {
     atomic_int is_asleep;
 };
 
-struct pool { // NOLINT(clang-analyzer-optin.performance.Padding): a cache line for each writer
+struct pool {
     /* The caller writes these while the gate is shut and nobody is inside. */
     alignas(CACHE_LINE) _Atomic uint64_t gate;
     struct task_list tasks;

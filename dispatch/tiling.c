@@ -25,5 +25,10 @@ struct tiling lowtri_default_tiling(const lowtri_context *context, const struct 
 
 struct tiling lowtri_choose_tiling(const lowtri_context *context, const struct problem *problem) {
     if (context->forced.kernels) return context->forced;
-    return lowtri_default_tiling(context, problem);
+    const struct nearest_entries nearest = lowtri_nearest_entries(&context->index, problem);
+    if (!nearest.tiles) return lowtri_default_tiling(context, problem);
+    struct tiling tiling = nearest.tiles->tiling;
+    tiling.threads = nearest.layout ? nearest.layout->tiling.threads : 0;
+    tiling.placement = nearest.layout ? nearest.layout->tiling.placement : PLACEMENT_SPREAD;
+    return tiling;
 }
