@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias, TypedDict
 
+import numpy as np
+
 from lowtri import _masks
 from lowtri._arguments import (
     INT32_MAX,
@@ -66,7 +68,7 @@ _Given: TypeAlias = Mapping[str, Any]
 
 def _causal(call: Fields, name: str, given: _Given) -> None:
     value = given[name]
-    if type(value) is not bool and (getattr(value, "ndim", 0) or value not in (0, 1)):
+    if type(value) is not bool and (np.ndim(value) or value not in (0, 1)):
         raise TypeError(f"causal must be True or False, not {type(value).__name__}")
     call[name] = bool(value)
 

@@ -14,7 +14,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from lowtri.torch._op import autocast, serves
 
 
-class CausalMask(Tensor):
+class CausalMask(Tensor):  # type: ignore[misc, unused-ignore]
     """A boolean mask that is held as lowtri's rules, in memory linear in the length.
 
     Some models slice or edit their mask on its way to attention. The first operation on this one

@@ -1,0 +1,106 @@
+"""Contexts, the environment, and living among Python's threads and processes."""
+
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import lowtri
+from problems import qkv
+from reference import assert_same_bits
+
+
+def run_python(source, **environment):
+    return subprocess.run(
+        [sys.executable, "-c", f"import lowtri\n{source}"],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+def test_contexts_nest_and_belong_to_their_thread():
+    outside = lowtri.info()
+    with lowtri.Context(isa="portable", threads=5), ThreadPoolExecutor(1) as other:
+        with lowtri.Context(threads=3):
+            assert lowtri.info()["threads"] == 3
+        assert (lowtri.info()["isa"], lowtri.info()["threads"]) == ("portable", 5)
+        assert other.submit(lowtri.info).result() == outside
+    assert lowtri.info() == outside
+
+
+def test_info_says_what_became_of_the_profile(tmp_path):
+    path = tmp_path / os.fsdecode(b"profile \xff.json")
+    for status in ("missing", "rejected"):
+        with lowtri.Context(profile=path):
+            profile = lowtri.info()["profile"]
+        assert (profile["path"], profile["status"]) == (str(path), status)
+        assert profile["reason"]
+        path.write_text("{")
+
+
+def test_the_environment_sets_the_default_context():
+    show = "print(lowtri.info()['isa'], lowtri.info()['threads'])"
+    assert run_python(show, LOWTRI_ISA="portable", LOWTRI_THREADS="3").stdout == "portable 3\n"
+    assert "ValueError" in run_python(show, LOWTRI_ISA="sse9").stderr
+
+
+def test_an_isa_that_the_cpu_lacks_is_an_error():
+    foreign = "avx2" if "neon" in lowtri.info()["usable_isas"] else "neon"
+    with pytest.raises(ValueError, match=foreign):
+        lowtri.Context(isa=foreign)
+
+
+def test_concurrent_callers_get_their_own_results():
+    problems = [qkv("prefill", seed=seed) for seed in range(4)]
+    expected = [lowtri.attention(*inputs) for inputs in problems]
+    with ThreadPoolExecutor(4) as callers:
+        results = list(callers.map(lambda inputs: lowtri.attention(*inputs), problems * 5))
+    for result, wanted in zip(results, expected * 5, strict=True):
+        assert_same_bits(result, wanted)
+
+
+def test_other_threads_run_during_a_call():
+    q, k, v = qkv((512, 512, 1))
+    go, ran = threading.Lock(), []
+    go.acquire()
+    other = threading.Thread(target=lambda: ran.append(go.acquire()))
+    interval = sys.getswitchinterval()
+    out = np.empty_like(q)
+    sys.setswitchinterval(1000)  # now the GIL changes hands only when it is given up
+    try:
+        other.start()
+        go.release()
+        for _ in range(5000):
+            if not ran:
+                lowtri.attention(q, k, v, out=out, threads=1)
+        assert ran
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
+
+
+def test_a_forked_child_can_attend():
+    source = """
+import os, numpy as np
+q = np.ones((1, 8, 256, 64), np.float32)
+before = lowtri.attention(q, q, q)
+if os.fork() == 0:
+    os._exit(int((lowtri.attention(q, q, q) != before).any()))
+print(os.wait()[1])
+"""
+    assert run_python(source, LOWTRI_THREADS="3").stdout == "0\n"
+
+
+def test_calls_keep_no_reference_to_their_arguments():
+    q, k, v = qkv("decode")
+    lens = np.array([3], np.int32)
+    before = [sys.getrefcount(x) for x in (q, k, v, lens)]
+    lowtri.merge([lowtri.attention(q, k, v, cache_lens=lens, return_lse=True)])
+    lowtri.weights(q, k, cache_lens=lens)
+    assert [sys.getrefcount(x) for x in (q, k, v, lens)] == before
