@@ -14,9 +14,4 @@ test_python() {
 [[ ${1-c} =~ ^(c|python)$ ]] ||
     die "usage: ./run test [c [MESON_TEST_ARGUMENT...] | python [PYTEST_ARGUMENT...]]"
 build_all
-if (($#)); then
-    "test_$1" "${@:2}"
-else
-    test_c
-    test_python
-fi
+for part in ${1-c python}; do "test_$part" "${@:2}"; done
