@@ -16,6 +16,11 @@ add_project_arguments(
   language: 'c',
 )
 
+# A subproject shares its parent's build type, and Meson's default of -O0 would cripple the kernels.
+if meson.is_subproject() and get_option('optimization') == '0'
+  add_project_arguments('-O2', language: 'c')
+endif
+
 # A wheel or a parent project wants the library alone, unless it asks for more.
 embedded = get_option('python') or meson.is_subproject()
 tools = get_option('tools').disable_auto_if(embedded)
@@ -60,6 +65,9 @@ lowtri_dep = declare_dependency(link_with: lowtri, include_directories: public_i
 meson.override_dependency('lowtri', lowtri_dep)
 
 fs = import('fs')
+if not get_option('python')
+  subdir('integrations/packaging')
+endif
 if tools.allowed()
   subdir('tune/workload')
 endif

@@ -1,0 +1,38 @@
+install_headers(meson.project_source_root() / 'include/lowtri.h')
+
+# Plain names, where Requires.private would make users of the shared library install the
+# dependencies' development files too.
+static_needs = ['sleef', 'hwloc', 'json-c', 'm', 'pthread']
+static_flags = []
+foreach name : static_needs
+  static_flags += '-l' + name
+endforeach
+
+import('pkgconfig').generate(
+  name: 'lowtri',
+  description: 'Exact masked and causal attention for CPUs',
+  libraries: ['-L${libdir}', '-llowtri'],
+  libraries_private: static_flags,
+)
+
+# The package finds its prefix from its own place, so an installed tree can be moved.
+cmake_dir = get_option('libdir') / 'cmake/lowtri'
+up_to_prefix = []
+foreach folder : cmake_dir.split('/')
+  up_to_prefix += '..'
+endforeach
+
+foreach file : ['lowtri-config.cmake', 'lowtri-config-version.cmake']
+  configure_file(
+    input: file + '.in',
+    output: file,
+    format: 'cmake@',
+    configuration: {
+      'VERSION': meson.project_version(),
+      'PREFIX': fs.is_absolute(cmake_dir) ? get_option('prefix') : '${CMAKE_CURRENT_LIST_DIR}' / '/'.join(up_to_prefix),
+      'INCLUDEDIR': get_option('includedir'),
+      'STATIC_NEEDS': ';'.join(static_needs),
+    },
+    install_dir: cmake_dir,
+  )
+endforeach
