@@ -12,6 +12,12 @@ report_packages=(g++ libbenchmark-dev libcli11-dev libjs-chart.js)
 python_packages=(python3-dev python3-venv ca-certificates)
 test_packages=("${library_packages[@]}" "${report_packages[@]}" "${python_packages[@]}" libcmocka-dev)
 
+# For tests, which a developer's own settings must not reach.
+forget_settings() {
+    unset LOWTRI_ISA LOWTRI_THREADS
+    export LOWTRI_PROFILE=$build/no-profile.json
+}
+
 say() { echo "== $*" >&2; }
 
 die() {
@@ -101,6 +107,12 @@ build_all() {
     export PYTHONPATH=$build/integrations/python${PYTHONPATH:+:$PYTHONPATH}
 }
 
+# conda_create DIRECTORY PACKAGE...
+conda_create() {
+    say "installing ${*:2} from conda-forge"
+    quietly micromamba create --yes --override-channels --channel conda-forge --prefix "$@"
+}
+
 # need_torch [REQUIREMENT...]: sets `torch_env` to an environment with PyTorch and the rest.
 # conda-forge's CPU build is preferred because PyPI's brings gigabytes of CUDA libraries.
 need_torch() {
@@ -109,12 +121,25 @@ need_torch() {
         [[ -x $torch_env/bin/python ]] || die "LOWTRI_TORCH_ENV is $torch_env, which has no bin/python"
     elif [[ ! -x $torch_env/bin/pip ]] && command -v micromamba >/dev/null; then
         need_packages "${python_packages[@]}"
-        say "installing pytorch-cpu"
-        quietly micromamba create --yes --prefix "$torch_env" --override-channels --channel conda-forge \
+        conda_create "$torch_env" \
             "python=$(/usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_python_version())')" \
             pytorch-cpu numpy pip
     else
         need_venv "$torch_env"
     fi
     need_pip "$torch_env" torch numpy "$@"
+}
+
+# configure_sanitized NAME SANITIZERS [MESON_OPTION...]: configures build/NAME for clang.
+configure_sanitized() {
+    need_packages "${test_packages[@]}" clang libclang-rt-dev llvm
+    CC=clang CXX=clang++ configure "$build/$1" "-Db_sanitize=$2" -Db_lundef=false -Dwerror=true \
+        -Doptimization=1 -Ddebug=false "${@:3}"
+}
+
+# One build serves the tests under ASan and UBSan, and the fuzzers.
+configure_asan() {
+    local flags=(-gline-tables-only -fno-sanitize-recover=all -fsanitize=fuzzer-no-link
+        "-fno-sanitize-coverage=trace-cmp,stack-depth")
+    configure_sanitized asan address,undefined -Dtools=enabled "-Dc_args=${flags[*]}"
 }

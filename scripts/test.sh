@@ -13,5 +13,6 @@ test_python() {
 
 [[ ${1-c} =~ ^(c|python)$ ]] ||
     die "usage: ./run test [c [MESON_TEST_ARGUMENT...] | python [PYTEST_ARGUMENT...]]"
+forget_settings
 build_all
 for part in ${1-c python}; do "test_$part" "${@:2}"; done
