@@ -4,9 +4,9 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
+import reference
 
 import lowtri
-import reference
 
 FLOATS = (np.dtype("f4"), np.dtype("f2"), lowtri.bfloat16)
 STORED = (*FLOATS, lowtri.q8_0, lowtri.q4_0, lowtri.float8_e4m3fn)

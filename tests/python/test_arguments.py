@@ -6,11 +6,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import reference
 from numpy.testing import assert_array_equal
+from problems import qkv
 
 import lowtri
-import reference
-from problems import qkv
 
 Q, K, V = qkv((5, 8, 2), batch=2)
 TRIANGLE = np.tri(5, 8, dtype=bool)

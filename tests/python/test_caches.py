@@ -2,10 +2,8 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
-
-import lowtri
 import reference
+from numpy.testing import assert_array_equal
 from problems import (
     FLOATS,
     REGIMES,
@@ -20,6 +18,8 @@ from problems import (
     scatter,
 )
 from reference import assert_close, assert_same_bits, bound_for, exact
+
+import lowtri
 
 pytestmark = pytest.mark.usefixtures("isa")
 every_type = pytest.mark.parametrize("dtype", STORED, ids=STORED_NAMES)

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-
-import lowtri
 from problems import qkv
 from reference import assert_same_bits
+
+import lowtri
 
 
 def run_python(source, **environment):

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-
-import lowtri
 import reference
 from problems import FLOATS, REGIMES, STORED, STORED_NAMES, bounds, normal, pack, qkv
 from reference import assert_close, assert_same_bits, bound_for
+
+import lowtri
 
 pytestmark = pytest.mark.usefixtures("isa")
 every_float = pytest.mark.parametrize("dtype", FLOATS, ids=STORED_NAMES[:3])

@@ -7,10 +7,10 @@ import os
 
 import numpy as np
 import pytest
-
-import lowtri
 from problems import FLOATS, bounds, check_each, junk, pack, paginate, pick, scatter
 from reference import assert_close, assert_same_bits, bound_for, exact
+
+import lowtri
 
 pytestmark = pytest.mark.usefixtures("isa")
 COUNT = int(os.environ.get("LOWTRI_TEST_PROBLEMS", "120"))

@@ -15,7 +15,9 @@ def run_rank(rank, meeting_place):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     store = dist.FileStore(meeting_place, 2)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=timedelta(minutes=3))
+    dist.init_process_group(
+        "gloo", store=store, rank=rank, world_size=2, timeout=timedelta(minutes=3)
+    )
     torch.manual_seed(0)
     for tokens, dtype, rules in (
         (301, torch.float32, {"causal": True}),

@@ -84,7 +84,9 @@ def test_node_case(case):
     attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
     for inputs, outputs in case.data_sets:
         given = iter(inputs)
-        results = attention_node(attributes, *(next(given) if name else None for name in node.input))
+        results = attention_node(
+            attributes, *(next(given) if name else None for name in node.input)
+        )
         results = [result for result, name in zip(results, node.output, strict=False) if name]
         for result, expected in zip(results, outputs, strict=True):
             if result is not None:

@@ -92,7 +92,9 @@ def test_the_op_is_well_registered(token_major):
     torch.library.opcheck(torch.ops.lowtri.attention.default, inputs(), options)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.heavy)])
+@pytest.mark.parametrize(
+    "backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.heavy)]
+)
 def test_compiles_into_one_graph(backend):
     def layer(attention, q, k, v):
         return attention(q * 2, k, v, is_causal=True).transpose(1, 2).flatten(2) + 1

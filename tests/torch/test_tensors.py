@@ -44,9 +44,7 @@ def test_rules_may_be_tensors_and_kinds_may_mix(qkv):
         "sinks": torch.randn(4).bfloat16(),
         "scale": torch.tensor(0.25),
     }
-    plain = {
-        name: (x.float() if x.is_floating_point() else x).numpy() for name, x in rules.items()
-    }
+    plain = {name: (x.float() if x.is_floating_point() else x).numpy() for name, x in rules.items()}
     q, k, v = qkv
     expected = lowtri.attention(*qkv.numpy(), **plain)
     np.testing.assert_allclose(lowtri.attention(q, k.numpy(), v, **rules), expected, atol=1e-6)

@@ -93,7 +93,11 @@ def test_tokens_that_see_ahead_get_a_dense_mask_with_causal_off(edit):
 
     def run():
         mask = masking_utils.create_sliding_window_causal_mask(
-            model.config, embeds, batch["attention_mask"], None, **overlay if edit == "overlay" else {}
+            model.config,
+            embeds,
+            batch["attention_mask"],
+            None,
+            **overlay if edit == "overlay" else {},
         )
         if edit == "in place":
             mask[:, :, 10:16, 10:16] = True
@@ -169,6 +173,8 @@ def test_smollm2_gives_the_greedy_tokens_of_sdpa(smollm, count, cache, calls):
     ]
     batch = tokenizer(texts[:count], padding=True, return_tensors="pt")
     options = {"max_new_tokens": 24, "min_new_tokens": 24, "cache_implementation": cache}
-    ours, sdpa = with_each(model, "sdpa", lambda: model.generate(**batch, do_sample=False, **options))
+    ours, sdpa = with_each(
+        model, "sdpa", lambda: model.generate(**batch, do_sample=False, **options)
+    )
     assert torch.equal(ours, sdpa)
     assert len(calls) == 24 * model.config.num_hidden_layers

@@ -12,8 +12,8 @@ bfloat16 = np.dtype([("bfloat16", "V2")])
 float8_e4m3fn = np.dtype([("float8_e4m3fn", "V1")])
 
 # ggml's blocks. One array element holds BLOCK values of a row.
-q8_0 = np.dtype([("scale", "f2"), ("q8_0", "i1", (32,))])
-q4_0 = np.dtype([("scale", "f2"), ("q4_0", "u1", (16,))])
+q8_0 = np.dtype([("scale", "f2"), ("q8_0", "i1", (32,))], align=True)
+q4_0 = np.dtype([("scale", "f2"), ("q4_0", "u1", (16,))], align=True)
 BLOCK = 32
 
 F32, F16, BF16, Q8_0, Q4_0, FP8, BOOL = range(7)  # lowtri_type
