@@ -125,7 +125,7 @@ class Problem:
 
 
 def _pattern(rng, shape):
-    """Booleans that broadcast to `shape`: noise, or a band that leaves whole tiles empty or full."""
+    """Booleans that broadcast to `shape`: noise, or a band with whole tiles empty or full."""
     shape = [pick(rng, extent, extent, 1) for extent in shape[:3]] + [pick(rng, *[shape[3]] * 9, 1)]
     if rng.random() < 0.5:
         mask = rng.random(shape) < pick(rng, 0.05, 0.6, 0.98)
