@@ -49,12 +49,14 @@ static void damage_rule(struct scene *scene, lowtri_attention *call) {
 
 /* Changes that would outgrow the buffers, so the call is sized and never run. */
 static void damage_geometry(struct scene *scene, lowtri_context *context, lowtri_attention call) {
-    lowtri_tensor *const tensors[] = {&call.q,       &call.k,       &call.v,          &call.out,
-                                      &call.visible, &call.blocked, &call.block_mask, &call.bias};
+    enum { TENSORS = 8 };
+    lowtri_tensor *const tensors[TENSORS] = {&call.q,          &call.k,       &call.v,
+                                             &call.out,        &call.visible, &call.blocked,
+                                             &call.block_mask, &call.bias};
     /* These arrays are as long as the extents say, and may be read. */
     call.q_positions = call.key_positions = NULL;
     for (int64_t changes = choose(scene, 1, 3); changes > 0; changes--) {
-        lowtri_tensor *tensor = tensors[choose(scene, 0, COUNT(tensors) - 1)];
+        lowtri_tensor *tensor = tensors[choose(scene, 0, TENSORS - 1)];
         int64_t *const numbers[] = {
             &tensor->batch_stride, &tensor->head_stride,
             &tensor->token_stride, &tensor->element_stride,

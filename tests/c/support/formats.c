@@ -117,7 +117,7 @@ void store(struct line line, const float *values, int64_t count) {
 }
 
 void fill(struct line line, float value, int64_t count) {
-    float values[LOWTRI_MAX_WIDTH];
+    float values[LOWTRI_MAX_WIDTH] = {0};
     for (int64_t i = 0; i < count; i++) values[i] = value;
     store(line, values, count);
 }
