@@ -40,7 +40,7 @@ subdir('dispatch')
 # Every object of the library, hidden symbols included, for the tools and tests.
 internals = static_library(
   'lowtri_internals',
-  kernel_sources + dispatch_sources,
+  dispatch_sources,
   objects: isa_objects,
   include_directories: internal_include,
   dependencies: library_dependencies,

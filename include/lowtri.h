@@ -188,9 +188,10 @@ typedef struct lowtri_attention {
     float mask_below; /* a bias at or below this, rounded to the bias's type, is hidden */
 
     /* Packed batches, each [batch + 1], rising from 0. Sequence s owns tokens cu[s] to cu[s + 1].
-     * `queries` (or `keys`) is then the total, and what is indexed by that axis has a batch extent
-     * of one: Q, out, lse and q_positions (or K, V and key_positions). Masks keep their batch axis,
-     * are indexed by a sequence's own rows and columns, and must be LOWTRI_STRIDED. */
+     * `queries` (or `keys`) is then the total, cu[batch], and what is indexed by that axis has a
+     * batch extent of one: Q, out, lse and q_positions (or K, V and key_positions). Masks keep
+     * their batch axis, are indexed by a sequence's own rows and columns, extend to the longest
+     * sequence, and must be LOWTRI_STRIDED. */
     const int32_t *cu_seqlens_q;
     const int32_t *cu_seqlens_k;
 

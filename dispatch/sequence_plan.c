@@ -1,0 +1,164 @@
+#include "dispatch/sequence_plan.h"
+
+#include "dispatch/context_state.h"
+#include "dispatch/sequence.h"
+#include "kernels/rules.h"
+
+enum {
+    MAX_SPLIT_QUERIES = 64, /* with more, the rows alone give enough tasks */
+    MAX_PARTS = 32,
+    MIN_PART_KEYS = 512,
+    MAX_SPLIT_ROWS = 8192, /* parts * rows * KV heads, which bounds the memory for partials */
+    ENOUGH_TASKS = 128,
+    TASKS_PER_WORKER = 4,
+    MEMORY_BOUND_ROWS = 4, /* fewer rows take no less time */
+};
+
+/* The reach of a run of queries. Both its ends move forward with the query, so two rows tell. */
+static struct reach reach_of_queries(const struct call *call, const struct sequence *sequence,
+                                     struct range queries) {
+    if (sequence->q_positions) return (struct reach){.near = {-FAR_AWAY, FAR_AWAY}};
+    return reach_hull(reach_of(&call->args, sequence, query_position(sequence, queries.begin)),
+                      reach_of(&call->args, sequence, query_position(sequence, queries.end - 1)));
+}
+
+static bool allows_bf16_dot(const lowtri_attention *args) {
+    if (args->precision != LOWTRI_PRECISION_DEFAULT)
+        return args->precision == LOWTRI_PRECISION_FAST;
+    return args->q.type == LOWTRI_BF16 && args->k.type == LOWTRI_BF16 &&
+           args->v.type == LOWTRI_BF16;
+}
+
+static void choose_method(const lowtri_context *context, const struct call *call,
+                          struct sequence_plan *plan) {
+    const lowtri_attention *args = &call->args;
+    const struct problem problem = {
+        .query_type = args->q.type,
+        .key_type = args->k.type,
+        .allows_bf16_dot = allows_bf16_dot(args),
+        .width = (int32_t)args->width,
+        .value_width = (int32_t)args->value_width,
+        .kv_heads = args->kv_heads,
+        .group = call->group,
+        .queries = plan->sequence.live_queries,
+        .keys = plan->sequence.live_keys.end - plan->sequence.live_keys.begin,
+    };
+    plan->tiling = lowtri_choose_tiling(context, &problem);
+    const bool decodes = plan->rows <= plan->tiling.kernels->decode_rows;
+    plan->method = (struct method){
+        .decodes = decodes,
+        .uses_bf16_dot = !decodes && problem.allows_bf16_dot && plan->tiling.kernels->has_bf16_dot,
+        .computes_hidden = plan->tiling.computes_hidden,
+        .key_tile = decodes ? DECODE_TILE_KEYS : plan->tiling.key_tile,
+        .prefetch = plan->tiling.prefetch,
+    };
+}
+
+/* Splits the keys that the rows can reach evenly, at whole tiles. The first and last parts also
+ * take whatever lies beyond, such as global keys. */
+static void split_keys(const struct call *call, struct range reached, struct sequence_plan *plan) {
+    const int64_t kv_heads = call->args.kv_heads, length = reached.end - reached.begin;
+    plan->part_count = 1;
+    if (plan->sequence.live_queries > MAX_SPLIT_QUERIES) return;
+    const int64_t parts =
+        min64(min64(length / MIN_PART_KEYS, MAX_PARTS),
+              min64(divide_up(ENOUGH_TASKS, kv_heads), MAX_SPLIT_ROWS / (kv_heads * plan->rows)));
+    if (parts <= 1) return;
+    plan->first_split = round_down(reached.begin, plan->method.key_tile);
+    const int64_t span = reached.end - plan->first_split;
+    plan->part_keys = round_up(divide_up(span, parts), plan->method.key_tile);
+    plan->part_count = divide_up(span, plan->part_keys);
+}
+
+/* Blocks as large as the query tile allows, unless that leaves the workers too few tasks. */
+static void split_rows(const lowtri_context *context, const struct call *call, int64_t workers,
+                       struct sequence_plan *plan) {
+    const int64_t kv_heads = call->args.kv_heads;
+    const int64_t step = plan->method.decodes ? plan->rows : TILE_STEP;
+    const int64_t wanted_tasks = workers > 1 ? workers * TASKS_PER_WORKER : 1;
+    const int64_t blocks = max64(divide_up(plan->rows, plan->tiling.query_tile),
+                                 divide_up(wanted_tasks, kv_heads * plan->part_count));
+    plan->block_rows = round_up(divide_up(plan->rows, blocks), step);
+    plan->block_count = divide_up(plan->rows, plan->block_rows);
+
+    /* A causal head's longest job is twice its mean, so the last band needs two jobs a worker. */
+    const int64_t caches = max64(context->topology.domain_count, 1);
+    const int64_t head_jobs = plan->block_count * plan->part_count;
+    plan->band_heads =
+        min64(divide_up(2 * divide_up(workers, caches), head_jobs), divide_up(kv_heads, caches));
+    plan->job_count = kv_heads * head_jobs;
+}
+
+struct sequence_plan lowtri_plan_sequence(const lowtri_context *context, const struct call *call,
+                                          int64_t index, int64_t workers) {
+    const lowtri_attention *args = &call->args;
+    struct sequence_plan plan = {.sequence = lowtri_sequence_at(args, index)};
+    const struct sequence *sequence = &plan.sequence;
+    plan.rows = sequence->live_queries * call->group;
+    choose_method(context, call, &plan);
+
+    int64_t reached_keys = 0;
+    if (plan.rows > 0) {
+        const struct range queries = {0, sequence->live_queries};
+        const struct reach reach = reach_of_queries(call, sequence, queries);
+        const struct range near = columns_of(sequence, reach.near, sequence->live_keys);
+        const struct range global = columns_of(sequence, reach.global, sequence->live_keys);
+        const bool mostly_global = global.end - global.begin > near.end - near.begin;
+        const struct range reached = plan.method.computes_hidden ? sequence->live_keys
+                                     : mostly_global             ? hull(near, global)
+                                                                 : near;
+        reached_keys = max64(reached.end - reached.begin, 1);
+        split_keys(call, reached, &plan);
+        split_rows(context, call, workers, &plan);
+    }
+    const int64_t padded_rows = (sequence->queries - sequence->live_queries) * call->group;
+    plan.task_count = plan.job_count + (padded_rows ? args->kv_heads : 0);
+    plan.work =
+        ((double)max64(plan.rows, MEMORY_BOUND_ROWS) * (double)reached_keys + (double)padded_rows) *
+        (double)args->kv_heads * (double)(args->width + args->value_width);
+    return plan;
+}
+
+/* Within a band, the last rows come first: under a causal rule they have the most keys. */
+struct job_place lowtri_place_job(const struct call *call, const struct sequence_plan *plan,
+                                  int64_t job) {
+    const int64_t band_jobs = plan->band_heads * plan->block_count * plan->part_count;
+    const int64_t first_head = job / band_jobs * plan->band_heads, within = job % band_jobs;
+    const int64_t heads = min64(plan->band_heads, call->args.kv_heads - first_head);
+    const int64_t turn = within / heads;
+    return (struct job_place){
+        .kv_head = first_head + within % heads,
+        .block = plan->block_count - 1 - turn / plan->part_count,
+        .part = turn % plan->part_count,
+    };
+}
+
+struct job lowtri_job_at(const struct call *call, const struct sequence_plan *plan,
+                         struct job_place place) {
+    const struct sequence *sequence = &plan->sequence;
+    const int64_t first_row = place.block * plan->block_rows;
+    struct job job = {
+        .call = call,
+        .sequence = sequence,
+        .method = plan->method,
+        .kv_head = place.kv_head,
+        .rows = {first_row, min64(first_row + plan->block_rows, plan->rows)},
+        .keys = sequence->live_keys,
+    };
+    const int64_t split = plan->first_split + place.part * plan->part_keys;
+    if (place.part > 0) job.keys.begin = split;
+    if (place.part < plan->part_count - 1) job.keys.end = split + plan->part_keys;
+
+    if (!plan->method.computes_hidden) {
+        const struct range queries = {first_row / call->group,
+                                      divide_up(job.rows.end, call->group)};
+        const struct reach reach = reach_of_queries(call, sequence, queries);
+        job.keys = columns_of(sequence, hull(reach.near, reach.global), job.keys);
+    }
+    if (plan->partials) {
+        const int64_t part = place.kv_head * plan->part_count + place.part;
+        job.partials =
+            row_total_at(plan->partials, part * plan->rows + first_row, call->args.value_width);
+    }
+    return job;
+}

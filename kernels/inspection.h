@@ -1,0 +1,68 @@
+/* A row's weights and a job's tiles, from the same code that attention runs. */
+#ifndef LOWTRI_KERNELS_INSPECTION_H
+#define LOWTRI_KERNELS_INSPECTION_H
+
+#include "kernels/decode.h"
+#include "kernels/kernel_set.h"
+#include "kernels/prefill.h"
+
+/* The first pass finds the row's top and sum, and the second writes its weights. */
+static void weigh_row(const struct job *job, void *scratch, float *weights) {
+    const struct decode state = lay_out_decode(job, &(struct arena){scratch, 0});
+    const struct tile *tile = state.tile;
+    start_rows(&state, job->rows);
+    for (int64_t column = 0; seek_tile(&state, column); column = tile->origin + DECODE_TILE_KEYS) {
+        float rescale = 0;
+        score_tile(&state);
+        softmax_tile(&state, &rescale);
+    }
+
+    const float *sinks = job->call->args.sinks;
+    const float top = state.totals->top;
+    const struct normaliser normaliser = normalise(
+        top, vec_sum(vec_load(state.lane_sums)), sinks ? sinks[state.set->rows->head] : -INFINITY);
+    for (int64_t column = 0; seek_tile(&state, column); column = tile->origin + DECODE_TILE_KEYS) {
+        score_tile(&state);
+        for (int64_t key = tile->keys.begin; key < tile->keys.end; key++) {
+            if (is_visible(tile, 0, key))
+                weights[key] =
+                    Sleef_expf_u10(state.scores[key - tile->origin] - top) * normaliser.factor;
+        }
+    }
+}
+
+static int64_t count_visible(const struct tile *tile, struct range rows) {
+    if (!tile->mixed) return (rows.end - rows.begin) * (tile->keys.end - tile->keys.begin);
+    int64_t count = 0;
+    for (int64_t key = 0; key < tile->live.end - tile->origin; key += LANE_KEYS) {
+        for (int64_t row = rows.begin; row < rows.end; row++)
+            count += __builtin_popcount(tile->visible[key / LANE_KEYS][row]);
+    }
+    return count;
+}
+
+static void visit_tiles(const struct job *job, tile_visitor *visit, void *visitor) {
+    const bool decodes = job->method.decodes;
+    const int64_t set_count = decodes ? 1 : divide_up(job->rows.end - job->rows.begin, PANEL_ROWS);
+    struct row_set set;
+    struct tile tile;
+    for (int64_t i = 0; i < set_count; i++) {
+        describe_rows(job, decodes ? job->rows : panel_rows(job, i), &set);
+        for (int64_t origin = next_tile(job, set.by_any, 0); origin < job->keys.end;
+             origin = next_tile(job, set.by_any, origin + job->method.key_tile)) {
+            if (!classify_tile(job, &set, origin, decodes ? LANES : PANEL_GRAIN, &tile)) continue;
+            const struct range keys = intersection(tile.keys, tile.live);
+            visit(visitor, &(struct computed_tile){
+                               .sequence = job->sequence->index,
+                               .kv_head = job->kv_head,
+                               .first_row = set.first,
+                               .row_count = set.count,
+                               .first_key = keys.begin,
+                               .key_count = keys.end - keys.begin,
+                               .allowed_pairs = count_visible(&tile, (struct range){0, set.count}),
+                           });
+        }
+    }
+}
+
+#endif
