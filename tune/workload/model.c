@@ -58,6 +58,10 @@ static int64_t read_kv_heads(struct config *config, int64_t heads) {
         return 1;
     if (lowtri_config_flag(config, "multi_query_attention", false))
         return lowtri_config_count(config, KEYS("multi_query_group_num"), 1);
+    struct config nested = {lowtri_config_value(config, "attn_config"), NULL, config->status,
+                            config->error};
+    heads = lowtri_config_count(&nested, KEYS("kv_n_heads"), heads);
+    config->status = nested.status;
     return lowtri_config_count(config, KEYS("num_key_value_heads", "num_kv_heads", "n_head_kv"),
                                heads);
 }
@@ -107,7 +111,7 @@ static void read_softcap(struct config *config, struct model *model) {
     const double softcap = json_object_get_double(value);
     if (softcap >= 1e-3 && softcap <= 1e6)
         model->softcap = (float)softcap;
-    else if (softcap != 0)
+    else if (softcap != 0 || json_object_is_type(value, json_type_string))
         lowtri_config_reject(config, "attn_logit_softcapping", value, "0.001 to 1000000");
 }
 

@@ -60,14 +60,27 @@ static int64_t count_windowed(struct config *config, int64_t total) {
     return global < total ? total - global : 0;
 }
 
-static void count_by_rule(struct config *config, int64_t total, struct model *model) {
-    /* Hybrids attend in one layer of so many. */
+/* Hybrids attend in some layers only: those starred, those listed, or one in so many. */
+static int64_t count_attending(struct config *config, int64_t total) {
+    const char *pattern = lowtri_config_text(config, KEYS("hybrid_override_pattern"));
+    if (*pattern) {
+        for (total = 0; *pattern; pattern++) total += *pattern == '*';
+        return total;
+    }
+    for (const char *const *key = KEYS("attn_layer_indices", "full_attn_idxs"); *key; key++) {
+        json_object *list = lowtri_config_value(config, *key);
+        if (json_object_is_type(list, json_type_array))
+            return (int64_t)json_object_array_length(list);
+        if (list) lowtri_config_reject(config, *key, list, "a list");
+    }
     const int64_t period =
         lowtri_config_count(config, KEYS("attn_layer_period", "full_attention_interval"), 0);
-    if (period) {
-        const int64_t first = lowtri_config_count(config, KEYS("attn_layer_offset"), period - 1);
-        total = first < total ? (total - first + period - 1) / period : 0;
-    }
+    if (!period) return total;
+    const int64_t first = lowtri_config_count(config, KEYS("attn_layer_offset"), period - 1);
+    return first < total ? (total - first + period - 1) / period : 0;
+}
+
+static void count_by_rule(struct config *config, int64_t total, struct model *model) {
     if (model->chunk) {
         const int64_t global_period =
             lowtri_config_count(config, KEYS("no_rope_layer_interval"), 4);
@@ -94,7 +107,8 @@ void lowtri_config_layers(struct config *config, struct model *model) {
     if (lowtri_config_flag(config, "use_sliding_window", true))
         model->window = lowtri_config_count(config, KEYS("sliding_window", "window_size"), 0);
     model->chunk = lowtri_config_count(config, KEYS("attention_chunk_size"), 0);
-    if (!count_listed(config, total, model)) count_by_rule(config, total, model);
+    if (!count_listed(config, total, model))
+        count_by_rule(config, count_attending(config, total), model);
     settle(model, LAYER_WINDOW, &model->window);
     settle(model, LAYER_CHUNKED, &model->chunk);
     if (!model->layers[LAYER_GLOBAL] && !model->window && !model->chunk &&

@@ -56,7 +56,9 @@ static void run_until_deadline(void *argument, int64_t task, int worker) {
     enum { STEPS_BETWEEN_CLOCK_READS = 8192 }; /* tens of microseconds */
     struct peak_work *work = argument;
     double flops = 0;
-    while (lowtri_now() < work->deadline) flops += work->loop(STEPS_BETWEEN_CLOCK_READS);
+    do {
+        flops += work->loop(STEPS_BETWEEN_CLOCK_READS);
+    } while (lowtri_now() < work->deadline);
     work->flops += (int64_t)flops;
 }
 
