@@ -49,7 +49,9 @@ static const int32_t *random_packing(struct scene *scene, int64_t batch, int64_t
     int32_t *starts = NEW(scene, int32_t, batch + 1);
     starts[0] = 0;
     for (int64_t i = 0; i < batch; i++)
-        starts[i + 1] = starts[i] + (int32_t)PICK(scene, *extent, *extent / 2, *extent / 3, 1, 0);
+        starts[i + 1] =
+            starts[i] +
+            (int32_t)(one_in(scene, 5) ? choose(scene, 0, 1) : choose(scene, *extent / 3, *extent));
     *extent = starts[batch];
     return starts;
 }
@@ -79,7 +81,7 @@ void add_random_pages(struct scene *scene, lowtri_attention *call) {
 
 /* Up to `most`, and more often near it, so that intersections leave something visible. */
 static int32_t nearly(struct scene *scene, int64_t most) {
-    return (int32_t)(most - choose(scene, 0, most / PICK(scene, 1, 4, 16)));
+    return (int32_t)(most - choose(scene, 0, most / PICK(scene, 1, 3, 8, 16)));
 }
 
 void add_random_lengths(struct scene *scene, lowtri_attention *call) {

@@ -75,9 +75,9 @@ static bool shows(struct scene *scene, enum pattern pattern, struct shape shape,
     switch (pattern) {
     case TRIANGLE: return behind >= 0;
     case BAND: return behind >= 0 && behind < 90;
-    case PATCHES: return (row / 40 + column / 150 + plane) % 3 != 0;
+    case PATCHES: return (row / 40 + column / 150 + plane) % 3 != 1;
     case RARE_HOLES: return random_bits(scene) % 4000 != 0;
-    case RARE_KEYS: return random_bits(scene) % 200 == 0;
+    case RARE_KEYS: return random_bits(scene) % (shape.width / 2 + 1) == 0;
     default: return random_bits(scene) % 4 != 0;
     }
 }
