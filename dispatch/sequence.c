@@ -40,30 +40,23 @@ struct sequence lowtri_sequence_at(const lowtri_attention *args, int64_t index) 
     };
 }
 
+static lowtri_status check_at(const char *name, const int32_t *values, int64_t index,
+                              int64_t sequence, int64_t least, int64_t most, lowtri_error *error) {
+    if (!values || (values[index] >= least && values[index] <= most)) return LOWTRI_OK;
+    return REFUSE(error, "%s[%" PRId64 "] is %d; for sequence %" PRId64 " it must be from %" PRId64 " to %" PRId64,
+                  name, index, values[index], sequence, least, most);
+}
+
 lowtri_status lowtri_check_entry(const char *name, const int32_t *values, int64_t sequence,
                                  int64_t least, int64_t most, lowtri_error *error) {
-    if (!values || (values[sequence] >= least && values[sequence] <= most)) return LOWTRI_OK;
-    return REFUSE(error,
-                  "%s is %d for sequence %" PRId64 "; it must be from %" PRId64 " to %" PRId64,
-                  name, values[sequence], sequence, least, most);
+    return check_at(name, values, sequence, sequence, least, most, error);
 }
 
 lowtri_status lowtri_check_cumulative(const char *name, const int32_t *starts, int64_t batch,
                                       int64_t total, lowtri_error *error) {
-    if (!starts) return LOWTRI_OK;
-    if (starts[0] != 0)
-        return REFUSE(error, "%s starts sequence 0 at %d; it must start at 0", name, starts[0]);
-    for (int64_t i = 0; i < batch; i++) {
-        if (starts[i + 1] < starts[i] || starts[i + 1] > total)
-            return REFUSE(error,
-                          "%s ends sequence %" PRId64 " at %d; that must be from %d to %" PRId64,
-                          name, i, starts[i + 1], starts[i], total);
-    }
-    if (starts[batch] != total)
-        return REFUSE(error,
-                      "%s ends sequence %" PRId64 ", the last, at %d, but there are %" PRId64
-                      " tokens",
-                      name, batch - 1, starts[batch], total);
+    TRY(check_at(name, starts, 0, 0, 0, 0, error));
+    for (int64_t i = 0; starts && i < batch; i++)
+        TRY(check_at(name, starts, i + 1, i, i == batch - 1 ? total : starts[i], total, error));
     return LOWTRI_OK;
 }
 

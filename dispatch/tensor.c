@@ -65,7 +65,7 @@ static lowtri_status measure(lowtri_tensor *tensor, struct footprint *footprint,
     const uintptr_t address = (uintptr_t)tensor->data;
     if (!address) return REFUSE(error, "%s.data is NULL", name);
     if (address & (uintptr_t)(alignment - 1))
-        return REFUSE(error, "%s is at %p, which is not aligned to %" PRId64 " bytes", name,
+        return REFUSE(error, "%s.data is %p, which is not aligned to %" PRId64 " bytes", name,
                       tensor->data, alignment);
 
     uintptr_t below = 0, above = (uintptr_t)footprint->unit;
@@ -89,6 +89,10 @@ static lowtri_status measure(lowtri_tensor *tensor, struct footprint *footprint,
         else
             above += (uintptr_t)span;
     }
+    const int64_t step = footprint->strides[AXES - 1];
+    if (step != 0 && step < footprint->unit)
+        return REFUSE(error, "%s.element_stride is %" PRId64 ", but a block has %" PRId64 " bytes",
+                      name, tensor->element_stride, footprint->unit);
     footprint->begin = address - below;
     footprint->end = address + above;
     return LOWTRI_OK;
