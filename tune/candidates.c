@@ -1,0 +1,92 @@
+#include "tune/candidates.h"
+
+#include "dispatch/context_state.h"
+
+bool lowtri_is_same_tiling(const struct tiling *a, const struct tiling *b) {
+    return a->kernels == b->kernels && a->query_tile == b->query_tile &&
+           a->key_tile == b->key_tile && a->prefetch == b->prefetch && a->threads == b->threads &&
+           a->placement == b->placement;
+}
+
+static void offer(struct candidates *candidates, const struct tiling *tiling) {
+    for (int i = 0; i < candidates->count; i++) {
+        if (lowtri_is_same_tiling(tiling, &candidates->tilings[i])) return;
+    }
+    candidates->tilings[candidates->count++] = *tiling;
+}
+
+/* The portable kernels, which come last, never win. Without bf16 dots, a set that has them is the
+ * same as the one that it extends. */
+static void vary_kernels(struct candidates *candidates, const struct problem *problem) {
+    const struct kernel_set *usable[MAX_KERNEL_SETS];
+    const int count = lowtri_usable_kernels(usable);
+    struct tiling tiling = candidates->tilings[0];
+    int previous_lanes = 0;
+    for (int i = 0; i < count - 1; i++) {
+        const int lanes = usable[i]->lanes;
+        const bool repeats =
+            lanes == previous_lanes || lanes == candidates->tilings[0].kernels->lanes;
+        previous_lanes = lanes;
+        tiling.kernels = usable[i];
+        if (problem->allows_bf16_dot || !repeats) offer(candidates, &tiling);
+    }
+}
+
+/* Stops at the first tile that covers `extent`, since all larger ones behave alike. */
+static void vary_tile(struct candidates *candidates, struct tiling *tiling, int32_t *tile,
+                      int32_t most, int64_t extent) {
+    static const int32_t sizes[] = {64, 128, 192, 256, 384, 512, 1024};
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes && sizes[i] <= most; i++) {
+        const bool covers = sizes[i] >= extent;
+        *tile = sizes[i];
+        offer(candidates, tiling);
+        if (covers) return;
+    }
+}
+
+static void vary_prefetch(struct candidates *candidates, bool decodes) {
+    struct tiling tiling = candidates->tilings[0];
+    if (!decodes) {
+        tiling.prefetch = tiling.prefetch ? 0 : 32;
+        offer(candidates, &tiling);
+        return;
+    }
+    for (tiling.prefetch = 0; tiling.prefetch <= MAX_PREFETCH;
+         tiling.prefetch = tiling.prefetch ? 2 * tiling.prefetch : 8)
+        offer(candidates, &tiling);
+}
+
+/* No limit, then three quarters of the pool, a half, a quarter and so on. */
+static void vary_threads(struct candidates *candidates, int pool_threads) {
+    static const int sixteenths[] = {0, 12, 8, 4, 2, 1};
+    struct tiling tiling = candidates->tilings[0];
+    for (size_t i = 0; i < sizeof sixteenths / sizeof *sixteenths; i++) {
+        tiling.threads = pool_threads * sixteenths[i] / 16;
+        offer(candidates, &tiling);
+    }
+}
+
+struct candidates lowtri_candidates(const lowtri_context *context, const struct problem *problem,
+                                    const struct tiling *current, enum axis axis) {
+    struct candidates candidates = {.tilings = {*current}, .count = 1};
+    struct tiling tiling = *current;
+    const bool decodes = lowtri_decodes(problem, current);
+    const int team = current->threads ? current->threads : context->threads;
+
+    if (axis == AXIS_KERNELS && !context->isa_is_fixed) vary_kernels(&candidates, problem);
+    if (axis == AXIS_KEY_TILE && !decodes)
+        vary_tile(&candidates, &tiling, &tiling.key_tile, MAX_KEY_TILE, problem->keys);
+    if (axis == AXIS_QUERY_TILE && !decodes)
+        vary_tile(&candidates, &tiling, &tiling.query_tile, MAX_QUERY_TILE,
+                  problem->queries * problem->group);
+    if (axis == AXIS_PREFETCH) vary_prefetch(&candidates, decodes);
+    if (axis == AXIS_THREADS) vary_threads(&candidates, context->threads);
+    /* Placement matters only to a team that has domains to choose from. */
+    if (axis == AXIS_PLACEMENT && context->topology.domain_count > 1 && team > 1 &&
+        team != context->topology.core_count && team < context->topology.cpu_count) {
+        tiling.placement =
+            current->placement == PLACEMENT_SPREAD ? PLACEMENT_COMPACT : PLACEMENT_SPREAD;
+        offer(&candidates, &tiling);
+    }
+    return candidates;
+}

@@ -1,0 +1,35 @@
+/* The space that the tuner searches, one axis at a time. */
+#ifndef LOWTRI_TUNE_CANDIDATES_H
+#define LOWTRI_TUNE_CANDIDATES_H
+
+#include "dispatch/tiling.h"
+
+/* In the order of the search: the best value of each depends mostly on those before it. */
+enum axis {
+    AXIS_KERNELS,
+    AXIS_KEY_TILE,
+    AXIS_QUERY_TILE,
+    AXIS_PREFETCH,
+    AXIS_THREADS,
+    AXIS_PLACEMENT,
+    AXIS_COUNT,
+};
+
+enum { MAX_CANDIDATES = 8 };
+
+struct candidates {
+    struct tiling tilings[MAX_CANDIDATES];
+    int count;
+};
+
+/* `current` first, then the tilings that differ from it along `axis` in a way that could matter. */
+struct candidates lowtri_candidates(const lowtri_context *context, const struct problem *problem,
+                                    const struct tiling *current, enum axis axis);
+
+bool lowtri_is_same_tiling(const struct tiling *a, const struct tiling *b);
+
+static inline bool lowtri_decodes(const struct problem *problem, const struct tiling *tiling) {
+    return problem->queries * problem->group <= tiling->kernels->decode_rows;
+}
+
+#endif

@@ -1,0 +1,80 @@
+/* lowtri-tune. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "dispatch/context_state.h"
+#include "dispatch/error.h"
+#include "tune/progress.h"
+#include "tune/show.h"
+#include "tune/tuning.h"
+#include "tune/workload/timing.h"
+
+enum { EXIT_USAGE = 2, EXIT_SIGNAL_BASE = 128 };
+
+static int fail(int exit_status, const lowtri_error *error) {
+    (void)fflush(stdout);
+    (void)fprintf(stderr, "lowtri-tune: %s\n", error->message);
+    return exit_status;
+}
+
+/* The system's profile is a fallback for reading: unless told otherwise, we write the user's. */
+static void choose_destination(const lowtri_context *context, const struct tune_options *options,
+                               char path[PATH_MAX]) {
+    const char *variable = secure_getenv("LOWTRI_PROFILE");
+    const struct identity identity = lowtri_identify(&context->topology);
+    if (options->profile || (variable && *variable) || !lowtri_user_profile_path(&identity, path))
+        memcpy(path, context->profile.path, PATH_MAX);
+}
+
+static int tune(lowtri_context *context, const struct tune_options *options,
+                const struct targets *targets, double start) {
+    char path[PATH_MAX];
+    choose_destination(context, options, path);
+    if (context->profile.status == PROFILE_REJECTED && strcmp(path, context->profile.path) == 0) {
+        (void)fprintf(
+            stderr,
+            "lowtri-tune: %s is rejected: %s\n"
+            "It is left as it is. Mend or move it, or name another file with --profile.\n",
+            path, context->profile.reason.message);
+        return EXIT_FAILURE;
+    }
+    (void)signal(SIGXFSZ, SIG_IGN); /* so that a limit on file size is an error, like a full disk */
+    lowtri_progress_start(start + options->budget_seconds);
+    lowtri_error error;
+    int exit_status = EXIT_SUCCESS;
+    if (lowtri_tune(context, targets, path, &error) != LOWTRI_OK)
+        exit_status = fail(EXIT_FAILURE, &error);
+    return lowtri_caught_signal() ? EXIT_SIGNAL_BASE + lowtri_caught_signal() : exit_status;
+}
+
+int main(int argc, char **argv) {
+    const double start = lowtri_now();
+    lowtri_error error;
+    struct tune_options options;
+    if (lowtri_parse_tune_options(argc, argv, &options, &error) != LOWTRI_OK)
+        return fail(EXIT_USAGE, &error);
+    if (options.action == ACTION_HELP || options.action == ACTION_VERSION) {
+        printf("%s", options.action == ACTION_HELP ? lowtri_tune_usage
+                                                   : "lowtri-tune " LOWTRI_VERSION "\n");
+        return EXIT_SUCCESS;
+    }
+
+    const lowtri_options settings = {
+        .size = sizeof settings, .profile = options.profile, .threads = options.threads};
+    lowtri_context *context = NULL;
+    if (lowtri_context_create(&settings, &context, &error) != LOWTRI_OK)
+        return fail(EXIT_FAILURE, &error);
+
+    struct targets targets;
+    int exit_status = EXIT_SUCCESS;
+    if (lowtri_list_targets(context, &options, &targets, &error) != LOWTRI_OK)
+        exit_status = fail(EXIT_USAGE, &error);
+    else if (options.action == ACTION_SHOW)
+        lowtri_show(context, &targets);
+    else
+        exit_status = tune(context, &options, &targets, start);
+    lowtri_context_destroy(context);
+    return exit_status;
+}

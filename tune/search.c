@@ -1,0 +1,226 @@
+/* Coordinate descent. Picking the best of many noisy times flatters the pick, so nothing measured
+ * in the descent counts as evidence: only the contest at the end does. */
+#include "tune/search.h"
+
+#include <math.h>
+
+#include "dispatch/context.h"
+#include "dispatch/error.h"
+#include "tune/candidates.h"
+#include "tune/targets.h"
+
+enum { MAX_PASSES = 3, HEAT_ROUNDS = 3, FINALISTS = 2, FINAL_ROUNDS = 64, CONTEST_ROUNDS = 256 };
+static const double LEAST_GAIN = 1.01;    /* anything less is not worth a change */
+static const double HOPELESS = 0.96;      /* a speedup in the heat that earns no final */
+static const double CONTEST_SHARE = 0.35; /* of the search's time */
+static const double STAND_IN_SECONDS = 0.01;
+
+static bool is_stopped(const struct search *search) {
+    return search->should_stop && search->should_stop();
+}
+
+static double guess_call_seconds(const struct search *search, const struct shape *shape) {
+    return lowtri_shape_flops(shape) / (0.75 * search->peak_flops) +
+           lowtri_shape_cache_bytes(shape) / 20e9;
+}
+
+/* A long prefill repeats the same work over heads and keys, so the descent times fewer of them.
+ * Every thread keeps several tasks of the largest tile, and K and V still overflow an L2 cache. */
+static struct shape stand_in_for(const struct search *search) {
+    struct shape shape = search->shape;
+    const int64_t group = shape.heads / shape.kv_heads;
+    const int64_t least_rows =
+        INT64_C(4) * MAX_QUERY_TILE * lowtri_context_threads(search->context);
+    while (shape.queries > DECODE_QUERIES &&
+           guess_call_seconds(search, &shape) > STAND_IN_SECONDS) {
+        if (shape.kv_heads / 2 * group * shape.queries >= least_rows) {
+            shape.kv_heads /= 2;
+            shape.heads = shape.kv_heads * group;
+        } else if (shape.keys / 2 >= shape.queries && shape.keys / 2 >= 2048) {
+            shape.keys /= 2;
+        } else {
+            break;
+        }
+    }
+    return shape;
+}
+
+double lowtri_least_search_seconds(const struct search *search) {
+    const struct shape stand_in = stand_in_for(search);
+    const double filling = lowtri_workload_bytes(&search->shape) / 1e9;
+    const double descent = 50 * fmax(guess_call_seconds(search, &stand_in), 0.002);
+    const double contest =
+        (2 * MIN_ROUNDS + 3) * fmax(guess_call_seconds(search, &search->shape), 0.002);
+    return filling + descent + contest;
+}
+
+/* ---- Races ----------------------------------------------------------------------------------- */
+
+/* The first trial is the one to beat. */
+struct race {
+    struct trial trials[MAX_CANDIDATES];
+    struct contender contenders[MAX_CANDIDATES];
+    struct interval speedups[MAX_CANDIDATES];
+    int count, rounds;
+};
+
+static void swap_places(struct race *race, int a, int b) {
+    const struct trial trial = race->trials[a];
+    const struct interval speedup = race->speedups[a];
+    race->trials[a] = race->trials[b];
+    race->speedups[a] = race->speedups[b];
+    race->trials[b] = trial;
+    race->speedups[b] = speedup;
+}
+
+/* Leaves the challengers whose median speedup is above `cut`, best first. */
+static void run_race(struct race *race, const struct timing_budget *budget, double cut) {
+    for (int i = 0; i < race->count; i++)
+        lowtri_enter_trial(&race->trials[i], &race->contenders[i]);
+    race->rounds = lowtri_time_rounds(race->contenders, race->count, budget);
+    const int entered = race->rounds > 0 && !race->trials[0].has_failed ? race->count : 1;
+    race->count = 1;
+    for (int i = 1; i < entered; i++) {
+        race->speedups[i] =
+            lowtri_speedup(race->contenders[0].seconds, race->contenders[i].seconds, race->rounds);
+        if (race->trials[i].has_failed || !(race->speedups[i].median > cut)) continue;
+        int place = race->count++;
+        swap_places(race, i, place);
+        for (; place > 1 && race->speedups[place].median > race->speedups[place - 1].median;
+             place--)
+            swap_places(race, place, place - 1);
+    }
+}
+
+static struct timing_budget budget_until(const struct search *search, double deadline,
+                                         double call_seconds, int min_rounds, int max_rounds) {
+    const double now = lowtri_now();
+    return (struct timing_budget){.seconds = deadline - now,
+                                  .min_rounds = min_rounds,
+                                  .max_rounds = max_rounds,
+                                  .runs_per_turn = lowtri_runs_per_turn(call_seconds),
+                                  .should_stop = search->should_stop,
+                                  .seed = (uint64_t)(now * 1e6)};
+}
+
+/* ---- The descent ----------------------------------------------------------------------------- */
+
+struct descent {
+    const struct search *search;
+    struct trial current;
+    double call_seconds;
+    struct finding *finding;
+};
+
+/* A short heat for all, then a longer final for the best. True if one replaces the current tiling.
+ */
+static bool step(struct descent *descent, const struct candidates *candidates, double deadline) {
+    const struct search *search = descent->search;
+    struct race race = {.count = candidates->count};
+    for (int i = 0; i < race.count; i++) {
+        race.trials[i] = descent->current;
+        race.trials[i].tiling = candidates->tilings[i];
+    }
+    const double halfway = (lowtri_now() + deadline) / 2;
+    struct timing_budget budget =
+        budget_until(search, halfway, descent->call_seconds, HEAT_ROUNDS, MIN_ROUNDS);
+    run_race(&race, &budget, HOPELESS);
+
+    int finalists = 0;
+    for (int i = 1; i < race.count && finalists < FINALISTS && !is_stopped(search); i++) {
+        if (lowtri_check_trial(&race.trials[i], NULL) == LOWTRI_OK)
+            swap_places(&race, i, ++finalists);
+        else
+            descent->finding->wrong_candidates++;
+    }
+    if (finalists == 0) return false;
+    race.count = 1 + finalists;
+    budget = budget_until(search, deadline, descent->call_seconds, HEAT_ROUNDS, FINAL_ROUNDS);
+    run_race(&race, &budget, LEAST_GAIN);
+    if (race.count > 1) descent->current = race.trials[1];
+    return race.count > 1;
+}
+
+/* Goes round the axes until none has moved since its last turn. The first pass is always whole. */
+static struct tiling descend(const struct search *search, struct workload *workload,
+                             double deadline, struct finding *finding) {
+    struct descent descent = {.search = search,
+                              .current = {search->context, workload, search->start, false},
+                              .finding = finding};
+    descent.call_seconds = lowtri_time_trial(&descent.current);
+    const struct problem problem = lowtri_shape_problem(&search->shape);
+    for (int turn = 0, settled = 0; turn < MAX_PASSES * AXIS_COUNT && settled < AXIS_COUNT;
+         turn++) {
+        const double now = lowtri_now();
+        if (is_stopped(search) || (turn >= AXIS_COUNT && now > deadline)) break;
+        const struct candidates candidates = lowtri_candidates(
+            search->context, &problem, &descent.current.tiling, (enum axis)(turn % AXIS_COUNT));
+        /* Time for a pass, in proportion to its candidates, with some left over for the next. */
+        const double share = (deadline - now) * candidates.count / (3 * MAX_CANDIDATES - 4);
+        settled =
+            candidates.count > 1 && step(&descent, &candidates, now + share) ? 1 : settled + 1;
+    }
+    return descent.current.tiling;
+}
+
+/* ---- The contest ----------------------------------------------------------------------------- */
+
+static void hold_contest(const struct search *search, const struct trial *baseline,
+                         const struct tiling *pick, double deadline, struct finding *finding) {
+    struct race race = {.trials = {*baseline, *baseline}, .count = 1};
+    race.trials[1].tiling = *pick;
+    if (!lowtri_is_same_tiling(pick, &search->baseline) && !is_stopped(search)) {
+        if (lowtri_check_trial(&race.trials[1], NULL) == LOWTRI_OK)
+            race.count = 2;
+        else
+            finding->wrong_candidates++;
+    }
+    /* With no challenger, all that is wanted is a time to print. */
+    const int least = race.count > 1 ? MIN_ROUNDS : HEAT_ROUNDS;
+    const struct timing_budget budget =
+        budget_until(search, deadline, finding->baseline_seconds, least,
+                     race.count > 1 ? CONTEST_ROUNDS : MIN_ROUNDS);
+    run_race(&race, &budget, LEAST_GAIN);
+    finding->is_finished = race.rounds >= least && !race.trials[0].has_failed;
+    if (!finding->is_finished) return;
+
+    finding->baseline_seconds = lowtri_median_seconds(&race.contenders[0], race.rounds);
+    finding->beats_baseline = race.count > 1 && race.speedups[1].low > LEAST_GAIN;
+    if (finding->beats_baseline) {
+        finding->tiling = *pick;
+        finding->speedup = race.speedups[1];
+    }
+}
+
+static lowtri_status search_workload(const struct search *search, struct workload *workload,
+                                     double deadline, struct finding *finding,
+                                     lowtri_error *error) {
+    struct trial baseline = {search->context, workload, search->baseline, false};
+    TRY(lowtri_check_trial(&baseline, error));
+    if (is_stopped(search)) return LOWTRI_OK;
+    finding->baseline_seconds = lowtri_time_trial(&baseline);
+    const double contest_seconds =
+        fmax(CONTEST_SHARE * search->seconds, (2 * MIN_ROUNDS + 1) * finding->baseline_seconds);
+
+    const struct shape shape = stand_in_for(search);
+    const bool is_whole = shape.heads == search->shape.heads && shape.keys == search->shape.keys;
+    struct workload stand_in = {0};
+    if (!is_whole) TRY(lowtri_workload_create(search->context, &shape, 1, &stand_in, error));
+    const struct tiling pick =
+        descend(search, is_whole ? workload : &stand_in, deadline - contest_seconds, finding);
+    lowtri_workload_destroy(&stand_in);
+
+    hold_contest(search, &baseline, &pick, deadline, finding);
+    return LOWTRI_OK;
+}
+
+lowtri_status lowtri_search(const struct search *search, struct finding *finding,
+                            lowtri_error *error) {
+    const double deadline = lowtri_now() + search->seconds;
+    *finding = (struct finding){.tiling = search->baseline};
+    struct workload workload;
+    TRY(lowtri_workload_create(search->context, &search->shape, 1, &workload, error));
+    const lowtri_status status = search_workload(search, &workload, deadline, finding, error);
+    lowtri_workload_destroy(&workload);
+    return status;
+}

@@ -1,0 +1,138 @@
+#include "tune/show.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "dispatch/context_state.h"
+#include "tune/candidates.h"
+
+__attribute__((format(printf, 2, 3))) static void add(struct text *text, const char *format, ...) {
+    const size_t used = strlen(text->chars);
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text->chars + used, sizeof text->chars - used, format, arguments);
+    va_end(arguments);
+}
+
+static const char *plural(int count) {
+    return count == 1 ? "" : "s";
+}
+
+struct text lowtri_problem_text(const struct problem *problem) {
+    struct text text = {""};
+    add(&text, "%" PRId64 "/%" PRId64 " heads, width %d", problem->kv_heads * problem->group,
+        problem->kv_heads, problem->width);
+    if (problem->value_width != problem->width) add(&text, "/%d", problem->value_width);
+    add(&text, ", %" PRId64 " x %" PRId64 ", %s", problem->queries, problem->keys,
+        lowtri_shape_type_name(problem->query_type));
+    if (problem->key_type != problem->query_type)
+        add(&text, "/%s", lowtri_shape_type_name(problem->key_type));
+    if (problem->allows_bf16_dot && problem->query_type != LOWTRI_BF16) add(&text, " fast");
+    return text;
+}
+
+struct text lowtri_tiling_text(const struct problem *problem, const struct tiling *tiling) {
+    struct text text = {""};
+    if (lowtri_decodes(problem, tiling))
+        add(&text, "%s, decode, prefetch %d", tiling->kernels->name, tiling->prefetch);
+    else
+        add(&text, "%s, tiles %d x %d, prefetch %s", tiling->kernels->name, tiling->query_tile,
+            tiling->key_tile, tiling->prefetch ? "on" : "off");
+    if (tiling->threads)
+        add(&text, ", %d thread%s", tiling->threads, plural(tiling->threads));
+    else
+        add(&text, ", all threads");
+    if (tiling->placement == PLACEMENT_COMPACT) add(&text, ", compact");
+    return text;
+}
+
+static struct text cache_text(int64_t bytes) {
+    struct text text = {""};
+    if (bytes)
+        add(&text, "%" PRId64 " KiB", bytes >> 10);
+    else
+        add(&text, "unknown");
+    return text;
+}
+
+static void show_machine(const lowtri_context *context) {
+    const struct topology *topology = &context->topology;
+    printf("Machine\n  CPU      %s (%s)\n", topology->cpu_name, topology->cpu_model);
+    printf("  ISA      %s%s; usable:", context->kernels->name,
+           context->isa_is_fixed ? ", fixed by LOWTRI_ISA" : "");
+    for (const char *const *isa = context->usable_isas; *isa; isa++) printf(" %s", *isa);
+    printf("\n  caches   L1 %s, L2 %s, L3 %s\n", cache_text(topology->l1_bytes).chars,
+           cache_text(topology->l2_bytes).chars, cache_text(topology->l3_bytes).chars);
+    printf("  cores    %d usable, with %d hardware thread%s, in %d cache domain%s; %d kind%s\n",
+           topology->core_count, topology->cpu_count, plural(topology->cpu_count),
+           topology->domain_count, plural(topology->domain_count), topology->core_kinds,
+           plural(topology->core_kinds));
+    if (isinf(topology->quota))
+        printf("  quota    none\n");
+    else
+        printf("  quota    %g CPUs\n", topology->quota);
+    printf("  threads  %d, %s\n", context->threads,
+           context->threads == lowtri_default_threads(topology)
+               ? "one for each usable core within the quota"
+               : "as asked");
+}
+
+static void show_entry(int number, const struct profile_entry *entry) {
+    printf("  [%d] ", number);
+    if (entry->is_stale) {
+        printf("ignored: it was tuned for another revision of the kernels\n");
+        return;
+    }
+    printf("%-*s %s (tuned with %d thread%s on %d core%s%s)\n", PROBLEM_COLUMNS,
+           lowtri_problem_text(&entry->problem).chars,
+           lowtri_tiling_text(&entry->problem, &entry->tiling).chars, entry->pool_threads,
+           plural(entry->pool_threads), entry->cores, plural(entry->cores),
+           entry->isa_is_fixed ? ", for a fixed ISA" : "");
+}
+
+static void show_profile(const lowtri_context *context) {
+    lowtri_info info = {.size = sizeof info};
+    lowtri_context_info(context, &info, NULL);
+    printf("\nProfile\n  path     %s\n  status   %s\n", info.profile_path, info.profile_status);
+    if (*info.profile_reason) printf("  reason   %s\n", info.profile_reason);
+    const struct profile_entries *entries = &context->profile.entries;
+    for (int i = 0; i < entries->count; i++) show_entry(i, &entries->items[i]);
+}
+
+static void show_choice(const lowtri_context *context, const struct problem *problem) {
+    const struct tiling tiling = lowtri_choose_tiling(context, problem);
+    printf("\n%s\n  runs     %s\n  why      ", lowtri_problem_text(problem).chars,
+           lowtri_tiling_text(problem, &tiling).chars);
+    const struct nearest_entries nearest = lowtri_nearest_entries(&context->index, problem);
+    const struct profile_entry *first = context->profile.entries.items;
+    if (!nearest.tiles) {
+        printf("the default for these caches, as %s\n", context->profile.status == PROFILE_LOADED
+                                                            ? "no usable entry is near"
+                                                            : "no profile is loaded");
+        return;
+    }
+    printf("entry [%td] is %s; ", nearest.tiles - first,
+           lowtri_is_same_class(problem, &nearest.tiles->problem, context->index.decode_rows)
+               ? "for this class of problem"
+               : "the nearest");
+    if (nearest.layout)
+        printf("threads follow entry [%td]\n", nearest.layout - first);
+    else
+        printf("threads are the default, as no entry this large was tuned on these cores\n");
+}
+
+void lowtri_show(const lowtri_context *context, const struct targets *targets) {
+    show_machine(context);
+    show_profile(context);
+    if (targets->is_default) {
+        printf("\nAdd --model or a shape to see what it would run with.\n");
+        return;
+    }
+    for (int i = 0; i < targets->count; i++) {
+        const struct problem problem = lowtri_shape_problem(&targets->shapes[i]);
+        show_choice(context, &problem);
+    }
+}

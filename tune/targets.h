@@ -1,0 +1,23 @@
+/* The shapes that a command line asks about. */
+#ifndef LOWTRI_TUNE_TARGETS_H
+#define LOWTRI_TUNE_TARGETS_H
+
+#include "dispatch/tiling.h"
+#include "tune/options.h"
+
+enum { MAX_TARGETS = 4 * SUITE_SIZE };
+
+/* Each of another class of problem. A short budget serves the first ones. */
+struct targets {
+    struct shape shapes[MAX_TARGETS];
+    int count;
+    bool is_default; /* no model or shape was given */
+};
+
+lowtri_status lowtri_list_targets(const lowtri_context *context, const struct tune_options *options,
+                                  struct targets *targets, lowtri_error *error);
+
+/* The problem that the library sees in each sequence of the shape. */
+struct problem lowtri_shape_problem(const struct shape *shape);
+
+#endif

@@ -1,0 +1,27 @@
+/* One tiling on one workload, as a contender in paired timing. */
+#ifndef LOWTRI_TUNE_TRIAL_H
+#define LOWTRI_TUNE_TRIAL_H
+
+#include "dispatch/tiling.h"
+#include "tune/workload/timing.h"
+#include "tune/workload/workload.h"
+
+struct trial {
+    lowtri_context *context;
+    struct workload *workload;
+    struct tiling tiling; /* without kernels, the context chooses as usual */
+    bool has_failed;      /* a call was refused, so its times mean nothing */
+};
+
+void lowtri_enter_trial(struct trial *trial, struct contender *contender);
+
+/* Whether the tiling gives the right output. */
+lowtri_status lowtri_check_trial(const struct trial *trial, lowtri_error *error);
+
+/* The seconds of one more call. */
+double lowtri_time_trial(struct trial *trial);
+
+/* Enough calls that a turn outlasts the waking of threads. */
+int lowtri_runs_per_turn(double call_seconds);
+
+#endif
