@@ -106,8 +106,8 @@ static bool find_usable_cpus(hwloc_topology_t machine, struct topology *topology
     hwloc_const_cpuset_t allowed = hwloc_topology_get_allowed_cpuset(machine);
     hwloc_cpuset_t mask = hwloc_bitmap_alloc();
     if (!mask) return false;
-    topology->cpus =
-        calloc((size_t)hwloc_get_nbobjs_by_type(machine, HWLOC_OBJ_PU), sizeof *topology->cpus);
+    const int pu_count = hwloc_get_nbobjs_by_type(machine, HWLOC_OBJ_PU);
+    if (pu_count > 0) topology->cpus = calloc((size_t)pu_count, sizeof *topology->cpus);
     if (topology->cpus && hwloc_get_cpubind(machine, mask, HWLOC_CPUBIND_THREAD) == 0)
         list_cpus(machine, mask, topology);
     if (topology->cpus && topology->cpu_count == 0) list_cpus(machine, allowed, topology);

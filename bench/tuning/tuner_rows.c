@@ -1,0 +1,141 @@
+/* How good the tuner's choices are. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "bench/tuning/rows.h"
+#include "dispatch/context_state.h"
+#include "tune/candidates.h"
+#include "tune/search.h"
+#include "tune/show.h"
+#include "tune/workload/probe.h"
+
+enum {
+    MAX_TILINGS = MAX_KERNEL_SETS * (MAX_QUERY_TILE / TILE_STEP) * (MAX_KEY_TILE / TILE_STEP) * 2
+};
+
+struct entrant {
+    struct trial trial;
+    double seconds;
+};
+
+/* Every legal pair of tiles, or every eighth prefetch distance, on every vector ISA. */
+static int list_all(struct trial trial, const struct problem *problem, struct entrant *entrants) {
+    const struct candidates kernels =
+        lowtri_candidates(trial.context, problem, &trial.tiling, AXIS_KERNELS);
+    const int query_steps = MAX_QUERY_TILE / TILE_STEP, key_steps = MAX_KEY_TILE / TILE_STEP;
+    int count = 0;
+    for (int set = 0; set < kernels.count; set++) {
+        trial.tiling = kernels.tilings[set];
+        const bool decodes = lowtri_decodes(problem, &trial.tiling);
+        for (int i = 0; i < 2 * (decodes ? MAX_PREFETCH / 8 + 1 : query_steps * key_steps); i++) {
+            if (decodes) {
+                trial.tiling.threads = i % 2 * (trial.context->threads / 2);
+                trial.tiling.prefetch = i / 2 * 8;
+            } else {
+                trial.tiling.prefetch = i % 2 * 32;
+                trial.tiling.query_tile = (i / 2 % query_steps + 1) * TILE_STEP;
+                trial.tiling.key_tile = (i / 2 / query_steps + 1) * TILE_STEP;
+            }
+            entrants[count++].trial = trial;
+        }
+    }
+    return count;
+}
+
+static int faster_first(const void *first, const void *second) {
+    const struct entrant *a = first, *b = second;
+    return (a->seconds > b->seconds) - (a->seconds < b->seconds);
+}
+
+/* Times them all, then the best quarter for longer, and so on. */
+static struct trial search_exhaustively(struct trial start, const struct problem *problem) {
+    static struct entrant entrants[MAX_TILINGS];
+    static struct contender contenders[MAX_TILINGS];
+    struct timing_budget budget = {.seconds = 2,
+                                   .min_rounds = 2,
+                                   .runs_per_turn =
+                                       lowtri_runs_per_turn(lowtri_time_trial(&start))};
+    const int all = list_all(start, problem, entrants);
+    for (int count = all; count > 1; count = (count + 3) / 4, budget.min_rounds++) {
+        for (int i = 0; i < count; i++) lowtri_enter_trial(&entrants[i].trial, &contenders[i]);
+        const int rounds = lowtri_time_rounds(contenders, count, &budget);
+        for (int i = 0; i < count; i++)
+            entrants[i].seconds = lowtri_median_seconds(&contenders[i], rounds);
+        qsort(entrants, (size_t)count, sizeof *entrants, faster_first);
+    }
+    printf("  best of %-4d %s\n", all,
+           lowtri_tiling_text(problem, &entrants[0].trial.tiling).chars);
+    return entrants[0].trial;
+}
+
+/* The tuner gets the bad tiling as its default too, so it has nothing better to fall back on. */
+static bool compare_searches(lowtri_context *context, struct shape shape) {
+    const struct problem problem = lowtri_shape_problem(&shape);
+    const struct tiling bad = {.kernels = context->kernels,
+                               .query_tile = TILE_STEP,
+                               .key_tile = MAX_KEY_TILE,
+                               .threads = context->threads > 1};
+    const double peak =
+        lowtri_probe_peak(context, context->threads, context->kernels->name, PEAK_FMA, 0.01);
+    const struct search search = {context, shape, bad, bad, peak, .seconds = 3};
+    struct finding finding;
+    lowtri_error error;
+    if (lowtri_search(&search, &finding, &error) != LOWTRI_OK) {
+        printf("  the search failed: %s\n", error.message);
+        return false;
+    }
+    printf("  %s\n  start        %s\n  tuner        %s\n", lowtri_problem_text(&problem).chars,
+           lowtri_tiling_text(&problem, &bad).chars,
+           lowtri_tiling_text(&problem, &finding.tiling).chars);
+
+    struct workload workload = lowtri_bench_workload(context, &shape);
+    const struct trial best = search_exhaustively(
+        (struct trial){context, &workload, lowtri_default_tiling(context, &problem), false},
+        &problem);
+    struct trial start = best, tuned = best;
+    start.tiling = bad;
+    start.tiling.threads = 0;
+    tuned.tiling = finding.tiling;
+    printf("  %-46s %.3f\n", "start, on all threads", lowtri_bench_cost(start, best, 0.5).median);
+    const bool is_met = lowtri_bench_verdict("tuner", lowtri_bench_cost(tuned, best, 2), 0, 1.05);
+    lowtri_workload_destroy(&workload);
+    return is_met;
+}
+
+bool lowtri_bench_search(lowtri_context *context) {
+    /* Small enough to time hundreds of tilings, and in f16, whose conversion makes tiles matter. */
+    struct shape prefill = lowtri_bench_shape("8b-2k");
+    prefill.heads = 8;
+    prefill.kv_heads = 2;
+    prefill.queries = prefill.keys = 768;
+    prefill.key_type = LOWTRI_F16;
+    const bool is_met = compare_searches(context, prefill);
+    return compare_searches(context, lowtri_bench_shape("dec-qwen")) && is_met;
+}
+
+bool lowtri_bench_suite(lowtri_context *context) {
+    struct targets targets;
+    if (context->profile.status != PROFILE_LOADED ||
+        lowtri_list_targets(context, &(struct tune_options){0}, &targets, NULL) != LOWTRI_OK) {
+        printf("  %s: %s\n", context->profile.path, context->profile.reason.message);
+        return false;
+    }
+    bool all_met = true;
+    for (int i = 0; i < targets.count; i++) {
+        const struct problem problem = lowtri_shape_problem(&targets.shapes[i]);
+        const struct text label = lowtri_problem_text(&problem);
+        const struct tiling usual = lowtri_default_tiling(context, &problem);
+        const struct tiling chosen = lowtri_choose_tiling(context, &problem);
+        if (lowtri_is_same_tiling(&usual, &chosen)) {
+            printf("  %-46s runs the default\n", label.chars);
+            continue;
+        }
+        struct workload workload = lowtri_bench_workload(context, &targets.shapes[i]);
+        const struct trial profiled = {.context = context, .workload = &workload};
+        const struct trial reference = {context, &workload, usual, false};
+        all_met &=
+            lowtri_bench_verdict(label.chars, lowtri_bench_cost(profiled, reference, 1), 0, 1.03);
+        lowtri_workload_destroy(&workload);
+    }
+    return all_met;
+}

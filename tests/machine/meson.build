@@ -1,0 +1,28 @@
+machine_test_dep = declare_dependency(
+  link_with: static_library('machine_support', 'support.c', dependencies: [internals_dep, cmocka]),
+  dependencies: [internals_dep, cmocka],
+  compile_args: [
+    '-Wno-unused-parameter',
+    '-DSTORED_PROFILE="@0@"'.format(meson.current_source_dir() / 'profile-v1.json'),
+  ],
+)
+
+# Each test, with the functions that it stands in for.
+foreach name, wrapped : {
+  'context': [
+    'malloc', 'calloc', 'aligned_alloc', 'free',
+    'hwloc_topology_init', 'hwloc_topology_load', 'hwloc_bitmap_alloc', 'json_tokener_new',
+  ],
+  'pool': ['pthread_create', 'pthread_setaffinity_np', 'sched_getcpu'],
+  'profile_format': [],
+  'profile_use': [],
+  'quota': [],
+  'topology': [],
+}
+  link_args = []
+  foreach function : wrapped
+    link_args += '-Wl,--wrap=' + function
+  endforeach
+  program = executable('test_' + name, f'test_@name@.c', dependencies: machine_test_dep, link_args: link_args)
+  test(name, program, suite: 'machine', timeout: 120)
+endforeach

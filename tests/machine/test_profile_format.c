@@ -1,0 +1,170 @@
+/* Everything here starts from profile-v1.json, which is never edited: users have such files. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/machine/support.h"
+
+#define STRING(number) #number
+#define REVISION(number) "\"kernel_revision\": " STRING(number)
+
+static const struct identity example = {{{"cpu", "Example CPU"},
+                                         {"model", "Example 1 2"},
+                                         {"caches", "L1 32 KiB, L2 1024 KiB, L3 32768 KiB"},
+                                         {"core_kinds", "1"},
+                                         {"isa", "portable"}}};
+
+static char text[2 * MAX_PROFILE_BYTES];
+
+static void replace(const char *old, const char *new) {
+    char *at = strstr(text, old);
+    if (!at) {
+        fail_msg("the profile lacks %s", old);
+        return;
+    }
+    memmove(at + strlen(new), at + strlen(old), strlen(at + strlen(old)) + 1);
+    for (; *new; new ++) *at++ = *new;
+}
+
+/* The stored profile, as if tuned for today's kernels. */
+static void start_afresh(void) {
+    (void)snprintf(text, sizeof text, "%s", read_file(STORED_PROFILE));
+    replace(REVISION(1), REVISION(LOWTRI_KERNEL_REVISION));
+}
+
+static struct profile_entry only_entry(const char *json) {
+    struct profile_entries entries;
+    lowtri_error error;
+    if (lowtri_profile_parse(json, strlen(json), &example, &entries, &error) != LOWTRI_OK)
+        fail_msg("%s", error.message);
+    assert_int_equal(entries.count, 1);
+    const struct profile_entry entry = entries.items[0];
+    free(entries.items);
+    return entry;
+}
+
+static void assert_rejected(size_t length, const char *reason) {
+    struct profile_entries entries;
+    lowtri_error error = {""};
+    const lowtri_status status = lowtri_profile_parse(text, length, &example, &entries, &error);
+    assert_contains(error.message, reason);
+    assert_int_equal(status, LOWTRI_INVALID_ARGUMENT);
+    assert_null(entries.items);
+}
+
+static void a_version_1_profile_loads(void **state) {
+    assert_int_equal(only_entry(read_file(STORED_PROFILE)).is_stale, LOWTRI_KERNEL_REVISION != 1);
+    start_afresh();
+    const struct profile_entry entry = only_entry(text);
+    const struct problem *problem = &entry.problem;
+    const struct tiling *tiling = &entry.tiling;
+    assert_true(entry.cores == 8 && entry.pool_threads == 6 && !entry.isa_is_fixed);
+    assert_true(problem->query_type == LOWTRI_BF16 && problem->key_type == LOWTRI_Q8_0);
+    assert_true(problem->allows_bf16_dot && problem->width == 192 && problem->value_width == 128);
+    assert_true(problem->kv_heads == 2 && problem->group == 7);
+    assert_true(problem->queries == 256 && problem->keys == 8192);
+    assert_string_equal(tiling->kernels->name, "portable");
+    assert_true(tiling->query_tile == 384 && tiling->key_tile == 256 && tiling->prefetch == 16);
+    assert_true(tiling->threads == 3 && tiling->placement == PLACEMENT_COMPACT);
+}
+
+static void its_file_name_never_changes(void **state) {
+    char path[PATH_MAX];
+    assert_true(lowtri_profile_path_in("folder", &example, path));
+    assert_string_equal(path, "folder/profile-e4f1e9fe6ce8db00.json");
+}
+
+static void another_revisions_entry_is_passed_over(void **state) {
+    start_afresh();
+    replace(REVISION(LOWTRI_KERNEL_REVISION), REVISION(9999));
+    replace("384", "\"of some other meaning\"");
+    assert_true(only_entry(text).is_stale);
+}
+
+static void notes_and_windows_line_ends_do_no_harm(void **state) {
+    start_afresh();
+    replace("\"prefetch\"", "\"note\": \"caf\xc3\xa9\",\r\n\t\"prefetch\"");
+    replace("]\n}\n", "]\r\n}\r\n\r\n");
+    assert_int_equal(only_entry(text).tiling.prefetch, 16);
+}
+
+static void each_fault_is_named(void **state) {
+    static const char *const edits[][3] = {
+        {"\"format_version\": 1", "\"format_version\": 2", "newer lowtri: format_version is 2"},
+        {"\"format_version\": 1", "\"format_version\": 0", "format_version is 0"},
+        {"format_version", "version", "format_version is missing"},
+        {"\"machine\": {", "\"machine\": 3, \"x\": {", "machine is 3; expected an object"},
+        {"Example CPU", "Other", "another machine: cpu is \"Other\"; expected \"Example CPU\""},
+        {"Example CPU", "\\u001b[2J", "cpu is \"\\u001b[2J\""},
+        {"Example 1 2", "Example 1 3", "another machine: model is"},
+        {"L2 1024", "L2 512", "another machine: caches is"},
+        {"\"core_kinds\": \"1\"", "\"core_kinds\": \"2\"", "another machine: core_kinds is"},
+        {"\"portable\"\n", "\"neon\"\n", "another machine: isa is"},
+        {"\"entries\": [", "\"entries\": null, \"x\": [", "entries is null; expected a list"},
+        {"\"entries\": [", "\"entries\": [7,", "entries[0].kernel_revision is missing"},
+        {"    }\n  ]", "}, null]", "entries[1].kernel_revision is missing"},
+#ifdef __x86_64__
+        {"\"portable\",", "\"neon\",", "entries[0].isa is \"neon\"; expected"},
+#else
+        {"\"portable\",", "\"avx2\",", "entries[0].isa is \"avx2\"; expected"},
+#endif
+        {"384", "100", "entries[0].query_tile is 100; expected a multiple of 64 from 64 to 1024"},
+        {"384", "0", "query_tile is 0"},
+        {"384", "1088", "query_tile is 1088"},
+        {"384", "4294967680", "query_tile is 4294967680"},
+        {"384", "99999999999999999999999", "query_tile is"},
+        {"384", "384.5", "query_tile is 384.5"},
+        {"384", "NaN", "query_tile is NaN"},
+        {"384", "\"384\"", "query_tile is \"384\""},
+        {"\"key_tile\": 256", "\"key_tile\": 576", "key_tile is 576"},
+        {"\"prefetch\": 16", "\"prefetch\": -1", "prefetch is -1"},
+        {"\"prefetch\": 16", "\"prefetch\": 257", "prefetch is 257"},
+        {"\"threads\": 3", "\"threads\": 7", "threads is 7; expected a whole number from 0 to 6"},
+        {"\"cores\": 8", "\"cores\": 4097", "cores is 4097"},
+        {"\"group\": 7", "\"group\": 0", "group is 0"},
+        {"\"width\": 192", "\"width\": 1025", "width is 1025"},
+        {"8192", "2147483648", "keys is 2147483648"},
+        {"\"bf16\"", "\"q8_0\"", "query_type is \"q8_0\"; expected \"f32\", \"f16\" or \"bf16\""},
+        {"true", "1", "allows_bf16_dot is 1; expected true or false"},
+        {"compact", "compact\\u0000", "placement is"},
+        {"\"cores\": 8,", "\"cores\": 8;", "bad JSON at line 13, column 17"},
+        {"]\n}\n", "]\n}\n{}", "text follows"},
+        {"{", "\xef\xbb\xbf{", "byte-order mark"},
+    };
+    for (int i = 0; i < COUNT(edits); i++) {
+        start_afresh();
+        replace(edits[i][0], edits[i][1]);
+        assert_rejected(strlen(text), edits[i][2]);
+    }
+}
+
+static void every_truncation_is_rejected(void **state) {
+    start_afresh();
+    assert_rejected(0, "empty");
+    for (size_t length = 1; length < strlen(text) - 1; length++)
+        assert_rejected(length, "bad JSON at line");
+}
+
+static void one_mebibyte_is_the_limit(void **state) {
+    start_afresh();
+    const size_t length = strlen(text);
+    memset(text + length, ' ', sizeof text - length);
+    assert_rejected(MAX_PROFILE_BYTES + 1, "larger than 1 MiB");
+    text[MAX_PROFILE_BYTES] = '\0';
+    assert_int_equal(only_entry(text).cores, 8);
+    memset(text, '[', MAX_PROFILE_BYTES);
+    assert_rejected(MAX_PROFILE_BYTES, "too deep");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_version_1_profile_loads),
+        cmocka_unit_test(its_file_name_never_changes),
+        cmocka_unit_test(another_revisions_entry_is_passed_over),
+        cmocka_unit_test(notes_and_windows_line_ends_do_no_harm),
+        cmocka_unit_test(each_fault_is_named),
+        cmocka_unit_test(every_truncation_is_rejected),
+        cmocka_unit_test(one_mebibyte_is_the_limit),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
