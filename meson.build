@@ -73,6 +73,7 @@ if tools.allowed()
 endif
 if tools.allowed() and fs.is_file('tune/meson.build')
   subdir('tune')
+  subdir('bench/tuning')
 endif
 if tools.allowed() and fs.is_file('bench/meson.build')
   subdir('bench')

@@ -14,6 +14,12 @@ struct problem {
     int64_t queries, keys;
 };
 
+static inline bool lowtri_allows_bf16_dot(lowtri_precision precision, lowtri_type q, lowtri_type k,
+                                          lowtri_type v) {
+    if (precision != LOWTRI_PRECISION_DEFAULT) return precision == LOWTRI_PRECISION_FAST;
+    return q == LOWTRI_BF16 && k == LOWTRI_BF16 && v == LOWTRI_BF16;
+}
+
 enum placement {
     PLACEMENT_SPREAD,  /* over as many L3 groups as there are */
     PLACEMENT_COMPACT, /* one L3 group after another */

@@ -9,9 +9,8 @@ struct problem lowtri_shape_problem(const struct shape *shape) {
     return (struct problem){
         .query_type = shape->query_type,
         .key_type = shape->key_type,
-        .allows_bf16_dot =
-            shape->precision == LOWTRI_PRECISION_FAST ||
-            (shape->precision == LOWTRI_PRECISION_DEFAULT && shape->query_type == LOWTRI_BF16),
+        .allows_bf16_dot = lowtri_allows_bf16_dot(shape->precision, shape->query_type,
+                                                  shape->key_type, shape->key_type),
         .width = (int32_t)shape->width,
         .value_width = (int32_t)shape->value_width,
         .kv_heads = shape->kv_heads,
