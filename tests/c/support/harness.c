@@ -85,9 +85,9 @@ void assert_near(double value, double expected, double tolerance) {
         FAIL("%.9g is not within %.3g of %.9g", value, tolerance, expected);
 }
 
-void check_refusal(lowtri_status status, const char *words, const char *what) {
+void check_refusal(lowtri_status status, const char *words, int line) {
     if (status != LOWTRI_INVALID_ARGUMENT || !strstr(error.message, words)) {
-        print_error("%s: status %d, \"%s\"; wanted a refusal with \"%s\"\n", what, status,
+        print_error("line %d: status %d, \"%s\"; wanted a refusal with \"%s\"\n", line, status,
                     error.message, words);
         missed_refusals++;
     }

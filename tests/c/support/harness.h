@@ -47,16 +47,16 @@ void assert_ok(lowtri_status status);
 void assert_near(double value, double expected, double tolerance);
 
 /* The message must hold `words`. Every miss is reported, and fails the test at its end. */
-void check_refusal(lowtri_status status, const char *words, const char *what);
+void check_refusal(lowtri_status status, const char *words, int line);
 
-#define REFUSES(words, status) check_refusal(status, words, #status)
+#define REFUSES(words, status) check_refusal(status, words, __LINE__)
 
 /* Applies the changes to a copy, named `call`, of a valid descriptor. */
-#define REFUSES_CHANGE(try, valid, words, ...)          \
-    do {                                                \
-        __auto_type call = (valid);                     \
-        __VA_ARGS__;                                    \
-        check_refusal(try(&call), words, #__VA_ARGS__); \
+#define REFUSES_CHANGE(try, valid, words, ...)      \
+    do {                                            \
+        __auto_type call = (valid);                 \
+        __VA_ARGS__;                                \
+        check_refusal(try(&call), words, __LINE__); \
     } while (0)
 
 struct result attend(const lowtri_attention *call);

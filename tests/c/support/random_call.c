@@ -143,7 +143,9 @@ void add_random_tensors(struct scene *scene, lowtri_attention *call) {
     const lowtri_type out_type = one_in(scene, 2) ? q_type : random_float_type(scene);
 
     call->q = random_tensor(scene, q_type, query_shape(call, call->width), true);
-    call->k = random_tensor(scene, k_type, key_shape(call, call->width), true);
+    /* Were both constant along the width, their products would be far from unit-normal. */
+    const bool q_varies = call->q.layout != LOWTRI_STRIDED || call->q.element_stride != 0;
+    call->k = random_tensor(scene, k_type, key_shape(call, call->width), q_varies);
     if (v_can_match && value_width <= call->width && one_in(scene, call->value_width ? 2 : 12))
         call->v = with_strides(call->k, key_shape(call, call->width));
     else
