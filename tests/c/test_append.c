@@ -190,10 +190,10 @@ TEST(a_bad_call_is_refused_before_any_token_is_stored) {
     BAD("width", call.width = LOWTRI_MAX_WIDTH + 1);
     BAD("width", call.value_width = 16);
     BAD("cache_lens", call.cache_lens = NULL);
-    BAD("cache_lens is 9 for sequence 1", call.cache_lens = INTS(2, 9));
-    BAD("cache_lens is 1 for sequence 1", call.cache_lens = INTS(2, 1));
-    BAD("token_lens is 3 for sequence 1", call.token_lens = INTS(2, 3));
-    BAD("cu_seqlens ends sequence 1", call.cu_seqlens = INTS(0, 1, 3));
+    BAD("cache_lens[1]", call.cache_lens = INTS(2, 9));
+    BAD("cache_lens[1]", call.cache_lens = INTS(2, 1));
+    BAD("token_lens[1]", call.token_lens = INTS(2, 3));
+    BAD("cu_seqlens[2]", call.cu_seqlens = INTS(0, 1, 3));
     BAD("k.type", call.k.type = LOWTRI_Q8_0);
     BAD("k_cache.type", call.k_cache.type = LOWTRI_BOOL);
     BAD("v_cache", call.v_cache.data = NULL);

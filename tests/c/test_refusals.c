@@ -78,7 +78,7 @@ TEST(tensors) {
     BAD("k.data", call.k.data = NULL);
     BAD("v.data", call.v.data = NULL);
     BAD("out.data", call.out.data = NULL);
-    BAD("q is at", call.q.data = (const char *)call.q.data + 2);
+    BAD("q.data", call.q.data = (const char *)call.q.data + 2);
     BAD("q.type", call.q.type = LOWTRI_Q8_0);
     BAD("k.type", call.k.type = LOWTRI_BOOL);
     BAD("v.type", call.v.type = -1);
@@ -88,8 +88,7 @@ TEST(tensors) {
     BAD("k.token_stride", call.k = strided(call.k), call.k.token_stride = 126);
     BAD("width", call.k.type = LOWTRI_Q8_0, call.width = 16);
     BAD("width", call.v.type = LOWTRI_Q4_0, call.value_width = 31);
-    BAD("k.element_stride", call.k = strided(call.k), call.k.type = LOWTRI_Q8_0,
-        call.q.type = LOWTRI_F16, call.width = 64, call.value_width = 32);
+    BAD("k.element_stride", call.k = strided(call.k), call.k.type = LOWTRI_Q8_0);
     BAD("visible.type", call.visible = zero_mask(LOWTRI_F32));
     BAD("blocked.type", call.blocked = zero_mask(LOWTRI_F16));
     BAD("bias.type", call.bias = zero_mask(LOWTRI_BOOL));
@@ -164,21 +163,20 @@ TEST(rules_and_modifiers_without_their_rule) {
 
 TEST(lengths_name_their_sequence) {
     make_valid();
-    BAD("cache_lens is 9 for sequence 1", call.cache_lens = INTS(8, 9));
-    BAD("cache_lens is -1 for sequence 0", call.cache_lens = INTS(-1, 8));
-    BAD("key_starts is -1 for sequence 1", call.key_starts = INTS(0, -1));
-    BAD("key_starts is 9 for sequence 1", call.key_starts = INTS(0, 9));
-    BAD("key_ends is 9 for sequence 1", call.key_ends = INTS(0, 9));
-    BAD("key_ends is -1 for sequence 0", call.key_ends = INTS(-1, 8));
-    BAD("q_lens is 4 for sequence 1", call.q_lens = INTS(3, 4));
-    BAD("q_lens is -1 for sequence 0", call.q_lens = INTS(-1, 3));
-    BAD("prefix_lens is -1 for sequence 1", call.causal = true, call.prefix_lens = INTS(0, -1));
-    BAD("cu_seqlens_q starts sequence 0", call.cu_seqlens_q = INTS(1, 2, 3));
-    BAD("cu_seqlens_q ends sequence 1", call.cu_seqlens_q = INTS(0, 3, 2));
-    BAD("cu_seqlens_q ends sequence 1", call.cu_seqlens_q = INTS(0, 2, 4));
-    BAD("cu_seqlens_k ends sequence 1", call.cu_seqlens_k = INTS(0, 2, 9));
-    BAD("cache_lens is 3 for sequence 0", call.cu_seqlens_k = INTS(0, 2, 8),
-        call.cache_lens = INTS(3, 3));
+    BAD("cache_lens[1]", call.cache_lens = INTS(8, 9));
+    BAD("cache_lens[0]", call.cache_lens = INTS(-1, 8));
+    BAD("key_starts[1]", call.key_starts = INTS(0, -1));
+    BAD("key_starts[1]", call.key_starts = INTS(0, 9));
+    BAD("key_ends[1]", call.key_ends = INTS(0, 9));
+    BAD("key_ends[0]", call.key_ends = INTS(-1, 8));
+    BAD("q_lens[1]", call.q_lens = INTS(3, 4));
+    BAD("q_lens[0]", call.q_lens = INTS(-1, 3));
+    BAD("prefix_lens[1]", call.causal = true, call.prefix_lens = INTS(0, -1));
+    BAD("cu_seqlens_q[0]", call.cu_seqlens_q = INTS(1, 2, 3));
+    BAD("cu_seqlens_q[", call.cu_seqlens_q = INTS(0, 3, 2));
+    BAD("cu_seqlens_q[2]", call.cu_seqlens_q = INTS(0, 2, 4));
+    BAD("cu_seqlens_k[2]", call.cu_seqlens_k = INTS(0, 2, 9));
+    BAD("cache_lens[0]", call.cu_seqlens_k = INTS(0, 2, 8), call.cache_lens = INTS(3, 3));
     BAD("visible", call.cu_seqlens_q = INTS(0, 1, 3), call.visible = zero_mask(LOWTRI_BOOL));
 }
 
