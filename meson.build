@@ -81,6 +81,9 @@ endif
 if (get_option('python') or tests.enabled()) and fs.is_file('integrations/python/meson.build')
   subdir('integrations/python')
 endif
+if get_option('llama_cpp') != ''
+  subdir('integrations/llama.cpp')
+endif
 if tests.allowed()
   subdir('tests')
 endif

@@ -1,0 +1,113 @@
+"""llama.cpp's own programs, with lowtri preloaded. Each test prints the figures that it found."""
+
+import functools
+import http.client
+import json
+import re
+import socket
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+
+import pytest
+from llama_setup import built, call_counts, program, run, with_lowtri
+
+ENGLISH = "/usr/share/common-licenses/GPL-3"
+
+
+@pytest.fixture
+def show(capsys):
+    def show(text):
+        with capsys.disabled():
+            print(f"\n{text}")
+
+    return show
+
+
+def test_backend_ops(show):
+    result = run(
+        program("test-backend-ops"), "-b", "CPU", "-o", "FLASH_ATTN_EXT", env=with_lowtri()
+    )
+    passed, cases = map(int, re.search(r"(\d+)/(\d+) tests passed", result.stdout).groups())
+    served, handed_back = call_counts(result.stderr)
+    show(f"test-backend-ops: {passed} of {cases} pass; served {served}, handed {handed_back} back")
+    assert passed == cases
+    assert served > handed_back
+
+
+@functools.cache
+def perplexity(cache, precision):
+    """Without lowtri when `precision` is None."""
+    command = [program("llama-perplexity"), "--model", built("LOWTRI_GGUF"), "--file", ENGLISH]
+    command += ["--ctx-size", 1024, "--chunks", 3, "-fa", "on", "-ctk", cache, "-ctv", cache]
+    result = run(*command, env=with_lowtri(LOWTRI_GGML_PRECISION=precision) if precision else None)
+    if precision:
+        served, handed_back = call_counts(result.stderr)
+        assert served > 0 == handed_back
+    return float(re.search(r"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)[1])
+
+
+@pytest.mark.parametrize("precision", ["default", "fast"])
+@pytest.mark.parametrize("cache", ["f16", "q8_0"])
+def test_perplexity(cache, precision, show):
+    ours, theirs = perplexity(cache, precision), perplexity(cache, None)
+    show(f"perplexity, {cache}, {precision}: {ours}, ggml {theirs} ({ours / theirs - 1:+.3%})")
+    assert ours == pytest.approx(theirs, rel=0.005)
+
+
+def request(port, path, body=None):
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=300)) as connection:
+        connection.request("POST" if body else "GET", path, body and json.dumps(body))
+        return json.load(connection.getresponse())
+
+
+@contextmanager
+def server(log, *flags, env=None):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [program("llama-server"), "--model", built("LOWTRI_GGUF"), "--ctx-size", "2048"]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--offline", *flags]
+    with log.open("w") as output:
+        process = subprocess.Popen(command, env=env, stdout=output, stderr=output)
+    try:
+        deadline = time.monotonic() + 120
+        while True:
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.2)
+            with suppress(ConnectionError):
+                if request(port, "/health").get("status") == "ok":
+                    break
+        yield port
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def complete(port, prompt):
+    body = {"prompt": prompt, "n_predict": 40, "temperature": 0, "cache_prompt": False}
+    return request(port, "/completion", body)
+
+
+# Each continuation is beyond doubt, and would show a key leaking in from the other request.
+PROMPTS = [", ".join(map(str, range(first, first + 40))) + "," for first in (1, 301)]
+
+
+@pytest.fixture(scope="module")
+def answers_without_lowtri(tmp_path_factory):
+    with server(tmp_path_factory.mktemp("server") / "log", "--parallel", "1") as port:
+        answers = [complete(port, prompt)["content"] for prompt in PROMPTS]
+    assert answers[0].startswith(" 41, 42,") and answers[1].startswith(" 341, 342,")
+    return answers
+
+
+@pytest.mark.parametrize("cache", ["--kv-unified", "--no-kv-unified"])
+def test_server_answers_two_requests_at_once(cache, answers_without_lowtri, tmp_path):
+    log = tmp_path / "log"
+    flags = ["--parallel", "2", cache]
+    with server(log, *flags, env=with_lowtri()) as port, ThreadPoolExecutor(2) as clients:
+        replies = list(clients.map(functools.partial(complete, port), PROMPTS))
+    assert [reply["content"] for reply in replies] == answers_without_lowtri
+    assert {reply["id_slot"] for reply in replies} == {0, 1}
+    served, handed_back = call_counts(log.read_text())
+    assert served > 0 == handed_back
