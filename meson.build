@@ -70,6 +70,7 @@ if not get_option('python')
 endif
 if tools.allowed()
   subdir('tune/workload')
+  subdir('bench/peers')
 endif
 if tools.allowed() and fs.is_file('tune/meson.build')
   subdir('tune')

@@ -1,0 +1,97 @@
+"""A lowtri call that is checked and ready to time, and its share of the machine's limit."""
+
+import statistics
+from collections.abc import Iterator, Mapping
+from itertools import repeat
+from typing import Any, Literal
+
+import data
+import native
+import numpy as np
+import timing
+from data import Array
+from native import Shape
+
+import lowtri
+
+PAGE_SIZE = 16
+Layout = Literal["head-major", "token-major", "paged"]
+
+
+class Call:
+    """`rules` go to lowtri, in place of the shape's own, and `visibility` says what they mean."""
+
+    def __init__(
+        self,
+        shape: Shape,
+        kind: str = "f32",
+        *,
+        rules: Mapping[str, Any] | None = None,
+        visibility: data.Visibility | None = None,
+        layout: Layout = "head-major",
+        rotates: bool = False,
+    ) -> None:
+        self.shape, self.kind, self._layout = shape, kind, layout
+        self.rotates = rotates or shape.decodes
+        window = (shape.window - 1, 0) if shape.window else None
+        own: dict[str, Any] = {"causal": True, "window": window}
+        self._rules = own if rules is None else dict(rules)
+        extents = (1, shape.heads, shape.queries, shape.width)
+        self.q = data.normal(int(np.prod(extents)), data.query_kind(kind), True).reshape(extents)
+        self._out = data.aligned(extents, self.q.dtype)
+
+        cache = self.k, self.v = self._next_cache()
+        self._caches: Iterator[tuple[Array, Array]] = repeat(cache)
+        if self.rotates:
+            self._caches = (self._next_cache() for _ in repeat(None))
+        if layout == "paged":
+            table = np.random.default_rng(0).permutation(len(self.k)).astype(np.int32)
+            self._rules["page_table"] = table[None]
+            self.k, self.v = (np.concatenate(list(pool[table]), axis=1)[None] for pool in cache)
+
+        seen = data.visible_pairs(shape, visibility or data.causal(shape))
+        self.pairs = shape.heads * int(seen.sum())
+        self.flops = 4 * shape.width * self.pairs
+        self.cache_bytes = self.k.nbytes + self.v.nbytes
+        bias, softcap = self._rules.get("bias"), self._rules.get("softcap")
+        self.answer = data.Answer(self.q, self.k, self.v, seen, bias=bias, softcap=softcap)
+        self._run(cache)
+        error = self.answer.error(self._out)
+        if not error <= data.ERROR_BOUNDS[self._rules.get("precision", kind)]:
+            raise RuntimeError(f"lowtri is {error:.1e} from float64 on {shape} in {kind}")
+
+    def _take(self) -> Array:
+        take, shape = data.arena(self.kind).take, self.shape
+        width = shape.width // 32 if self.kind == "q8_0" else shape.width
+        if self._layout == "paged":
+            return take(shape.keys // PAGE_SIZE, shape.kv_heads, PAGE_SIZE, width)
+        if self._layout == "token-major":
+            return take(1, shape.keys, shape.kv_heads, width).swapaxes(1, 2)
+        return take(1, shape.kv_heads, shape.keys, width)
+
+    def _next_cache(self) -> tuple[Array, Array]:
+        return self._take(), self._take()
+
+    def _run(self, cache: tuple[Array, Array]) -> None:
+        lowtri.attention(self.q, *cache, out=self._out, **self._rules)
+
+    def sample(self) -> float:
+        return timing.sample(self._run, self._caches)
+
+    def probes(self) -> dict[str, timing.Sampler]:
+        """To be interleaved with the call."""
+        probes: dict[str, timing.Sampler] = {"peak": lambda: native.peak_flops(self.kind == "bf16")}
+        if self.rotates:
+            memory = data.arena(self.kind).values
+            probes["read"] = lambda: native.read_bandwidth(memory.ctypes.data, memory.nbytes)
+        return probes
+
+    def share(self, seconds: float, probed: Mapping[Any, list[float]]) -> tuple[float, str]:
+        """The share of the limit, and which limit that is."""
+        peak = statistics.median(probed["peak"])
+        floors = [(self.flops / peak, f"{peak / 1e9:.0f} GFLOP/s")]
+        if self.rotates:
+            read = statistics.median(probed["read"])
+            floors.append((self.cache_bytes / read, f"{read / 1e9:.0f} GB/s"))
+        floor, limit = max(floors)
+        return floor / seconds, limit

@@ -1,0 +1,167 @@
+"""lowtri against itself: what a mask, a type or a cache layout costs beside a baseline."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import native
+import numpy as np
+import output
+import timing
+from calls import Call
+from data import Visibility
+from native import Shape
+from settings import Settings
+
+MIN_ROUNDS = 8  # the fewest that give an interval
+EXTRA_ROWS = {
+    "8b-512": Shape(32, 8, 128, 512, 512),
+    "4k": Shape(8, 2, 128, 4096, 4096),
+    "long": Shape(8, 2, 128, 1, 8192),
+}
+
+
+@dataclass
+class Variant:
+    """Its speed over the baseline's should be from `least` to `most`."""
+
+    name: str
+    make: Callable[[], Call]
+    least: float = 0
+    most: float = math.inf
+    per_pair: bool = False
+
+
+@dataclass
+class Group:
+    row: str
+    baseline_name: str
+    baseline: Callable[[], Call]
+    variants: list[Variant]
+
+
+def _at(row: str) -> Shape:
+    return (native.suite() | EXTRA_ROWS)[row]
+
+
+def _plain(row: str, kind: str, *variants: Variant) -> Group:
+    return Group(row, kind, partial(Call, _at(row), kind), list(variants))
+
+
+def causal() -> Iterator[Group]:
+    for row, least in (("8b-512", 1.7), ("8b-2k", 1.9)):
+        full = partial(Call, _at(row), rules={}, visibility=lambda p, j: j >= 0)
+        yield Group(row, "full", full, [Variant("causal", partial(Call, _at(row)), least)])
+
+
+def types() -> Iterator[Group]:
+    for row in ("1b-1k", "8b-2k"):
+        yield _plain(row, "f32", Variant("f16", partial(Call, _at(row), "f16"), 1 / 1.05))
+
+
+def _structured_masks() -> Group:
+    tokens = _at("4k").keys
+    side = tokens // 128
+    rng = np.random.default_rng(0)
+    blocks = np.array([rng.permutation(side) < side // 4 for _ in range(side)])
+    half = tokens // 2
+    masks: dict[str, tuple[dict[str, object], Visibility]] = {
+        "window of 512": ({"causal": True, "window": (511, 0)}, lambda p, j: (p - j) // 512 == 0),
+        "prefix-LM": ({"causal": True, "prefix_lens": half}, lambda p, j: (j <= p) | (j < half)),
+        "half padding": ({"causal": True, "key_ends": half}, lambda p, j: (j <= p) & (j < half)),
+        "half left padding": (
+            {"causal": True, "key_starts": half},
+            lambda p, j: (j <= p) & (j >= half),
+        ),
+        "chunks of 512": (
+            {"causal": True, "chunk": 512},
+            lambda p, j: (j <= p) & (j // 512 == p // 512),
+        ),
+        "25% of 128 x 128 blocks": (
+            {"block_mask": blocks, "block_size": (128, 128)},
+            lambda p, j: blocks[p // 128, j // 128],
+        ),
+    }
+    variants = [
+        Variant(name, partial(Call, _at("4k"), rules=rules, visibility=seen), 0.8, per_pair=True)
+        for name, (rules, seen) in masks.items()
+    ]
+    return Group("4k", "causal", partial(Call, _at("4k")), variants)
+
+
+def masks() -> Iterator[Group]:
+    yield _structured_masks()
+
+    call = partial(Call, _at("8b-2k"))
+    seen = np.tri(_at("8b-2k").keys, dtype=bool)
+    dense: dict[str, dict[str, object]] = {
+        "dense bool": {"visible": seen},
+        "dense f16 with -inf": {"bias": np.where(seen, 0, -np.inf).astype(np.float16)},
+        "dense -1e9": {"bias": np.where(seen, 0, -1e9).astype(np.float32), "mask_below": -1e9},
+    }
+    variants = [Variant(name, partial(call, rules=rules), 1 / 1.1) for name, rules in dense.items()]
+    softcap = partial(call, rules={"causal": True, "softcap": 30.0})
+    yield Group("8b-2k", "causal", call, [*variants, Variant("softcap", softcap, 1 / 1.2)])
+
+    def biased(value: float) -> Call:
+        bias = np.where(np.arange(_at("1b-1k").keys) % 16, value, 0).astype(np.float32)
+        return Call(_at("1b-1k"), rules={"causal": True, "bias": bias})
+
+    variants = [Variant(f"bias of {value:g}", partial(biased, value), 1) for value in (-95, -1e30)]
+    yield Group("1b-1k", "bias of -1 on 15 keys in 16", partial(biased, -1), variants)
+
+
+def caches() -> Iterator[Group]:
+    for row, least in (("8b-2k", 1 / 1.1), ("dec-8b", 1)):
+        paged = partial(Call, _at(row), "f16", layout="paged")
+        yield _plain(
+            row,
+            "f16",
+            Variant("q8_0", partial(Call, _at(row), "q8_0"), least),
+            Variant("f16 in shuffled pages of 16", paged, 1 / 1.1),
+        )
+    lengths = [_at("long")._replace(keys=keys << 10) for keys in (16, 32, 64, 128)]
+    variants = [
+        Variant(f"{shape.keys} keys", partial(Call, shape, "f16"), 0.8, 1.25, per_pair=True)
+        for shape in lengths
+    ]
+    yield Group("long", "8192 keys", partial(Call, _at("long"), "f16"), variants)
+
+
+def fast() -> Iterator[Group]:
+    rules = {"causal": True, "precision": "fast"}
+    for row, kind, least in (("8b-2k", "f16", 1.6), ("dec-8b", "q8_0", 1.5)):
+        call = partial(Call, _at(row), kind, rules=rules)
+        yield _plain(row, "f16", Variant(f"{kind}, fast", call, least))
+
+
+def heading(title: str) -> None:
+    output.heading(title, "Row", "Variant", "Baseline", "Speed", "99% interval", "Aim")
+
+
+def print_speed(
+    labels: tuple[str, str, str], speed: native.Interval, least: float, most: float = math.inf
+) -> None:
+    figure = output.marked(f"{speed.median:.3f}x", least <= speed.median <= most)
+    aim = f"{least:.3g}x" + (f" to {most:.3g}x" if most < math.inf else "")
+    output.row(*labels, figure, f"{speed.low:.3f} to {speed.high:.3f}", aim)
+
+
+def _compare(group: Group, effort: float) -> None:
+    calls = [group.baseline(), *(variant.make() for variant in group.variants)]
+    samplers = dict(enumerate(call.sample for call in calls))
+    samples = timing.interleave(samplers, effort * len(calls), round(MIN_ROUNDS * max(effort, 1)))
+    for index, variant in enumerate(group.variants, 1):
+        work = calls[index].pairs / calls[0].pairs if variant.per_pair else 1
+        speed = native.paired_ratio([seconds * work for seconds in samples[0]], samples[index])
+        baseline = group.baseline_name + (", per visible pair" if variant.per_pair else "")
+        print_speed((group.row, variant.name, baseline), speed, variant.least, variant.most)
+
+
+def run(title: str, groups: Callable[[], Iterator[Group]], settings: Settings) -> None:
+    chosen = [group for group in groups() if settings.wants(group.row)]
+    if chosen:
+        heading(title)
+    for group in chosen:
+        _compare(group, settings.effort)

@@ -1,0 +1,90 @@
+"""Q, K and V from every layer of a real model on real text, where logits lie far apart."""
+
+import itertools
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import comparisons
+import data
+import native
+import numpy as np
+import output
+import timing
+from data import Array
+from settings import Settings
+
+import lowtri
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ENGLISH = Path("/usr/share/common-licenses/GPL-3")
+TOKENS = 1024
+CHECKED_ROWS = 128
+
+
+def capture() -> tuple[list[list[Array]], list[Array]]:
+    """Each layer's Q, K and V, and PyTorch's output for them."""
+    import torch
+    import transformers
+
+    layers, outputs = [], []
+
+    def record(_module: Any, q: Any, k: Any, v: Any, *_: Any, **__: Any) -> tuple[Any, None]:
+        attend = torch.nn.functional.scaled_dot_product_attention
+        out = attend(q, k, v, is_causal=True, enable_gqa=True)
+        layers.append([data.aligned_copy(tensor.numpy()) for tensor in (q, k, v)])
+        outputs.append(out.numpy())
+        return out.transpose(1, 2).contiguous(), None
+
+    transformers.logging.disable_progress_bar()
+    transformers.AttentionInterface.register("record", record)
+    model = transformers.AutoModel.from_pretrained(
+        MODEL, dtype=torch.float32, attn_implementation="record"
+    )
+    tokenize = transformers.AutoTokenizer.from_pretrained(MODEL)
+    text = " ".join(ENGLISH.read_text().split())
+    with torch.no_grad():
+        model(tokenize(text, truncation=True, max_length=TOKENS, return_tensors="pt").input_ids)
+    return layers, outputs
+
+
+def _print_errors(layers: list[list[Array]], outputs: list[Array]) -> None:
+    errors = []
+    for (q, k, v), theirs in zip(layers, outputs, strict=True):
+        answer = data.Answer(q, k, v, np.tri(TOKENS, dtype=bool), row_count=CHECKED_ROWS)
+        errors.append((answer.error(lowtri.attention(q, k, v, causal=True)), answer.error(theirs)))
+    ratios = np.divide(*np.transpose(errors))
+    output.heading(
+        f"{MODEL}, {len(layers)} layers, {TOKENS} tokens, f32: error against float64",
+        *("Layer", "lowtri", "PyTorch", "Ratio", "Aim"),
+    )
+    order = np.argsort(ratios)  # NaN sorts last
+    for label, layer in (("median", order[len(order) // 2]), ("worst", order[-1])):
+        ratio = output.marked(f"{ratios[layer]:.2f}", ratios[layer] <= 2)
+        output.row(f"{layer} ({label})", *(f"{e:.1e}" for e in errors[layer]), ratio, "at most 2")
+
+
+def run(settings: Settings) -> None:
+    layers, outputs = capture()
+    _print_errors(layers, outputs)
+
+    rng = np.random.default_rng(0)
+    random = [
+        [data.aligned_copy(rng.standard_normal(array.shape, np.float32)) for array in layer]
+        for layer in layers
+    ]
+    out = data.aligned_copy(outputs[0])
+
+    def attend(model: Sequence[list[Array]]) -> None:
+        for q, k, v in model:
+            lowtri.attention(q, k, v, causal=True, out=out)
+
+    samplers = {
+        name: partial(timing.sample, attend, itertools.repeat(model))
+        for name, model in (("real", layers), ("random", random))
+    }
+    samples = timing.interleave(samplers, 5 * settings.effort, comparisons.MIN_ROUNDS)
+    comparisons.heading("The same layers: speed")
+    speed = native.paired_ratio(samples["random"], samples["real"])
+    comparisons.print_speed(("all layers", "real", "random"), speed, 1 / 1.05)

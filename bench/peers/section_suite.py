@@ -1,0 +1,120 @@
+"""The suite against the peers, and against the machine's limit."""
+
+import statistics
+from collections import defaultdict
+from contextlib import ExitStack, closing
+from typing import NamedTuple
+
+import data
+import native
+import output
+import timing
+from calls import Call
+from peer import Peer
+from problem import Problem
+from settings import Settings
+
+import lowtri
+
+
+class Aim(NamedTuple):
+    share: float = 0
+    pytorch: float = 1
+    ggml: float = 1
+
+
+def aim_for(row: str, kind: str) -> Aim:
+    long_prefill = row in ("1b-1k", "8b-2k", "chunk", "window")
+    if long_prefill and kind in ("f32", "f16"):
+        share = 0.8 if lowtri.info()["isa"] == "avx2" else 0.88
+        return Aim(share, 6 if (row, kind) == ("window", "f32") else 2.4, 2.4)
+    if long_prefill and kind == "bf16":
+        return Aim(0.75, 4)
+    return {
+        ("gpt2-256", "f32"): Aim(0.65, 2.5, 2.5),
+        ("verify", "f16"): Aim(0.7, 2, 4),
+        ("dec-8b", "f16"): Aim(0.9, ggml=5),
+        ("dec-8b", "bf16"): Aim(0.9, ggml=5),
+        ("dec-qwen", "f16"): Aim(0.6, 2, 4),
+        ("dec-mha", "f16"): Aim(0.9),
+        ("dec-mha", "bf16"): Aim(0.9),
+    }.get((row, kind), Aim())
+
+
+class Row:
+    """Each peer takes turns with lowtri and the probes, whose samples are pooled."""
+
+    def __init__(self, name: str, kind: str, settings: Settings, notes: list[str]) -> None:
+        self._name, self._settings, self._notes = name, settings, notes
+        self._call = Call(native.suite()[name], kind)
+        self._aim = aim_for(name, kind)
+        self._pooled: dict[str, list[float]] = defaultdict(list)
+
+    def _time(self, seconds: float, **others: timing.Sampler) -> dict[str, list[float]]:
+        samplers = {**self._call.probes(), "lowtri": self._call.sample, **others}
+        effort = self._settings.effort
+        samples = timing.interleave(samplers, seconds * effort, max(1, round(3 * effort)))
+        for name, values in samples.items():
+            self._pooled[name] += values
+        return samples
+
+    def _against(self, peer: Peer) -> str:
+        call = self._call
+        if call.kind not in peer.types:
+            return "no such type"
+        threads = lowtri.info()["threads"]
+        timing.wait_until_asleep()
+        choice = peer.choose(
+            Problem(call.shape, call.kind, threads, call.q, call.k, call.v, call.answer)
+        )
+        where = f"{peer.name}, {self._name}, {call.kind}"
+        self._notes += [f"{where}: {failure}" for failure in choice.failures]
+        if self._settings.verbose:
+            self._notes.append(f"{where}: tried {', '.join(choice.tried)}")
+        if not choice.form:
+            return "failed"
+
+        samples = self._time(0.4, peer=peer.sample)
+        ratio = native.paired_ratio(samples["peer"], samples["lowtri"]).median
+        aim = {"PyTorch": self._aim.pytorch, "ggml": self._aim.ggml}.get(peer.name, 1)
+        remarks = [choice.form, choice.remark]
+        if choice.error > 2 * data.ERROR_BOUNDS[call.kind]:
+            remarks.append(f"coarser: {choice.error:.0e}")
+        figure = output.marked(f"{ratio:.2f}x", ratio >= aim)
+        return f"{figure} {', '.join(filter(None, remarks))}"
+
+    def print(self, peers: list[Peer]) -> None:
+        cells = [self._against(peer) for peer in peers]
+        if not self._pooled:
+            self._time(1.5)
+        seconds = statistics.median(self._pooled["lowtri"])
+        share, limit = self._call.share(seconds, self._pooled)
+        aim = self._aim
+        output.row(
+            self._name,
+            self._call.kind,
+            f"{seconds * 1e3:.4g}",
+            f"{output.marked(f'{share:.0%}', share >= aim.share)} of {limit}",
+            *cells,
+            f"{aim.share:.0%}, {aim.pytorch}x, {aim.ggml}x" if aim.share else "",
+        )
+
+
+def run(settings: Settings) -> None:
+    rows = [row for row in native.suite() if settings.wants(row)]
+    if not rows:
+        return
+    notes: list[str] = []
+    with ExitStack() as stack:
+        peers = [stack.enter_context(closing(Peer(name))) for name in settings.peers]
+        output.heading(
+            "The suite: lowtri's time, and how many times as long each peer's best form takes",
+            *("Row", "Type", "ms", "Share of the limit"),
+            *(f"{peer.name} {peer.version}" for peer in peers),
+            "Aim: share, PyTorch, ggml",
+        )
+        for row in rows:
+            for kind in settings.types or native.TYPES:
+                Row(row, kind, settings, notes).print(peers)
+    if notes:
+        print("", *(f"- {note}" for note in notes), sep="\n")
