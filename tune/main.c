@@ -41,7 +41,8 @@ static int tune(lowtri_context *context, const struct tune_options *options,
         return EXIT_FAILURE;
     }
     (void)signal(SIGXFSZ, SIG_IGN); /* so that a limit on file size is an error, like a full disk */
-    lowtri_progress_start(start + options->budget_seconds);
+    /* A call under way cannot be stopped, so the deadline comes a little early. */
+    lowtri_progress_start(start + 0.95 * options->budget_seconds);
     lowtri_error error;
     int exit_status = EXIT_SUCCESS;
     if (lowtri_tune(context, targets, path, &error) != LOWTRI_OK)

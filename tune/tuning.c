@@ -83,7 +83,7 @@ static void print_row(const struct row *row) {
     else if (!finding->is_finished && lowtri_caught_signal())
         printf("not tuned: interrupted\n");
     else if (!finding->is_finished)
-        printf("not tuned: no time; it needs about %.0f s\n", ceil(row->least_seconds / 0.9));
+        printf("not tuned: out of time; a larger --budget would reach it\n");
     else if (!finding->beats_baseline)
         printf("%10.3f %10.3f %7s  the default was already best\n", milliseconds, milliseconds,
                "-");

@@ -1,0 +1,148 @@
+"""lowtri-tune, run as a user would."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+TUNER = Path(__file__).parents[2] / "build" / "tune" / "lowtri-tune"
+TINY = ["--heads", "2", "--width", "16", "--queries", "24", "--threads", "1"]
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("LOWTRI_", "XDG_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def tune(*arguments, status=0):
+    result = subprocess.run([TUNER, *arguments], capture_output=True, text=True, check=False)
+    assert result.returncode == status, result.stderr
+    return result.stdout + result.stderr
+
+
+def entries(path):
+    return json.loads(Path(path).read_text())["entries"]
+
+
+def test_a_tuning_is_saved_where_programs_look(home):
+    output = tune(*TINY)
+    (profile,) = home.glob(".cache/lowtri/*.json")
+    assert "s left" in output
+    assert "default ms" in output
+    assert f"Wrote 1 entry to {profile}" in output
+    assert f"/etc/lowtri/{profile.name}" in output
+    (entry,) = entries(profile)
+    assert (entry["width"], entry["keys"], entry["pool_threads"]) == (16, 24, 1)
+
+    shown = tune("--show", *TINY)
+    assert "status   loaded" in shown
+    assert "entry [0] is for this class of problem" in shown
+    assert "entry [0] is the nearest" in tune("--show", *TINY, "--keys", "100")
+    assert "no usable entry is near" in tune("--show", *TINY, "--type", "f16")
+
+
+def test_two_tuners_share_a_profile(monkeypatch):
+    monkeypatch.setenv("LOWTRI_PROFILE", "shared.json")
+    tuners = [subprocess.Popen([TUNER, *TINY, "--type", name]) for name in ("f16", "bf16")]
+    assert [tuner.wait() for tuner in tuners] == [0, 0]
+    assert sorted(entry["key_type"] for entry in entries("shared.json")) == ["bf16", "f16"]
+
+
+def test_the_deployment_command_quotes_the_path():
+    path = "it's $(a) `path`.json"
+    command = tune(*TINY, "--profile", path).split("sudo ")[1].splitlines()[0]
+    assert shlex.split(command)[-2] == path
+
+
+def test_ctrl_c_keeps_what_is_finished():
+    command = [TUNER, "--heads", "1", "--width", "16", "--threads", "1", "--profile", "p.json"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True) as tuner:
+        next(line for line in tuner.stderr if line.startswith("[2/"))
+        tuner.send_signal(signal.SIGINT)
+        output, _ = tuner.communicate()
+    assert tuner.returncode == 128 + signal.SIGINT
+    assert "not tuned: interrupted" in output
+    assert entries("p.json")[0]["keys"] == 4096
+
+
+def test_too_short_a_budget_writes_nothing():
+    assert "raise --budget" in tune("--budget", "0.001", "--profile", "p.json", status=1)
+    assert not Path("p.json").exists()
+
+
+def test_a_rejected_profile_is_explained_and_left_alone():
+    text = '{\n  "format_version": 1,,\n}'
+    Path("p.json").write_text(text)
+    shown = tune("--show", "--profile", "p.json")
+    assert "status   rejected" in shown
+    assert "line 2, column 23" in shown
+    assert "line 2, column 23" in tune(*TINY, "--profile", "p.json", status=1)
+    assert Path("p.json").read_text() == text
+
+
+def test_an_unwritable_profile_is_refused_before_tuning():
+    output = tune("--profile", "/proc/lowtri/p.json", status=1)
+    assert "cannot write /proc/lowtri/p.json" in output
+    assert "s left" not in output
+
+
+def test_a_model_gives_the_shapes():
+    config = {
+        "hidden_size": 576,
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+        "num_hidden_layers": 30,
+        "max_position_embeddings": 2048,
+        "torch_dtype": "bfloat16",
+    }
+    Path("config.json").write_text(json.dumps(config))
+    shown = tune("--show", "--model", "config.json", "--kv-type", "q8_0", "--profile", "p.json")
+    assert "9/3 heads, width 64, 1 x 2048, bf16/q8_0" in shown
+    assert "9/3 heads, width 64, 2048 x 2048, bf16/q8_0" in shown
+    assert "x 4096" not in shown
+    assert "no profile is loaded" in shown
+
+
+def test_show_explains_the_machine(monkeypatch):
+    monkeypatch.setenv("HWLOC_SYNTHETIC", "package:2 l2:4(size=2097152) core:1 pu:2")
+    shown = tune("--show", "--threads", "99")
+    assert "L1 unknown, L2 2048 KiB" in shown
+    assert "8 usable, with 16 hardware threads, in 2 cache domains" in shown
+    assert "99, as asked" in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--budget 0", '--budget is "0"'),
+        ("--budget nan", '--budget is "nan"'),
+        ("--budget 1m", '--budget is "1m"'),
+        ("--budget", "--budget needs a value"),
+        ("--threads 4097", '--threads is "4097"'),
+        ("--width 1025", '--width is "1025"'),
+        ("--keys 8k", '--keys is "8k"'),
+        ("--heads 6 --kv-heads 4", "heads"),
+        ("--type int4", '--type is "int4"'),
+        ("--type q8_0", "q8_0"),
+        ("--precision low", '--precision is "low"'),
+        ("--profile=", "--profile is empty"),
+        ("--model absent.json", "absent.json"),
+        ("--model config.json --width 64", "leave their flags out"),
+        ("--fast", "unknown option --fast"),
+        ("-x", "unknown option -x"),
+        ("config.json", 'unexpected argument "config.json"'),
+    ],
+)
+def test_a_bad_command_line_is_named(arguments, message, home):
+    assert message in tune(*arguments.split(), status=2)
+    assert not list(home.iterdir())
