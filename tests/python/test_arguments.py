@@ -101,9 +101,8 @@ def test_awkward_storage_gives_the_same_bits(store):
         attend(out=store(Q.copy()))
 
 
-@pytest.mark.parametrize("dtype", [lowtri.bfloat16, lowtri.q8_0])
-def test_misaligned_opaque_types_give_the_same_bits(dtype):
-    k = lowtri.convert(K, dtype)
+def test_misaligned_blocks_give_the_same_bits():
+    k = lowtri.convert(K, lowtri.q8_0)
     assert_array_equal(attend(k=misaligned(k)), attend(k=k))
 
 
@@ -116,6 +115,7 @@ REFUSED = [
     ({"q": Q[:, :3]}, ValueError, "3 heads"),
     ({"k": K[:, :0], "v": V[:, :0]}, ValueError, "0 kv_heads"),
     ({"k": K.view(np.int32)}, TypeError, "k is int32"),
+    ({"k": misaligned(lowtri.convert(K, lowtri.bfloat16))}, ValueError, "k is .* not aligned"),
     ({"k": K[..., :16]}, ValueError, "k has width 16"),
     ({"k": K[[0, 0, 0]]}, ValueError, "k and v have batches"),
     ({"v": None}, TypeError, "v must be"),
