@@ -10,7 +10,11 @@
 /* Called with constant arguments, these functions specialise as templates would. */
 #define INLINE static inline __attribute__((always_inline))
 #define NOINLINE static __attribute__((noinline, unused))
+#ifdef __clang__ /* given a count, it would unroll before inlining has made the bounds constant */
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 enum {
     CACHE_LINE = 64,

@@ -9,9 +9,11 @@ if host_machine.cpu_family() == 'x86_64'
     'avx512bf16': ['avx512', avx512_flags + ['-mavx512bf16', '-mavx512vnni']],
   }
 elif host_machine.cpu_family() == 'aarch64'
+  # gcc's early scheduler hoists loads until the register tiles spill.
+  neon_flags = cc.get_id() == 'gcc' ? ['-fno-schedule-insns'] : []
   isas += {
-    'neon': ['neon', []],
-    'neonbf16': ['neon', ['-march=armv8.2-a+bf16+dotprod']],
+    'neon': ['neon', neon_flags],
+    'neonbf16': ['neon', neon_flags + ['-march=armv8.2-a+bf16+dotprod']],
   }
 endif
 

@@ -35,12 +35,9 @@ INLINE int next_row_count(int remaining) {
 }
 
 INLINE void multiply_key(vec sums[][STEP_KEYS], int rows, int key, const float *queries,
-                         int64_t stride, const vec *loaded, int count) {
-    UNROLLED for (int i = 0; i < count; i++) {
-        UNROLLED for (int row = 0; row < rows; row++) {
-            const vec query = vec_load(queries + row * stride + i * LANES);
-            sums[row][key] = vec_fma(query, loaded[i], sums[row][key]);
-        }
+                         int64_t stride, vec loaded) {
+    UNROLLED for (int row = 0; row < rows; row++) {
+        sums[row][key] = vec_fma(vec_load(queries + row * stride), loaded, sums[row][key]);
     }
 }
 
@@ -57,16 +54,18 @@ INLINE void score_step(lowtri_type type, int rows, const struct row_product *pro
 
     int64_t column = 0;
     for (; column + count * LANES <= width; column += count * LANES) {
-        UNROLLED for (int key = 0; key < STEP_KEYS; key++) {
-            vec loaded[BLOCK_VECTORS];
-            load_vectors(type, keys[key], column, count, loaded);
-            multiply_key(sums, rows, key, queries + column, stride, loaded, count);
+        UNROLLED for (int offset = 0; offset < count * LANES; offset += LANES) {
+            UNROLLED for (int key = 0; key < STEP_KEYS; key++) {
+                vec loaded;
+                load_vectors(type, keys[key] + bytes_in(type, column), offset, 1, &loaded);
+                multiply_key(sums, rows, key, queries + column + offset, stride, loaded);
+            }
         }
     }
     if (has_tail(type, column, width)) {
         UNROLLED for (int key = 0; key < STEP_KEYS; key++) {
-            const vec loaded = load_tail(type, keys[key], column, width);
-            multiply_key(sums, rows, key, queries + column, stride, &loaded, 1);
+            multiply_key(sums, rows, key, queries + column, stride,
+                         load_tail(type, keys[key], column, width));
         }
     }
     float *scores = product->results + first_row * product->result_stride + first_key;
