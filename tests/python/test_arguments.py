@@ -288,7 +288,8 @@ def test_opaque_types_refuse_arithmetic():
         lowtri.convert(Q, lowtri.bfloat16) + 1
 
 
-def test_the_typed_rules_are_the_keywords_of_attention():
-    others = {"q", "k", "v", "return_lse", "threads", "out"}
-    keywords = inspect.signature(lowtri.attention).parameters.keys()
-    assert keywords == lowtri.Rules.__annotations__.keys() | others
+def test_every_keyword_in_the_signature_is_taken_with_its_default():
+    parameters = list(inspect.signature(lowtri.attention).parameters.values())[3:]
+    defaults = {parameter.name: parameter.default for parameter in parameters}
+    assert {"causal", "page_table", "return_lse", "out"} <= defaults.keys()
+    assert_array_equal(attend(**defaults), attend())

@@ -73,7 +73,7 @@ def test_a_prompt_in_two_pieces_keeps_its_structure(name, padding, calls):
 
     def run():
         cache = model(ids[:, :17], attention_mask=real[:, :17]).past_key_values
-        return model(ids[:, 17:], attention_mask=real, past_key_values=cache).logits
+        return model(ids[:, 17:], real, None, cache).logits
 
     torch.testing.assert_close(*with_each(model, "eager", run), atol=1e-4, rtol=1e-4)
     assert len(calls) == 4

@@ -1,12 +1,13 @@
 """lowtri.attention."""
 
+import inspect
 from typing import Any, Literal, Unpack, overload
 
 import numpy as np
 
 from lowtri import _context, _native, _tensors
 from lowtri._arguments import MAX_THREADS, Data, Fields, add_outputs, integer
-from lowtri._rules import Precision, Rules, Values, Window, describe
+from lowtri._rules import Rules, describe
 
 
 @overload
@@ -53,38 +54,10 @@ def attention(
     k: Any,
     v: Any,
     *,
-    causal: bool = False,
-    scale: float | None = None,
-    q_offset: Values = None,
-    cache_lens: Values = None,
-    q_positions: Values = None,
-    key_positions: Values = None,
-    key_starts: Values = None,
-    key_ends: Values = None,
-    q_lens: Values = None,
-    prefix_lens: Values = None,
-    window: Window | None = None,
-    global_keys: int = 0,
-    chunk: int | None = None,
-    block_mask: Values = None,
-    block_size: tuple[int, int] | None = None,
-    visible: Values = None,
-    blocked: Values = None,
-    bias: Values = None,
-    bias_scale: Values = None,
-    mask_below: float | None = None,
-    softcap: float | None = None,
-    alibi_slopes: Values = None,
-    sinks: Values = None,
     return_lse: bool = False,
-    cu_seqlens_q: Values = None,
-    cu_seqlens_k: Values = None,
-    page_table: Values = None,
-    k_descale: Values = None,
-    v_descale: Values = None,
     threads: int | None = None,
-    precision: Precision | None = None,
     out: Any = None,
+    **rules: Unpack[Rules],
 ) -> Any:
     """softmax(score) V over the keys that each query sees, with no score matrix stored.
 
@@ -124,8 +97,6 @@ def attention(
     Returns:
         [batch, heads, queries, value_width], of q's kind and type unless `out` is given.
     """
-    rules = locals().copy()
-    del rules["q"], rules["k"], rules["v"], rules["return_lse"], rules["threads"], rules["out"]
     call = describe(q, k, v, rules)
     result = add_outputs(call, q, call["q"], out, return_lse)
     if threads is not None:
@@ -144,3 +115,15 @@ def _attend_on_torch_threads(call: Fields) -> None:
         _native.attend(_context.current(), call)
     else:
         _native.attend_on_openmp(_context.current(), call, entry, threads)
+
+
+def _spelled_out(signature: inspect.Signature) -> inspect.Signature:
+    """Lists each rule for help() and inspect. Taken as **rules, only those given cost any time."""
+    q, k, v, *options, _ = signature.parameters.values()
+    defaults = dict.fromkeys(Rules.__annotations__) | {"causal": False, "global_keys": 0}
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    rules = [inspect.Parameter(name, keyword, default=value) for name, value in defaults.items()]
+    return signature.replace(parameters=[q, k, v, *rules, *options])
+
+
+vars(attention)["__signature__"] = _spelled_out(inspect.signature(attention))

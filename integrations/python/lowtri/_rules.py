@@ -25,8 +25,6 @@ from lowtri._dtypes import FLOATS, STORED, row_width
 
 # An array, a tensor, a nested list or a number.
 Values: TypeAlias = Any
-Precision: TypeAlias = Literal["default", "fast", "f32"]
-Window: TypeAlias = tuple[int | None, int | None]
 
 
 class Rules(TypedDict, total=False):
@@ -42,7 +40,7 @@ class Rules(TypedDict, total=False):
     key_ends: Values
     q_lens: Values
     prefix_lens: Values
-    window: Window | None
+    window: tuple[int | None, int | None] | None
     global_keys: int
     chunk: int | None
     block_mask: Values
@@ -60,7 +58,7 @@ class Rules(TypedDict, total=False):
     page_table: Values
     k_descale: Values
     v_descale: Values
-    precision: Precision | None
+    precision: Literal["default", "fast", "f32"] | None
 
 
 _Given: TypeAlias = Mapping[str, Any]
@@ -124,24 +122,28 @@ def _freely_placed(given: _Given) -> bool:
     return "q_offset" in given or "q_positions" in given
 
 
-def _window(call: Fields, name: str, given: _Given) -> None:
+def _window_sides(given: _Given) -> Fields:
+    """The sides that can hide a key."""
     beyond_every_key = 2**34 if _freely_placed(given) else INT32_MAX
-    for field, side in zip(("window_left", "window_right"), pair(name, given[name]), strict=True):
-        if side is None or (isinstance(side, float) and side == math.inf):
-            continue
-        if integer(name, side, 0, 2**128) < beyond_every_key:
-            call["has_" + field], call[field] = 1, integer(name, side)
+    left, right = pair("window", given["window"])
+    sides = {}
+    for field, side in (("window_left", left), ("window_right", right)):
+        endless = side is None or (isinstance(side, float) and side == math.inf)
+        if not endless and integer("window", side, 0, 2**128) < beyond_every_key:
+            sides[field] = integer("window", side)
+    return sides
+
+
+def _window(call: Fields, _name: str, given: _Given) -> None:
+    for field, side in _window_sides(given).items():
+        call["has_" + field], call[field] = 1, side
 
 
 def _global_keys(call: Fields, name: str, given: _Given) -> None:
-    if type(given[name]) is int and given[name] == 0:
-        return
     count = integer(name, given[name], 0)
-    if "window" in given:
-        _window(call, "window", given)
-        if "window_left" not in call and "window_right" not in call:
-            return  # an endless window already holds them
-    call[name] = count
+    # An endless window already holds them, and reaches C as no window at all.
+    if "window" not in given or _window_sides(given):
+        call[name] = count
 
 
 def _chunk(call: Fields, name: str, given: _Given) -> None:
@@ -236,10 +238,10 @@ def _shapes(q: Any, k: Any, v: Any, given: _Given) -> Fields:
 
 def describe(q: Any, k: Any, v: Any, rules: _Given) -> Fields:
     """Everything but the outputs. A rule that is None is absent."""
+    if not rules.keys() <= _READERS.keys():
+        raise TypeError(f"unexpected keyword argument {min(rules.keys() - _READERS.keys())!r}")
     given = {name: value for name, value in rules.items() if value is not None}
     call = _shapes(q, k, v, given)
     for name in given:
-        if name not in _READERS:
-            raise TypeError(f"unexpected keyword argument {name!r}")
         _READERS[name](call, name, given)
     return call
