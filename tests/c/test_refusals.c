@@ -88,7 +88,8 @@ TEST(tensors) {
     BAD("k.token_stride", call.k = strided(call.k), call.k.token_stride = 126);
     BAD("width", call.k.type = LOWTRI_Q8_0, call.width = 16);
     BAD("width", call.v.type = LOWTRI_Q4_0, call.value_width = 31);
-    BAD("k.element_stride", call.k = strided(call.k), call.k.type = LOWTRI_Q8_0);
+    BAD("k.element_stride", call.k = strided(call.k), call.k.type = LOWTRI_Q8_0,
+        call.q.type = LOWTRI_F16, call.width = 64, call.value_width = 32);
     BAD("visible.type", call.visible = zero_mask(LOWTRI_F32));
     BAD("blocked.type", call.blocked = zero_mask(LOWTRI_F16));
     BAD("bias.type", call.bias = zero_mask(LOWTRI_BOOL));
