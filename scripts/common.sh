@@ -130,16 +130,15 @@ need_torch() {
     need_pip "$torch_env" torch numpy "$@"
 }
 
-# configure_sanitized NAME SANITIZERS [MESON_OPTION...]: configures build/NAME for clang.
+# configure_sanitized NAME SANITIZERS C_FLAGS [MESON_OPTION...]: build/NAME, with clang.
 configure_sanitized() {
     need_packages "${test_packages[@]}" clang libclang-rt-dev llvm
     CC=clang CXX=clang++ configure "$build/$1" "-Db_sanitize=$2" -Db_lundef=false -Dwerror=true \
-        -Doptimization=1 -Ddebug=false "${@:3}"
+        -Doptimization=1 -Ddebug=false "-Dc_args=-DLOWTRI_UNSPECIALISED -gline-tables-only $3" "${@:4}"
 }
 
 # One build serves the tests under ASan and UBSan, and the fuzzers.
 configure_asan() {
-    local flags=(-gline-tables-only -fno-sanitize-recover=all -fsanitize=fuzzer-no-link
-        "-fno-sanitize-coverage=trace-cmp,stack-depth")
-    configure_sanitized asan address,undefined -Dtools=enabled "-Dc_args=${flags[*]}"
+    local coverage="-fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp,stack-depth"
+    configure_sanitized asan address,undefined "-fno-sanitize-recover=all $coverage" -Dtools=enabled
 }
