@@ -1,5 +1,7 @@
 #include "dispatch/plan.h"
 
+#include <math.h>
+
 #include "dispatch/context.h"
 
 /* About five microseconds of multiply-adds, which is what waking a thread costs. */
@@ -114,11 +116,13 @@ struct plan_needs lowtri_measure_plan(const lowtri_context *context, const struc
     const struct totals totals = lay_out(context, call, workers, &plan, &arena);
     const double affordable = totals.work / MIN_WORKER_WORK;
     const int64_t useful = affordable < (double)workers ? (int64_t)affordable : workers;
+    /* A thread limit is tuned on one sequence, and a batch has work for that many times more. */
+    const double pool_threads = totals.tiling.threads * totals.work / fmax(totals.heaviest, 1);
     return (struct plan_needs){
         .shared_bytes = arena.used + CACHE_LINE - 1, /* with room to align the caller's memory */
         .scratch_bytes = totals.scratch_bytes,
         .useful_workers = max64(min64(useful, totals.tasks), 1),
-        .pool_threads = totals.tiling.threads,
+        .pool_threads = (int64_t)fmin(pool_threads + 0.5, LOWTRI_MAX_THREADS),
         .placement = totals.tiling.placement,
     };
 }

@@ -43,7 +43,9 @@ struct sequence lowtri_sequence_at(const lowtri_attention *args, int64_t index) 
 static lowtri_status check_at(const char *name, const int32_t *values, int64_t index,
                               int64_t sequence, int64_t least, int64_t most, lowtri_error *error) {
     if (!values || (values[index] >= least && values[index] <= most)) return LOWTRI_OK;
-    return REFUSE(error, "%s[%" PRId64 "] is %d; for sequence %" PRId64 " it must be from %" PRId64 " to %" PRId64,
+    return REFUSE(error,
+                  "%s[%" PRId64 "] is %d; for sequence %" PRId64 " it must be from %" PRId64
+                  " to %" PRId64,
                   name, index, values[index], sequence, least, most);
 }
 

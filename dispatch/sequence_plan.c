@@ -22,20 +22,14 @@ static struct reach reach_of_queries(const struct call *call, const struct seque
                       reach_of(&call->args, sequence, query_position(sequence, queries.end - 1)));
 }
 
-static bool allows_bf16_dot(const lowtri_attention *args) {
-    if (args->precision != LOWTRI_PRECISION_DEFAULT)
-        return args->precision == LOWTRI_PRECISION_FAST;
-    return args->q.type == LOWTRI_BF16 && args->k.type == LOWTRI_BF16 &&
-           args->v.type == LOWTRI_BF16;
-}
-
 static void choose_method(const lowtri_context *context, const struct call *call,
                           struct sequence_plan *plan) {
     const lowtri_attention *args = &call->args;
     const struct problem problem = {
         .query_type = args->q.type,
         .key_type = args->k.type,
-        .allows_bf16_dot = allows_bf16_dot(args),
+        .allows_bf16_dot =
+            lowtri_allows_bf16_dot(args->precision, args->q.type, args->k.type, args->v.type),
         .width = (int32_t)args->width,
         .value_width = (int32_t)args->value_width,
         .kv_heads = args->kv_heads,

@@ -7,14 +7,20 @@
 
 #include "lowtri.h"
 
-/* Called with constant arguments, these functions specialise as templates would. */
+/* Called with constant arguments, these functions specialise as templates would. A sanitizer
+ * would take minutes to instrument every copy, so its builds keep one. */
+#ifdef LOWTRI_UNSPECIALISED
+#define INLINE static inline __attribute__((unused))
+#define UNROLLED
+#else
 #define INLINE static inline __attribute__((always_inline))
-#define NOINLINE static __attribute__((noinline, unused))
 #ifdef __clang__ /* given a count, it would unroll before inlining has made the bounds constant */
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
+#endif
+#define NOINLINE static __attribute__((noinline, unused))
 
 enum {
     CACHE_LINE = 64,

@@ -142,3 +142,12 @@ configure_asan() {
     local coverage="-fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp,stack-depth"
     configure_sanitized asan address,undefined "-fno-sanitize-recover=all $coverage" -Dtools=enabled
 }
+
+# The cross build, in build/arm.
+configure_arm() {
+    dpkg --print-foreign-architectures | grep -x arm64 >/dev/null ||
+        as_root dpkg --add-architecture arm64
+    need_packages "${library_packages[@]}" qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross \
+        lib{sleef,hwloc,json-c,cmocka}-dev:arm64
+    configure "$build/arm" --cross-file "$root/.ci/aarch64.ini" -Dwerror=true -Dtools=auto
+}

@@ -3,16 +3,16 @@
 #ifndef LOWTRI_KERNELS_NEON_MICROKERNEL_H
 #define LOWTRI_KERNELS_NEON_MICROKERNEL_H
 
-#define MULTIPLY_BY_LANE(lane)                             \
-    (pairs ? vec_dot_pairs_by_lane(rows, words, lane, sum) \
-           : vfmaq_laneq_f32(sum, rows, words, lane))
+#define MULTIPLY_BY_LANE(lane)                                       \
+    if (pairs) return vec_dot_pairs_by_lane(rows, words, lane, sum); \
+    return vfmaq_laneq_f32(sum, rows, words, lane)
 
 INLINE vec multiply_by_lane(bool pairs, vec rows, vec words, int lane, vec sum) {
     switch (lane) {
-    case 0: return MULTIPLY_BY_LANE(0);
-    case 1: return MULTIPLY_BY_LANE(1);
-    case 2: return MULTIPLY_BY_LANE(2);
-    default: return MULTIPLY_BY_LANE(3);
+    case 0: MULTIPLY_BY_LANE(0);
+    case 1: MULTIPLY_BY_LANE(1);
+    case 2: MULTIPLY_BY_LANE(2);
+    default: MULTIPLY_BY_LANE(3);
     }
 }
 
