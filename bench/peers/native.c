@@ -1,4 +1,6 @@
 /* What the peer comparison needs from C, as plain exported functions for ctypes. */
+#include <stdlib.h>
+
 #include "tune/workload/check.h"
 #include "tune/workload/timing.h"
 #include "tune/workload/workload.h"
@@ -43,12 +45,14 @@ LOWTRI_API int64_t lowtri_peers_working_bytes(const int64_t extents[5], int key_
     if (!context) return -1;
     const struct shape shape = causal_shape(extents, key_type);
     lowtri_attention call = lowtri_shape_call(&shape);
-    static const float never_read[4];
-    call.q.data = &never_read[0], call.k.data = &never_read[1], call.v.data = &never_read[2];
-    call.out.data = &never_read[3];
+    const size_t tensor_bytes = shape.heads * shape.keys * shape.width * sizeof(float);
+    char *untouched = malloc(2 * tensor_bytes);
+    call.q.data = call.k.data = call.v.data = untouched;
+    call.out.data = untouched ? untouched + tensor_bytes : NULL;
     size_t bytes;
-    if (lowtri_plan_size(context, &call, workers, &bytes, error) != LOWTRI_OK) return -1;
-    return (int64_t)bytes;
+    const lowtri_status status = lowtri_plan_size(context, &call, workers, &bytes, error);
+    free(untouched);
+    return status == LOWTRI_OK ? (int64_t)bytes : -1;
 }
 
 /* The median seconds of lowtri_attend on one cache, over and over. Negative on failure. */
