@@ -32,10 +32,13 @@ lowtri_status lowtri_json_parse(const char *text, size_t length, size_t max_byte
     json_tokener *tokener = json_tokener_new();
     if (!tokener) return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory to parse it");
     json_tokener_set_flags(tokener, JSON_TOKENER_VALIDATE_UTF8);
+    errno = 0;
     json_object *parsed = json_tokener_parse_ex(tokener, text, (int)length);
+    const bool lacked_memory = !parsed && errno == ENOMEM; /* json-c 0.16 has no status for it */
     const enum json_tokener_error failure = json_tokener_get_error(tokener);
     const size_t end = json_tokener_get_parse_end(tokener);
     json_tokener_free(tokener);
+    if (lacked_memory) return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory to parse it");
     if (failure == json_tokener_continue) return refuse_at(text, end, "it ends too soon", error);
     if (failure) return refuse_at(text, end, json_tokener_error_desc(failure), error);
     if (end == length && json_object_is_type(parsed, json_type_object)) {

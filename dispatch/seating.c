@@ -42,6 +42,12 @@ void lowtri_seating_reset(struct seating *seating) {
     seating->caller_cpu = NO_CPU;
 }
 
+/* The kind of core is left to Linux: some CPUs have as many kinds as clock limits, and every
+ * process would then crowd onto the same few cores. */
+static bool may_roam(const struct cpu *seat, const struct cpu *cpu) {
+    return cpu->domain == seat->domain && cpu->sibling == seat->sibling;
+}
+
 /* Left to itself, Linux often wakes a thread on the core of its waker. Workers beyond the last seat
  * must share a core in any case, and may run anywhere. */
 static void pin(struct seating *seating, int worker, pthread_t thread) {
@@ -61,7 +67,7 @@ static void pin(struct seating *seating, int worker, pthread_t thread) {
     for (int i = 0; i < topology->cpu_count; i++) {
         const struct cpu *cpu = &topology->cpus[i];
         if (!seat || cpu->number == number ||
-            (roams && lowtri_are_peers(cpu, seat) && cpu->core != avoided_core))
+            (roams && may_roam(seat, cpu) && cpu->core != avoided_core))
             CPU_SET_S((size_t)cpu->number, sizeof mask, mask);
     }
     (void)pthread_setaffinity_np(thread, sizeof mask, mask);

@@ -9,8 +9,7 @@
 struct seating;
 
 /* A pool that usually fills every core pins each worker to one CPU. A smaller one probably shares
- * the machine, so its workers may move among the peers of their seats. NULL when memory is short.
- */
+ * the machine, so its workers may move within their domains. NULL when memory is short. */
 struct seating *lowtri_seating_create(const struct topology *topology, int usual_threads);
 void lowtri_seating_destroy(struct seating *seating);
 

@@ -98,7 +98,8 @@ static void list_cpus(hwloc_topology_t machine, hwloc_const_cpuset_t usable,
                             .kind = kind_of(machine, pu),
                             .domain = topology->domain_count - 1};
         for (const struct cpu *earlier = topology->cpus; earlier < cpu; earlier++)
-            cpu->rank += lowtri_are_peers(earlier, cpu);
+            cpu->rank += earlier->sibling == cpu->sibling && earlier->kind == cpu->kind &&
+                         earlier->domain == cpu->domain;
     }
 }
 

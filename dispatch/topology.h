@@ -11,13 +11,8 @@ struct cpu {
     int sibling; /* 0 for the first usable CPU of its core */
     int kind;    /* 0 for the fastest kind of core */
     int domain;  /* its L3 cache or NUMA node, whichever is smaller */
-    int rank;    /* among its peers */
+    int rank;    /* among those alike in these three */
 };
-
-/* Peers are equally good places for a thread. */
-static inline bool lowtri_are_peers(const struct cpu *a, const struct cpu *b) {
-    return a->domain == b->domain && a->kind == b->kind && a->sibling == b->sibling;
-}
 
 struct topology {
     /* Of the whole machine, so that no affinity mask changes them. Caches are those of the fastest
