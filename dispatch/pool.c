@@ -22,6 +22,8 @@ enum {
     /* Long enough to bridge the phases of a call, short enough to leave cores to the host. */
     WORKER_SPIN_NS = 100 * 1000,
     CALLER_SPIN_NS = 1000 * 1000,
+    /* Workers beyond the number of CPUs only add switching, so they are left out of short calls. */
+    SURPLUS_DELAY_NS = 2 * 1000 * 1000,
     TEAM_BITS = 16,         /* the gate is a serial number above a team size, which is 0 if shut */
     CALLER_ASLEEP = 1 << 30 /* a flag in `inside` */
 };
@@ -38,7 +40,7 @@ struct pool {
     struct task_list tasks;
     int64_t first_task;
     int queue_count;
-    atomic_bool is_crowded; /* more threads than CPUs: spinning would keep one from its work */
+    atomic_bool is_crowded; /* a surplus worker has come in, and a spin could hold up its task */
 
     alignas(CACHE_LINE) atomic_int inside;
     struct {
@@ -72,23 +74,24 @@ struct spin {
     int turns;
 };
 
-/* Pauses for a moment. False once the time is up. */
-static bool keep_spinning(const struct pool *pool, struct spin *spin) {
-    if (atomic_load_explicit(&pool->is_crowded, memory_order_relaxed)) {
-        sched_yield();
-    } else {
-#if defined(__x86_64__)
-        __builtin_ia32_pause();
-#elif defined(__aarch64__)
-        __asm__ volatile("isb");
-#endif
-        if (++spin->turns % 64 != 0) return true;
-    }
+static int64_t now_ns(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
-    const int64_t now_ns = time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
-    if (!spin->deadline_ns) spin->deadline_ns = now_ns + spin->limit_ns;
-    return now_ns < spin->deadline_ns;
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+/* Pauses for a moment. False once it is time to sleep. */
+static bool keep_spinning(const struct pool *pool, struct spin *spin) {
+    if (atomic_load_explicit(&pool->is_crowded, memory_order_relaxed)) return false;
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+    if (++spin->turns % 64 != 0) return true;
+    const int64_t now = now_ns();
+    if (!spin->deadline_ns) spin->deadline_ns = now + spin->limit_ns;
+    return now < spin->deadline_ns;
 }
 
 static int team_at(uint64_t gate) {
@@ -103,7 +106,7 @@ static uint64_t await_gate(struct pool *pool, int worker, uint64_t served) {
         do {
             const uint64_t gate = atomic_load(&pool->gate);
             if (gate != served && worker < team_at(gate)) return gate;
-        } while (keep_spinning(pool, &spin));
+        } while (worker < pool->cpu_count && keep_spinning(pool, &spin));
 
         atomic_store(is_asleep, true);
         const uint64_t gate = atomic_load(&pool->gate);
@@ -139,15 +142,26 @@ static int64_t take_task(struct pool *pool, int queue) {
     return (taken / run * pool->queue_count + queue) * run + taken % run;
 }
 
+static void wake_range(struct pool *pool, int first, int end) {
+    for (int worker = first; worker < end; worker++) wake_worker(pool, worker);
+}
+
 /* Empties the queue of the worker's own domain, then steals from the others. */
 static void work(struct pool *pool, int worker, int team) {
-    for (int i = 1; i <= WAKE_FAN_OUT && worker * WAKE_FAN_OUT + i < team; i++)
-        wake_worker(pool, worker * WAKE_FAN_OUT + i);
+    const int seated = team < pool->cpu_count ? team : pool->cpu_count;
+    const int first_child = worker * WAKE_FAN_OUT + 1, children_end = first_child + WAKE_FAN_OUT;
+    wake_range(pool, first_child, children_end < seated ? children_end : seated);
+    if (worker >= seated) atomic_store_explicit(&pool->is_crowded, true, memory_order_relaxed);
+    int64_t surplus_due_ns = worker == 0 && team > seated ? now_ns() + SURPLUS_DELAY_NS : 0;
 
     const int home = lowtri_worker_domain(pool->seating, worker);
     for (int step = 0; step < pool->queue_count; step++) {
         const int queue = (home + step) % pool->queue_count;
         for (int64_t task; (task = take_task(pool, queue)) < pool->tasks.count;) {
+            if (surplus_due_ns && now_ns() > surplus_due_ns) {
+                wake_range(pool, seated, team);
+                surplus_due_ns = 0;
+            }
             if (task >= pool->first_task) pool->tasks.run(pool->tasks.work, task, worker);
         }
     }
@@ -210,7 +224,7 @@ static void run_as_team(struct pool *pool, int threads, enum placement placement
     pool->tasks = *tasks;
     if (tasks->tasks_per_group < 1) pool->tasks.tasks_per_group = 1;
     pool->first_task = first_task;
-    atomic_store_explicit(&pool->is_crowded, team > pool->cpu_count, memory_order_relaxed);
+    atomic_store_explicit(&pool->is_crowded, false, memory_order_relaxed);
 
     atomic_store(&pool->gate, ++pool->serial << TEAM_BITS | (uint64_t)team);
     work(pool, 0, team);
@@ -248,7 +262,7 @@ void lowtri_pool_destroy(struct pool *pool) {
     if (!pool) return;
     if (pool->process == getpid()) {
         atomic_store(&pool->gate, STOP);
-        for (int worker = 1; worker < pool->team_size; worker++) wake_worker(pool, worker);
+        wake_range(pool, 1, pool->team_size);
         for (int worker = 1; worker < pool->team_size; worker++)
             pthread_join(pool->threads[worker], NULL);
     }

@@ -1,10 +1,7 @@
 machine_test_dep = declare_dependency(
   link_with: static_library('machine_support', 'support.c', dependencies: [internals_dep, cmocka]),
   dependencies: [internals_dep, cmocka],
-  compile_args: [
-    '-Wno-unused-parameter',
-    '-DSTORED_PROFILE="@0@"'.format(meson.current_source_dir() / 'profile-v1.json'),
-  ],
+  compile_args: '-DSTORED_PROFILE="@0@"'.format(meson.current_source_dir() / 'profile-v1.json'),
 )
 
 # Each test, with the functions that it stands in for.

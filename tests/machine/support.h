@@ -12,6 +12,7 @@
 
 #include "dispatch/context_state.h"
 
+#define TEST(name) static void name(void **state __attribute__((unused)))
 /* Runs in an empty folder, which is also HOME, with no lowtri or hwloc variable set. */
 #define ISOLATED_TEST(name) cmocka_unit_test_setup_teardown(name, enter_scratch, leave_scratch)
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))

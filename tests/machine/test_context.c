@@ -66,7 +66,7 @@ static void assert_refused(lowtri_options options, lowtri_status status, const c
     assert_int_equal(live_blocks, live_before);
 }
 
-static void each_allocation_may_fail(void **state) {
+TEST(each_allocation_may_fail) {
     write_profile("profile.json", &(struct example_entry){.queries = 1, .keys = 1, .key_tile = 64},
                   1);
     const lowtri_options options = {.profile = "profile.json"};
@@ -82,7 +82,7 @@ static void each_allocation_may_fail(void **state) {
     failing_call = 0;
 }
 
-static void workspaces_are_reused_and_never_shared(void **state) {
+TEST(workspaces_are_reused_and_never_shared) {
     live_blocks = 0;
     lowtri_context *context = make_context((lowtri_options){0});
     char *borrowed[WORKSPACE_SLOTS + 3];
@@ -116,7 +116,7 @@ static void assert_settings(lowtri_options options, const char *isa, int threads
     lowtri_context_destroy(context);
 }
 
-static void options_come_before_the_environment(void **state) {
+TEST(options_come_before_the_environment) {
     setenv("LOWTRI_ISA", "", 1);
     setenv("LOWTRI_THREADS", "", 1);
     assert_settings((lowtri_options){0}, NULL, 0);
@@ -128,7 +128,7 @@ static void options_come_before_the_environment(void **state) {
     assert_settings((lowtri_options){.isa = "portable", .threads = 4096}, "portable", 4096);
 }
 
-static void bad_settings_are_named(void **state) {
+TEST(bad_settings_are_named) {
     const lowtri_status invalid = LOWTRI_INVALID_ARGUMENT;
     assert_refused((lowtri_options){.threads = -1}, invalid, "options.threads is -1");
     assert_refused((lowtri_options){.threads = 4097}, invalid, "options.threads is 4097");

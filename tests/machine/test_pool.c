@@ -79,6 +79,7 @@ static lowtri_context *fresh_context(const char *machine, int threads) {
 struct job {
     int threads, task_count, tasks_per_group;
     int meeting;         /* each worker's first task waits until this many have come */
+    bool starts_slowly;  /* the caller has a long task before that, which brings surplus workers */
     bool caller_is_slow; /* the caller's first task lasts until all the others are done */
     atomic_int arrived, done;
     int runs[MAX_TASKS];
@@ -90,7 +91,9 @@ struct job {
 static void task(void *work, int64_t index, int worker) {
     struct job *job = work;
     job->runs[index]++;
-    if (job->tasks_of[worker]++ == 0 && job->meeting) {
+    const int turn = job->tasks_of[worker]++ - (job->starts_slowly && worker == 0);
+    if (turn < 0) usleep(3000);
+    if (turn == 0 && job->meeting) {
         sigset_t mask;
         pthread_sigmask(SIG_BLOCK, NULL, &mask);
         job->blocks_signals[worker] = sigismember(&mask, SIGINT) && sigismember(&mask, SIGTERM);
@@ -115,7 +118,10 @@ static bool run(lowtri_context *context, struct job *job) {
 }
 
 static bool meet(lowtri_context *context, int threads) {
-    return run(context, &(struct job){.threads = threads, .task_count = 64, .meeting = threads});
+    return run(context, &(struct job){.threads = threads,
+                                      .task_count = 64,
+                                      .meeting = threads,
+                                      .starts_slowly = true});
 }
 
 static void *run_assorted_jobs(void *context) {
@@ -130,7 +136,7 @@ static void *run_assorted_jobs(void *context) {
 
 /* ---- Tests ----------------------------------------------------------------------------------- */
 
-static void every_task_runs_once(void **state) {
+TEST(every_task_runs_once) {
     static const char *const machines[] = {NULL, "l3:3 core:2 pu:1", "pu:1"};
     for (int i = 0; i < COUNT(machines); i++) {
         lowtri_context *context = fresh_context(machines[i], 0);
@@ -139,7 +145,7 @@ static void every_task_runs_once(void **state) {
     }
 }
 
-static void threads_start_only_when_needed(void **state) {
+TEST(threads_start_only_when_needed) {
     lowtri_context *context = fresh_context(NULL, 4);
     assert_true(run(context, &(struct job){.threads = 1, .task_count = 50}));
     assert_true(run(context, &(struct job){.threads = 4, .task_count = 1}));
@@ -152,7 +158,7 @@ static void threads_start_only_when_needed(void **state) {
     lowtri_context_destroy(context);
 }
 
-static void a_worker_that_never_comes_is_not_waited_for(void **state) {
+TEST(a_worker_that_never_comes_is_not_waited_for) {
     lowtri_context *context = fresh_context(NULL, 0);
     mock.holds_back_threads = true;
     struct job job = {.threads = 4, .task_count = 20};
@@ -163,27 +169,29 @@ static void a_worker_that_never_comes_is_not_waited_for(void **state) {
     lowtri_context_destroy(context);
 }
 
-static void each_thread_may_be_refused(void **state) {
+TEST(each_thread_may_be_refused) {
     for (int granted = 0; granted < 4; granted++) {
         lowtri_context *context = fresh_context(NULL, 0);
         mock.threads_left = granted;
         mock.refuses_pins = true;
-        assert_true(
-            run(context, &(struct job){.threads = 5, .task_count = 40, .meeting = granted + 1}));
+        assert_true(run(context, &(struct job){.threads = 5,
+                                               .task_count = 40,
+                                               .meeting = granted + 1,
+                                               .starts_slowly = true}));
         mock.threads_left = 4;
         assert_true(meet(context, 5));
         lowtri_context_destroy(context);
     }
 }
 
-static void the_caller_keeps_its_affinity_and_signals(void **state) {
+TEST(the_caller_keeps_its_affinity_and_signals) {
     lowtri_context *context = fresh_context(NULL, 0);
     sigset_t none;
     sigemptyset(&none);
     pthread_sigmask(SIG_SETMASK, &none, NULL);
     cpu_set_t before, after;
     assert_int_equal(sched_getaffinity(0, sizeof before, &before), 0);
-    struct job job = {.threads = 3, .task_count = 9, .meeting = 3};
+    struct job job = {.threads = 3, .task_count = 9, .meeting = 3, .starts_slowly = true};
     assert_true(run(context, &job));
     assert_int_equal(sched_getaffinity(0, sizeof after, &after), 0);
     assert_true(CPU_EQUAL(&before, &after));
@@ -201,7 +209,7 @@ static unsigned mask_of(int worker) {
     return bits;
 }
 
-static void a_full_team_gives_way_to_a_caller_that_moves(void **state) {
+TEST(a_full_team_gives_way_to_a_caller_that_moves) {
     lowtri_context *context = fresh_context("core:4 pu:2", 4);
     assert_true(meet(context, 4));
     assert_true(meet(context, 2));
@@ -215,7 +223,7 @@ static void a_full_team_gives_way_to_a_caller_that_moves(void **state) {
     lowtri_context_destroy(context);
 }
 
-static void a_small_team_roams_but_not_onto_the_callers_core(void **state) {
+TEST(a_small_team_roams_but_not_onto_the_callers_core) {
     lowtri_context *context = fresh_context("core:4 pu:2", 2);
     assert_true(meet(context, 2));
     assert_int_equal(mask_of(1), 1 << 2 | 1 << 4 | 1 << 6);
@@ -225,7 +233,7 @@ static void a_small_team_roams_but_not_onto_the_callers_core(void **state) {
     lowtri_context_destroy(context);
 }
 
-static void groups_stay_in_one_domain_until_it_falls_behind(void **state) {
+TEST(groups_stay_in_one_domain_until_it_falls_behind) {
     lowtri_context *context = fresh_context("l3:3 core:2 pu:1", 6);
     struct job job = {.threads = 6, .task_count = 60, .tasks_per_group = 10, .meeting = 6};
     assert_true(run(context, &job));
@@ -243,7 +251,7 @@ static void groups_stay_in_one_domain_until_it_falls_behind(void **state) {
     lowtri_context_destroy(context);
 }
 
-static void callers_share_the_pool(void **state) {
+TEST(callers_share_the_pool) {
     lowtri_context *context = fresh_context("l3:2 core:1 pu:1", 0);
     pthread_t callers[4];
     for (int i = 0; i < COUNT(callers); i++) callers[i] = start_thread(run_assorted_jobs, context);
@@ -294,8 +302,8 @@ static void release_then_meet(void *work, int64_t index, int worker) {
         latecomer->job.runs[index]++;
 }
 
-static void a_second_caller_works_alone_then_takes_the_pool(void **state) {
-    lowtri_context *context = fresh_context(NULL, 0);
+TEST(a_second_caller_works_alone_then_takes_the_pool) {
+    lowtri_context *context = fresh_context("core:2 pu:1", 0);
     struct latecomer latecomer = {.job.meeting = 2};
     block_pool(&latecomer.blocker, context);
     lowtri_pool_run(context->pool, 2, PLACEMENT_SPREAD,
@@ -315,8 +323,8 @@ static void fork_and_check(lowtri_context *context, bool uses_pool) {
     assert_exits_cleanly(child);
 }
 
-static void a_forked_child_gets_threads_of_its_own(void **state) {
-    lowtri_context *context = fresh_context(NULL, 0);
+TEST(a_forked_child_gets_threads_of_its_own) {
+    lowtri_context *context = fresh_context("core:2 pu:1", 0);
     assert_true(meet(context, 3));
     fork_and_check(context, true);
     fork_and_check(context, false);
@@ -340,7 +348,7 @@ static int64_t workers_cpu_ns(void) {
     return total;
 }
 
-static void an_idle_pool_uses_no_cpu(void **state) {
+TEST(an_idle_pool_uses_no_cpu) {
     lowtri_context *context = fresh_context(NULL, 0);
     for (int threads = 2; threads <= 8; threads += 6) {
         assert_true(meet(context, threads));

@@ -52,7 +52,7 @@ static void assert_rejected(size_t length, const char *reason) {
     assert_null(entries.items);
 }
 
-static void a_version_1_profile_loads(void **state) {
+TEST(a_version_1_profile_loads) {
     assert_int_equal(only_entry(read_file(STORED_PROFILE)).is_stale, LOWTRI_KERNEL_REVISION != 1);
     start_afresh();
     const struct profile_entry entry = only_entry(text);
@@ -68,27 +68,27 @@ static void a_version_1_profile_loads(void **state) {
     assert_true(tiling->threads == 3 && tiling->placement == PLACEMENT_COMPACT);
 }
 
-static void its_file_name_never_changes(void **state) {
+TEST(its_file_name_never_changes) {
     char path[PATH_MAX];
     assert_true(lowtri_profile_path_in("folder", &example, path));
     assert_string_equal(path, "folder/profile-e4f1e9fe6ce8db00.json");
 }
 
-static void another_revisions_entry_is_passed_over(void **state) {
+TEST(another_revisions_entry_is_passed_over) {
     start_afresh();
     replace(REVISION(LOWTRI_KERNEL_REVISION), REVISION(9999));
     replace("384", "\"of some other meaning\"");
     assert_true(only_entry(text).is_stale);
 }
 
-static void notes_and_windows_line_ends_do_no_harm(void **state) {
+TEST(notes_and_windows_line_ends_do_no_harm) {
     start_afresh();
     replace("\"prefetch\"", "\"note\": \"caf\xc3\xa9\",\r\n\t\"prefetch\"");
     replace("]\n}\n", "]\r\n}\r\n\r\n");
     assert_int_equal(only_entry(text).tiling.prefetch, 16);
 }
 
-static void each_fault_is_named(void **state) {
+TEST(each_fault_is_named) {
     static const char *const edits[][3] = {
         {"\"format_version\": 1", "\"format_version\": 2", "newer lowtri: format_version is 2"},
         {"\"format_version\": 1", "\"format_version\": 0", "format_version is 0"},
@@ -138,14 +138,14 @@ static void each_fault_is_named(void **state) {
     }
 }
 
-static void every_truncation_is_rejected(void **state) {
+TEST(every_truncation_is_rejected) {
     start_afresh();
     assert_rejected(0, "empty");
     for (size_t length = 1; length < strlen(text) - 1; length++)
         assert_rejected(length, "bad JSON at line");
 }
 
-static void one_mebibyte_is_the_limit(void **state) {
+TEST(one_mebibyte_is_the_limit) {
     start_afresh();
     const size_t length = strlen(text);
     memset(text + length, ' ', sizeof text - length);

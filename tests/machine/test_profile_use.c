@@ -19,7 +19,7 @@ static int key_tile_for(struct problem problem) {
     return tiling_for((lowtri_options){0}, problem).key_tile;
 }
 
-static void near_problems_take_the_nearest_entry(void **state) {
+TEST(near_problems_take_the_nearest_entry) {
     const struct example_entry entries[] = {{.queries = 64, .keys = 64, .key_tile = 320},
                                             {.queries = 2048, .keys = 2048, .key_tile = 384},
                                             {.queries = 1, .keys = 4096, .key_tile = 448}};
@@ -39,7 +39,7 @@ static void near_problems_take_the_nearest_entry(void **state) {
     for (int i = 0; i < COUNT(others); i++) assert_int_equal(key_tile_for(others[i]), 0);
 }
 
-static void rounding_never_depends_on_the_thread_count(void **state) {
+TEST(rounding_never_depends_on_the_thread_count) {
     const struct example_entry entries[] = {
         {.queries = 2048, .keys = 2048, .key_tile = 320},
         {.queries = 2048, .keys = 2048, .key_tile = 384, .cores = 5},
@@ -51,7 +51,7 @@ static void rounding_never_depends_on_the_thread_count(void **state) {
     }
 }
 
-static void a_thread_limit_stays_with_its_cores_and_its_size(void **state) {
+TEST(a_thread_limit_stays_with_its_cores_and_its_size) {
     const struct example_entry entries[] = {
         {.queries = 1, .keys = 512, .key_tile = 320, .threads = 1},
         {.queries = 512, .keys = 512, .key_tile = 320, .threads = 1, .cores = 4000}};
@@ -67,7 +67,7 @@ static void a_thread_limit_stays_with_its_cores_and_its_size(void **state) {
     assert_true(foreign.key_tile == 320 && foreign.threads == 0);
 }
 
-static void a_fixed_isa_is_never_changed_nor_passed_on(void **state) {
+TEST(a_fixed_isa_is_never_changed_nor_passed_on) {
     const struct example_entry entries[] = {
         {.queries = 512, .keys = 512, .key_tile = 320},
         {.queries = 512, .keys = 512, .key_tile = 384, .isa_is_fixed = true}};
@@ -100,7 +100,7 @@ static void assert_profile(const char *path, const char *status, const char *rea
     lowtri_context_destroy(context);
 }
 
-static void a_profile_that_cannot_be_used_leaves_the_defaults(void **state) {
+TEST(a_profile_that_cannot_be_used_leaves_the_defaults) {
     const struct example_entry entries[] = {{.queries = 512, .keys = 512, .key_tile = 320},
                                             {.queries = 1, .keys = 512, .key_tile = 1}};
     write_profile("from-variable.json", entries, 1);
@@ -123,7 +123,7 @@ static void assert_located_in(const struct identity *identity, const char *folde
     assert_contains(path, folder);
 }
 
-static void the_users_file_comes_before_the_systems(void **state) {
+TEST(the_users_file_comes_before_the_systems) {
     const struct identity identity = lowtri_identify(&(struct topology){.cpu_name = "some CPU"});
     char path[PATH_MAX];
     assert_located_in(&identity, "/.cache/lowtri/profile-");

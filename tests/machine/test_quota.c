@@ -10,13 +10,13 @@ static void assert_quota(double expected) {
     if (found != expected) fail_msg("the quota is %g, not %g", found, expected);
 }
 
-static void no_files_mean_no_quota(void **state) {
+TEST(no_files_mean_no_quota) {
     assert_quota(INFINITY);
     write_file("proc/self/mountinfo", V2_MOUNT);
     assert_quota(INFINITY);
 }
 
-static void v2_takes_the_least_of_a_group_and_its_parents(void **state) {
+TEST(v2_takes_the_least_of_a_group_and_its_parents) {
     write_file("proc/self/mountinfo", "22 1 8:1 / / rw - ext4 /dev/sda1 rw\n" V2_MOUNT);
     write_file("proc/self/cgroup", "0::/pods/web/app\n");
     write_file("sys/fs/cgroup/pods/web/app/cpu.max", "max 100000\n");
@@ -30,14 +30,14 @@ static void v2_takes_the_least_of_a_group_and_its_parents(void **state) {
     assert_quota(0.5);
 }
 
-static void v2_in_a_namespace_reads_the_top_of_the_mount(void **state) {
+TEST(v2_in_a_namespace_reads_the_top_of_the_mount) {
     write_file("proc/self/mountinfo", V2_MOUNT);
     write_file("proc/self/cgroup", "0::/\n");
     write_file("sys/fs/cgroup/cpu.max", "300000 100000\n");
     assert_quota(3);
 }
 
-static void v1_reads_only_the_cpu_controller(void **state) {
+TEST(v1_reads_only_the_cpu_controller) {
     write_file("proc/self/mountinfo",
                "31 24 0:27 / /sys/fs/cgroup/cpuset rw - cgroup cgroup rw,cpuset\n"
                "32 24 0:28 / /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct\n"
@@ -55,7 +55,7 @@ static void v1_reads_only_the_cpu_controller(void **state) {
     assert_quota(1.5);
 }
 
-static void a_containers_mount_starts_at_its_own_group(void **state) {
+TEST(a_containers_mount_starts_at_its_own_group) {
     write_file("proc/self/mountinfo",
                "32 24 0:28 /box\\134x2d1 /my\\040groups ro - cgroup cgroup rw,cpu\n");
     write_file("my groups/cpu.cfs_quota_us", "200000\n");
@@ -66,7 +66,7 @@ static void a_containers_mount_starts_at_its_own_group(void **state) {
     assert_quota(INFINITY);
 }
 
-static void damaged_files_mean_no_quota(void **state) {
+TEST(damaged_files_mean_no_quota) {
     write_file("proc/self/mountinfo", "\n - cgroup2\n1 2 - cgroup\n" V2_MOUNT);
     write_file("proc/self/cgroup", "\nnonsense\n0:\n0::/\n");
     static const char *const texts[] = {"", "\n", "100000", "100000 0", "0 100000", "lots"};
@@ -76,7 +76,7 @@ static void damaged_files_mean_no_quota(void **state) {
     }
 }
 
-static void threads_never_exceed_the_quota(void **state) {
+TEST(threads_never_exceed_the_quota) {
     static const struct {
         double quota;
         int threads;

@@ -35,7 +35,7 @@ static struct tiling tiling_at_width(const lowtri_context *context, int32_t widt
     return lowtri_choose_tiling(context, &problem);
 }
 
-static void whole_cores_come_before_smt_siblings(void **state) {
+TEST(whole_cores_come_before_smt_siblings) {
     lowtri_context *context = context_on("package:1 l3:1 core:4 pu:2");
     assert_int_equal(context->topology.cpu_count, 8);
     assert_int_equal(context->threads, (int)fmax(1, fmin(4, context->topology.quota)));
@@ -46,7 +46,7 @@ static void whole_cores_come_before_smt_siblings(void **state) {
     lowtri_context_destroy(context);
 }
 
-static void two_sockets_are_two_domains(void **state) {
+TEST(two_sockets_are_two_domains) {
     lowtri_context *context = context_on("package:2 [numa] l3:1 core:3 pu:1");
     assert_int_equal(context->topology.domain_count, 2);
     assert_seats(context, PLACEMENT_SPREAD, 0, "0 3 1 4 2 5");
@@ -55,7 +55,7 @@ static void two_sockets_are_two_domains(void **state) {
     lowtri_context_destroy(context);
 }
 
-static void a_domain_is_the_smaller_of_l3_and_numa_node(void **state) {
+TEST(a_domain_is_the_smaller_of_l3_and_numa_node) {
     lowtri_context *context = context_on("package:2 [numa] l3:8 core:8 pu:2");
     assert_int_equal(context->topology.core_count, 128);
     assert_int_equal(context->topology.domain_count, 16);
@@ -92,7 +92,7 @@ static void pretend_hybrid_machine(void) {
     setenv("HWLOC_XMLFILE", "hybrid.xml", 1);
 }
 
-static void fast_cores_come_first_and_set_the_tiles(void **state) {
+TEST(fast_cores_come_first_and_set_the_tiles) {
     pretend_hybrid_machine();
     lowtri_context *context = make_context((lowtri_options){0});
     assert_int_equal(context->topology.core_kinds, 2);
@@ -102,7 +102,7 @@ static void fast_cores_come_first_and_set_the_tiles(void **state) {
     lowtri_context_destroy(context);
 }
 
-static void default_tiles_shrink_with_a_cores_share_of_l2(void **state) {
+TEST(default_tiles_shrink_with_a_cores_share_of_l2) {
     int32_t tiles[3];
     static const char *const machines[] = {"l2:4(size=1048576) l1d:1(size=49152) core:1 pu:2",
                                            "l2:4(size=262144) l1d:1(size=32768) core:1 pu:2",
@@ -116,7 +116,7 @@ static void default_tiles_shrink_with_a_cores_share_of_l2(void **state) {
     assert_int_equal(tiles[1], tiles[2]);
 }
 
-static void missing_or_absurd_caches_give_sane_tiles(void **state) {
+TEST(missing_or_absurd_caches_give_sane_tiles) {
     static const char *const machines[] = {"pu:3", "package:1 core:3 pu:1",
                                            "l2:3(size=1) l1d:1(size=1) core:1 pu:1",
                                            "l2:3(size=8GB) l1d:1(size=4GB) core:1 pu:1"};
@@ -133,7 +133,7 @@ static void missing_or_absurd_caches_give_sane_tiles(void **state) {
     }
 }
 
-static void the_affinity_mask_limits_threads_but_not_the_identity(void **state) {
+TEST(the_affinity_mask_limits_threads_but_not_the_identity) {
     lowtri_context *whole = make_context((lowtri_options){0});
     cpu_set_t before, one, after;
     assert_int_equal(sched_getaffinity(0, sizeof before, &before), 0);

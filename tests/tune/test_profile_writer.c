@@ -19,6 +19,7 @@ static int fsync_error;
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap sets this name
 __typeof__(fsync) __wrap_fsync;
 int __wrap_fsync(int file) {
+    (void)file;
     errno = fsync_error;
     return fsync_error ? -1 : 0;
 }
@@ -46,7 +47,7 @@ static int count_entries(void) {
     return count;
 }
 
-static void an_entry_reads_back_as_it_was_written(void **state) {
+TEST(an_entry_reads_back_as_it_was_written) {
     lowtri_context *context = make_context((lowtri_options){0});
     struct profile_entry entry = numbered_entry(context, 7);
     entry.problem = (struct problem){LOWTRI_F16, LOWTRI_FP8, true, 576, 512, 1, 128, 3, 9000};
@@ -67,7 +68,7 @@ static void an_entry_reads_back_as_it_was_written(void **state) {
     lowtri_context_destroy(context);
 }
 
-static void only_the_same_class_tuned_the_same_way_is_replaced(void **state) {
+TEST(only_the_same_class_tuned_the_same_way_is_replaced) {
     const struct example_entry old[] = {
         {.queries = 64, .keys = 1000, .key_tile = 448, .cores = 3},
         {.queries = 64, .keys = 1024, .key_tile = 64, .cores = 4},
@@ -94,7 +95,7 @@ static void only_the_same_class_tuned_the_same_way_is_replaced(void **state) {
     assert_int_equal(file.st_mode & 0777, 0640);
 }
 
-static void a_file_that_goes_bad_meanwhile_is_left_alone(void **state) {
+TEST(a_file_that_goes_bad_meanwhile_is_left_alone) {
     lowtri_context *context = make_context((lowtri_options){0});
     write_file(PATH, "{\"format_version\": 2}");
     lowtri_error error;
@@ -104,7 +105,7 @@ static void a_file_that_goes_bad_meanwhile_is_left_alone(void **state) {
     lowtri_context_destroy(context);
 }
 
-static void a_profile_never_outgrows_its_reader(void **state) {
+TEST(a_profile_never_outgrows_its_reader) {
     static struct example_entry old[2800];
     for (int i = 0; i < COUNT(old); i++) old[i].is_stale = true;
     write_profile(PATH, old, COUNT(old));
@@ -116,7 +117,7 @@ static void a_profile_never_outgrows_its_reader(void **state) {
     lowtri_context_destroy(context);
 }
 
-static void a_full_disk_leaves_the_old_profile(void **state) {
+TEST(a_full_disk_leaves_the_old_profile) {
     lowtri_context *context = make_context((lowtri_options){0});
     assert_int_equal(record(context, 0, NULL), LOWTRI_OK);
     lowtri_error error;
@@ -138,7 +139,7 @@ static void a_full_disk_leaves_the_old_profile(void **state) {
     lowtri_context_destroy(context);
 }
 
-static void writers_at_once_lose_nothing(void **state) {
+TEST(writers_at_once_lose_nothing) {
     lowtri_context *context = make_context((lowtri_options){0});
     pid_t children[3];
     for (int writer = 0; writer < COUNT(children); writer++) {
@@ -154,7 +155,7 @@ static void writers_at_once_lose_nothing(void **state) {
     lowtri_context_destroy(context);
 }
 
-static void a_writer_may_be_killed_at_any_moment(void **state) {
+TEST(a_writer_may_be_killed_at_any_moment) {
     lowtri_context *context = make_context((lowtri_options){0});
     for (int i = 0; i < 10; i++) assert_int_equal(record(context, i, NULL), LOWTRI_OK);
     for (int round = 0; round < 100; round++) {

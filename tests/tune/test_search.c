@@ -24,6 +24,7 @@ __typeof__(lowtri_workload_run) __wrap_lowtri_workload_run;
 __typeof__(lowtri_check_call) __wrap_lowtri_check_call;
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time) {
+    (void)clock;
     *time = (struct timespec){(time_t)machine.now, (long)(fmod(machine.now, 1) * 1e9)};
     return 0;
 }
@@ -31,6 +32,7 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *time) {
 lowtri_status __wrap_lowtri_workload_create(const lowtri_context *context,
                                             const struct shape *shape, uint64_t seed,
                                             struct workload *workload, lowtri_error *error) {
+    (void)context, (void)seed, (void)error;
     *workload = (struct workload){.shape = *shape};
     return LOWTRI_OK;
 }
@@ -38,6 +40,7 @@ lowtri_status __wrap_lowtri_workload_create(const lowtri_context *context,
 /* A call takes 1 ms times its cost, plus noise, plus a slow drift of the same size. */
 lowtri_status __wrap_lowtri_workload_run(struct workload *workload, lowtri_context *context,
                                          lowtri_error *error) {
+    (void)error;
     if (context->forced.key_tile == machine.refused_key_tile) return LOWTRI_OUT_OF_MEMORY;
     const double jitter = (double)random_below(&machine.random, 1000) / 1000;
     machine.now += 1e-3 * machine.cost(&context->forced, &workload->shape) *
@@ -47,6 +50,7 @@ lowtri_status __wrap_lowtri_workload_run(struct workload *workload, lowtri_conte
 
 lowtri_status __wrap_lowtri_check_call(lowtri_context *context, const lowtri_attention *call,
                                        lowtri_error *error) {
+    (void)call, (void)error;
     return context->forced.key_tile == machine.wrong_key_tile ? LOWTRI_INVALID_ARGUMENT : LOWTRI_OK;
 }
 // NOLINTEND(bugprone-reserved-identifier)
@@ -83,18 +87,20 @@ static struct finding find(const char *shape, int tries) {
 }
 
 static double flat(const struct tiling *tiling, const struct shape *shape) {
+    (void)tiling, (void)shape;
     return 1;
 }
 
 /* Least at 512 x 256 with prefetch. The best key tile grows with the query tile, so one pass along
  * the axes is not enough. */
 static double valley(const struct tiling *tiling, const struct shape *shape) {
+    (void)shape;
     return 1 + 0.3 * fabs(log2(tiling->query_tile / 512.0)) +
            0.1 * fabs(log2(2.0 * tiling->key_tile / tiling->query_tile)) + 0.1 * !tiling->prefetch +
            (tiling->threads == 1);
 }
 
-static void it_finds_the_bottom_through_noise_within_its_time(void **state) {
+TEST(it_finds_the_bottom_through_noise_within_its_time) {
     for (uint64_t seed = 0; seed < 20; seed++) {
         machine = (struct machine){.cost = valley, .noise = 0.15, .random = seed};
         const struct finding finding = find("1b-1k", 1);
@@ -103,7 +109,7 @@ static void it_finds_the_bottom_through_noise_within_its_time(void **state) {
     }
 }
 
-static void noise_alone_wins_nothing(void **state) {
+TEST(noise_alone_wins_nothing) {
     machine = (struct machine){.cost = flat, .noise = 0.3};
     const struct finding finding = find("1b-1k", 50);
     assert_true(finding.is_finished && !finding.beats_baseline);
@@ -114,13 +120,13 @@ static double valley_when_cut_down(const struct tiling *tiling, const struct sha
     return shape->heads < 32 ? valley(tiling, shape) : tiling->query_tile / 64.0;
 }
 
-static void a_pick_must_win_again_on_the_whole_shape(void **state) {
+TEST(a_pick_must_win_again_on_the_whole_shape) {
     machine = (struct machine){.cost = valley_when_cut_down};
     const struct finding finding = find("8b-2k", 1);
     assert_true(finding.is_finished && !finding.beats_baseline);
 }
 
-static void a_wrong_or_refused_candidate_never_wins(void **state) {
+TEST(a_wrong_or_refused_candidate_never_wins) {
     machine = (struct machine){.cost = valley, .wrong_key_tile = 256, .refused_key_tile = 192};
     const struct finding finding = find("1b-1k", 1);
     assert_true(finding.beats_baseline && finding.wrong_candidates > 0);
@@ -132,7 +138,7 @@ static void a_wrong_or_refused_candidate_never_wins(void **state) {
     lowtri_context_destroy(context);
 }
 
-static void a_stop_is_prompt_and_leaves_no_hasty_winner(void **state) {
+TEST(a_stop_is_prompt_and_leaves_no_hasty_winner) {
     for (int hundredths = 1; hundredths < 30; hundredths++) {
         machine = (struct machine){.cost = valley, .stop_time = hundredths / 100.0};
         const struct finding finding = find("1b-1k", 1);
@@ -143,6 +149,7 @@ static void a_stop_is_prompt_and_leaves_no_hasty_winner(void **state) {
 
 /* Best on the last vector ISA, far ahead, with 4 threads close together. */
 static double starved_of_bandwidth(const struct tiling *tiling, const struct shape *shape) {
+    (void)shape;
     const struct kernel_set *usable[MAX_KERNEL_SETS];
     const int count = lowtri_usable_kernels(usable);
     return 1 + 0.2 * (tiling->kernels->lanes != usable[count > 1 ? count - 2 : 0]->lanes) +
@@ -150,7 +157,7 @@ static double starved_of_bandwidth(const struct tiling *tiling, const struct sha
            0.2 * (tiling->placement != PLACEMENT_COMPACT);
 }
 
-static void it_searches_kernels_prefetch_threads_and_placement(void **state) {
+TEST(it_searches_kernels_prefetch_threads_and_placement) {
     pretend_machine("l3:4 core:4 pu:1");
     machine = (struct machine){.cost = starved_of_bandwidth, .noise = 0.1};
     lowtri_context *context = make_context((lowtri_options){.threads = 16});
@@ -160,7 +167,7 @@ static void it_searches_kernels_prefetch_threads_and_placement(void **state) {
     lowtri_context_destroy(context);
 }
 
-static void a_fixed_isa_is_not_searched(void **state) {
+TEST(a_fixed_isa_is_not_searched) {
     lowtri_context *context = make_context((lowtri_options){.isa = "portable"});
     const struct problem problem = example_problem(512, 512);
     const struct tiling tiling = lowtri_default_tiling(context, &problem);
