@@ -196,7 +196,7 @@ static bool decode_rows(const struct decode *state, struct range rows) {
     return saw_mixed_tile;
 }
 
-static void decode(const struct job *job, void *scratch) {
+__attribute__((nonnull)) static void decode(const struct job *job, void *scratch) {
     const int64_t width = job->call->args.value_width;
     const struct decode state = lay_out_decode(job, &(struct arena){scratch, 0});
     const bool saw_mixed_tile = decode_rows(&state, job->rows);

@@ -7,7 +7,7 @@
 #include "kernels/prefill.h"
 
 /* The first pass finds the row's top and sum, and the second writes its weights. */
-static void weigh_row(const struct job *job, void *scratch, float *weights) {
+__attribute__((nonnull)) static void weigh_row(const struct job *job, void *scratch, float *weights) {
     const struct decode state = lay_out_decode(job, &(struct arena){scratch, 0});
     const struct tile *tile = state.tile;
     start_rows(&state, job->rows);

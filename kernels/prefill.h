@@ -229,7 +229,7 @@ INLINE struct range panel_rows(const struct job *job, int64_t panel) {
     return (struct range){first, min64(first + PANEL_ROWS, job->rows.end)};
 }
 
-static void prefill(const struct job *job, void *scratch) {
+__attribute__((nonnull)) static void prefill(const struct job *job, void *scratch) {
     const int64_t value_width = job->call->args.value_width;
     struct prefill state = lay_out_prefill(job, &(struct arena){scratch, 0});
     struct reach reach = {0};
