@@ -56,12 +56,10 @@ static const uint8_t *row_of(lowtri_tensor tensor, int64_t row, int64_t width) {
     return (const uint8_t *)tensor.data + row * stride;
 }
 
-static bool in_visible_block(const lowtri_attention *call, lowtri_row row, int64_t column) {
-    const lowtri_tensor mask = call->block_mask;
+static bool is_set(lowtri_tensor mask, lowtri_row row, int64_t down, int64_t across) {
     return (
         (const uint8_t *)mask.data)[row.sequence * mask.batch_stride + row.head * mask.head_stride +
-                                    row.query / call->block_rows * mask.token_stride +
-                                    column / call->block_keys * mask.element_stride];
+                                    down * mask.token_stride + across * mask.element_stride];
 }
 
 static bool is_visible(const lowtri_attention *call, lowtri_row row, int64_t column) {
@@ -73,7 +71,9 @@ static bool is_visible(const lowtri_attention *call, lowtri_row row, int64_t col
     if (call->causal && key > position && key >= prefix) return false;
     if (call->has_window_left && key < position - call->window_left) return false;
     if (call->chunk && (position < 0 || key / call->chunk != position / call->chunk)) return false;
-    return !call->block_mask.data || in_visible_block(call, row, column);
+    if (call->visible.data && !is_set(call->visible, row, row.query, column)) return false;
+    return !call->block_mask.data ||
+           is_set(call->block_mask, row, row.query / call->block_rows, column / call->block_keys);
 }
 
 /* Workloads keep scores far too small to overflow a double, so no maximum is subtracted. */

@@ -8,7 +8,7 @@
  * are further from float64 attention than the types allow.
  *
  * `call` is a workload's, to which prefix_lens, key_starts, key_ends, q_lens and a strided
- * block_mask may have been added. */
+ * `visible` or block_mask may have been added. */
 lowtri_status lowtri_check_call(lowtri_context *context, const lowtri_attention *call,
                                 lowtri_error *error);
 
