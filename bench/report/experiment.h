@@ -1,0 +1,79 @@
+/* An experiment is a few contenders, timed in turn on the same data. */
+#pragma once
+
+#include <optional>
+
+#include "bench/report/masks.h"
+
+enum class Section { Masks, Prompt, Decode, Isa, Threads, Tuning, SelfCheck };
+
+inline const char *name_of(Section section) {
+    static const char *const names[] = {"masks",   "model",  "decode",    "isa",
+                                        "threads", "tuning", "self-check"};
+    return names[static_cast<int>(section)];
+}
+
+struct Speedup : interval {
+    /* Too wide to be worth quoting as one figure. */
+    bool is_noisy() const {
+        return !(high <= 1.25 * low);
+    }
+    const char *verdict() const {
+        return low > 1      ? "faster"
+               : high < 1   ? "slower"
+               : is_noisy() ? "too noisy"
+                            : "no difference";
+    }
+};
+
+struct Contender {
+    std::string name;
+    tiling tiles{};
+    int threads = 0;
+    bool is_masked = true;
+
+    /* Measured. Rates count visible pairs only, whatever else the contender computes. */
+    lowtri_counts counts{};
+    int64_t calls = 0;
+    double median_seconds = 0, p95_seconds = 0;
+    interval round_seconds{};
+    double flops = 0, bytes = 0;
+    double peak_flops = 0, peak_bytes = 0; /* a second; bandwidth is probed for decoding only */
+    std::optional<Speedup> speedup;        /* over the first contender */
+    std::optional<Speedup> speedup_over_dense;
+
+    double share_of_limit() const {
+        return std::max(flops / peak_flops, peak_bytes ? bytes / peak_bytes : 0) / median_seconds;
+    }
+    bool beats_probe() const {
+        return share_of_limit() > 1.05;
+    }
+};
+
+/* The contenders of Section::Masks. */
+enum { FULL, DENSE, SKIPPING };
+
+struct Experiment {
+    Section section = Section::Masks;
+    struct shape shape {};
+    Mask mask;
+    int64_t layers = 0; /* of the user's model that this stands for */
+    std::vector<Contender> contenders;
+
+    int rounds = 0;           /* zero when it was not measured */
+    std::string left_out;     /* and then why */
+    double least_seconds = 0; /* what it would have taken with the fewest rounds */
+
+    bool is_decode() const {
+        return shape.queries <= DECODE_QUERIES;
+    }
+    double all_pairs() const {
+        return static_cast<double>(shape.batch * shape.heads) * shape.queries * shape.keys;
+    }
+    double pair_ratio() const {
+        return all_pairs() / contenders.back().counts.allowed_pairs;
+    }
+    double tile_ratio() const {
+        return all_pairs() / contenders.back().counts.computed_pairs;
+    }
+};

@@ -1,0 +1,73 @@
+/* The C library as the report uses it: failures throw, and resources free themselves. */
+#pragma once
+
+#include <memory>
+#include <stdexcept>
+#include <string>
+
+#include <json.h>
+
+extern "C" {
+#include "bench/report/context_view.h"
+#include "dispatch/inspect.h"
+#include "dispatch/isa.h"
+#include "dispatch/json_file.h"
+#include "tune/workload/check.h"
+#include "tune/workload/model.h"
+#include "tune/workload/probe.h"
+#include "tune/workload/random.h"
+#include "tune/workload/timing.h"
+#include "tune/workload/workload.h"
+}
+
+/* Calls a function whose last parameter is a lowtri_error, and throws its message. */
+template <class Function, class... Arguments>
+void must(Function function, Arguments... arguments) {
+    lowtri_error error{};
+    if (function(arguments..., &error) != LOWTRI_OK) throw std::runtime_error(error.message);
+}
+
+using Context = std::unique_ptr<lowtri_context, decltype(&lowtri_context_destroy)>;
+
+/* Empty strings and zero leave the choice to the environment, then the machine. */
+inline Context make_context(const std::string &isa, const std::string &profile, int threads) {
+    const lowtri_options options{sizeof options, isa.empty() ? nullptr : isa.c_str(),
+                                 profile.empty() ? nullptr : profile.c_str(), threads};
+    lowtri_context *context = nullptr;
+    must(lowtri_context_create, &options, &context);
+    return {context, lowtri_context_destroy};
+}
+
+inline lowtri_info info_of(const lowtri_context *context) {
+    lowtri_info info{};
+    info.size = sizeof info;
+    must(lowtri_context_info, context, &info);
+    return info;
+}
+
+struct Workload : workload {
+    Workload(const lowtri_context *context, const struct shape &of) : workload{} {
+        must(lowtri_workload_create, context, &of, 1, this);
+    }
+    Workload(const Workload &) = delete;
+    Workload &operator=(const Workload &) = delete;
+    ~Workload() {
+        lowtri_workload_destroy(this);
+    }
+};
+
+/* Every call uses `forced` for as long as this lives. */
+class ForcedTiling {
+public:
+    ForcedTiling(lowtri_context *context, const tiling &forced) : context_(context) {
+        lowtri_context_force_tiling(context, &forced);
+    }
+    ForcedTiling(const ForcedTiling &) = delete;
+    ForcedTiling &operator=(const ForcedTiling &) = delete;
+    ~ForcedTiling() {
+        lowtri_context_force_tiling(context_, nullptr);
+    }
+
+private:
+    lowtri_context *context_;
+};

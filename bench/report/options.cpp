@@ -1,0 +1,220 @@
+#include "bench/report/options.h"
+
+#include <algorithm>
+#include <charconv>
+#include <iostream>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include "bench/report/text.h"
+
+namespace {
+
+/* Flags that do not land in Options as they are. Zero and empty mean not given. */
+struct Flags {
+    bool quick = false;
+    std::string model, type, kv_type, precision;
+    int64_t batch = 1, heads = 0, kv_heads = 0, width = 0, value_width = 0;
+    std::vector<std::string> masks;
+    int64_t window = 0, block = 64;
+    double prefix = 0.25, padding = 0.5, density = 0.25;
+};
+
+/* CLI11 alone reads 0128 as octal, and lets NaN through a range. */
+template <class Number>
+CLI::Validator from(Number least, Number most) {
+    const std::string range = format("%.10g to %.10g", double(least), double(most));
+    const auto check = [=](std::string &text) -> std::string {
+        CLI::detail::trim(text);
+        Number value{};
+        const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), value);
+        if (failure != std::errc{} || *end || !(least <= value && value <= most))
+            return "\"" + text + "\" is not a " + (std::is_integral_v<Number> ? "whole " : "") +
+                   "number from " + range;
+        text = std::to_string(value);
+        return {};
+    };
+    return {check, ""};
+}
+
+void add_shape_flags(CLI::App &app, Flags &flags, Options &options) {
+    const auto count = from<int64_t>(1, LOWTRI_MAX_TOKENS);
+    const auto width = from<int64_t>(1, LOWTRI_MAX_WIDTH);
+    app.option_defaults()->group("Shape");
+    auto *model =
+        app.add_option("--model", flags.model, "A Hugging Face config.json, or its folder");
+    model->type_name("PATH");
+    for (auto *extent : {
+             app.add_option("--heads", flags.heads, "Query heads (8)")->transform(count),
+             app.add_option("--kv-heads", flags.kv_heads, "KV heads (2; with --heads, as many)")
+                 ->transform(count),
+             app.add_option("--width", flags.width, "Head width (128)")->transform(width),
+             app.add_option("--value-width", flags.value_width, "Width of V (--width)")
+                 ->transform(width),
+         })
+        extent->excludes(model);
+    app.add_option("--batch", flags.batch, "Sequences (1)")->transform(count);
+    app.add_option("--lengths", options.lengths, "Prefill lengths, such as 512,2048")
+        ->delimiter(',')
+        ->transform(count);
+    app.add_option("--contexts", options.contexts, "Cache lengths to decode against")
+        ->delimiter(',')
+        ->transform(count);
+    app.add_option("--queries", options.queries, "New tokens in a decoding step, up to 8 (1)")
+        ->transform(from<int64_t>(1, DECODE_QUERIES));
+    app.add_option("--type", flags.type, "f32, f16 or bf16 (the model's, else f32)");
+    app.add_option("--kv-type", flags.kv_type, "Those, or q8_0, q4_0 or fp8 (--type)");
+    app.add_option("--precision", flags.precision, "Of the products (default)")
+        ->check(CLI::IsMember({"default", "fast", "f32"}));
+}
+
+void add_mask_flags(CLI::App &app, Flags &flags) {
+    app.option_defaults()->group("Masks");
+    app.add_option("--masks", flags.masks, "Which to measure (all)")
+        ->delimiter(',')
+        ->check(CLI::IsMember({"causal", "window", "prefix", "padding", "block-sparse"}));
+    app.add_option("--window", flags.window, "Keys that a row sees (the model's, else 256)")
+        ->transform(from<int64_t>(1, LOWTRI_MAX_TOKENS));
+    app.add_option("--prefix", flags.prefix, "Share of the tokens in the prefix (0.25)")
+        ->transform(from(0.0, 1.0));
+    app.add_option("--padding", flags.padding, "Share of the keys that are padding (0.5)")
+        ->transform(from(0.0, 1.0));
+    app.add_option("--density", flags.density, "Share of the blocks that are visible (0.25)")
+        ->transform(from(0.0, 1.0));
+    app.add_option("--block", flags.block, "Tokens on the side of a block (64)")
+        ->transform(from<int64_t>(16, LOWTRI_MAX_TOKENS));
+}
+
+void add_run_flags(CLI::App &app, Flags &flags, Options &options) {
+    app.option_defaults()->group("Run");
+    app.add_option("--out", options.out, "Write report.json, report.csv and report.html here")
+        ->type_name("DIR");
+    app.add_flag("--quick", flags.quick, "Fewer lengths, in under 20 seconds");
+    app.add_option("--budget", options.budget_seconds, "Seconds to spend (115)")
+        ->transform(from(0.1, 86400.0));
+    app.add_option("--rounds", options.max_rounds, "The most rounds of one experiment, from 8")
+        ->transform(from<int>(MIN_ROUNDS, MAX_ROUNDS));
+    app.add_option("--sections", options.sections, "Which to run (all)")
+        ->delimiter(',')
+        ->check(CLI::IsMember({"masks", "model", "decode", "isa", "threads", "tuning"}));
+    app.add_option("--threads", options.threads, "Threads (one for each usable core)")
+        ->transform(from(1, LOWTRI_MAX_THREADS));
+    app.add_option("--isa", options.isa, "Instruction set (the best)");
+    app.add_option("--profile", options.profile, "Tuning profile")->type_name("PATH");
+}
+
+void add_other_jobs(CLI::App &app, Options &options) {
+    app.option_defaults()->group("Instead of a report");
+    const auto measuring_flags = app.get_options();
+    auto *self_check = app.add_flag("--self-check", options.self_check,
+                                    "Time one kernel against itself, ten times")
+                           ->excludes("--out");
+    auto *compare = app.add_option("--compare", options.compare, "Exit with 1 if NEW is slower")
+                        ->expected(2)
+                        ->option_text("OLD.json NEW.json")
+                        ->excludes(self_check);
+    app.add_option("--tolerance", options.tolerance_percent, "Change to ignore, in percent (5)")
+        ->transform(from(0.0, 1000.0))
+        ->needs(compare);
+    app.callback([=] {
+        for (const CLI::Option *flag : measuring_flags)
+            if (*compare && *flag)
+                throw std::runtime_error("--compare measures nothing, so takes no " +
+                                         flag->get_name());
+    });
+}
+
+void settle_shape(const Flags &flags, Options &options) {
+    struct shape &shape = options.shape;
+    if (options.model) {
+        must(lowtri_model_read, flags.model.c_str(), &*options.model);
+        shape = lowtri_model_shape(&*options.model, LAYER_GLOBAL, DECODE_QUERIES + 1, 0);
+        shape.causal = false;
+    } else {
+        shape.heads = flags.heads ? flags.heads : 8;
+        shape.kv_heads = flags.kv_heads ? flags.kv_heads : flags.heads ? flags.heads : 2;
+        shape.width = flags.width ? flags.width : 128;
+        shape.value_width = flags.value_width ? flags.value_width : shape.width;
+    }
+    shape.batch = flags.batch;
+    if (!flags.type.empty())
+        must(lowtri_shape_parse_type, flags.type.c_str(), "--type", &shape.query_type);
+    shape.key_type = shape.query_type;
+    if (!flags.kv_type.empty())
+        must(lowtri_shape_parse_type, flags.kv_type.c_str(), "--kv-type", &shape.key_type);
+    if (flags.precision == "fast") shape.precision = LOWTRI_PRECISION_FAST;
+    if (flags.precision == "f32") shape.precision = LOWTRI_PRECISION_F32;
+}
+
+void settle_masks(const Flags &flags, Options &options) {
+    const int64_t usual_window =
+        options.model && options.model->window ? options.model->window : 256;
+    for (const Mask &mask : {
+             Mask{MaskKind::Causal},
+             Mask{MaskKind::Window, flags.window ? flags.window : usual_window},
+             Mask{MaskKind::Prefix, 0, flags.prefix},
+             Mask{MaskKind::Padding, 0, flags.padding},
+             Mask{MaskKind::BlockSparse, flags.block, flags.density},
+         }) {
+        if (flags.masks.empty() || std::count(flags.masks.begin(), flags.masks.end(), mask.name()))
+            options.masks.push_back(mask);
+    }
+}
+
+/* The usual lengths stop at the model's limit; the user's own are kept. */
+void settle_lengths(std::vector<int64_t> &lengths, const std::vector<int64_t> &usual,
+                    const Options &options) {
+    if (lengths.empty()) {
+        const int64_t limit = options.model ? options.model->max_tokens : 0;
+        for (const int64_t length : usual)
+            lengths.push_back(limit ? std::min(length, limit) : length);
+    }
+    std::sort(lengths.begin(), lengths.end());
+    lengths.erase(std::unique(lengths.begin(), lengths.end()), lengths.end());
+}
+
+void settle(const Flags &flags, Options &options) {
+    settle_shape(flags, options);
+    settle_masks(flags, options);
+    const bool has_own_lengths = !options.lengths.empty() || !options.contexts.empty();
+    options.may_leave_out =
+        !options.self_check && (options.budget_seconds || flags.quick || !has_own_lengths);
+    if (!options.budget_seconds)
+        options.budget_seconds = flags.quick || options.self_check ? 15 : 115;
+    if (flags.quick) {
+        settle_lengths(options.lengths, {128, 512, 1024, 2048}, options);
+        settle_lengths(options.contexts, {1024, 8192}, options);
+    } else {
+        settle_lengths(options.lengths, {128, 256, 512, 1024, 2048, 4096}, options);
+        settle_lengths(options.contexts, {512, 2048, 8192, 32768}, options);
+    }
+}
+
+} // namespace
+
+std::optional<Options> parse_options(int argc, char **argv) {
+    Options options;
+    Flags flags;
+    CLI::App app("Measures what masking buys in attention on this machine.", "lowtri-report");
+    app.set_version_flag("--version", LOWTRI_VERSION);
+    add_run_flags(app, flags, options);
+    add_shape_flags(app, flags, options);
+    add_mask_flags(app, flags);
+    add_other_jobs(app, options);
+    try {
+        app.parse(argc, argv);
+    } catch (const CLI::Success &answer) {
+        app.exit(answer);
+        return {};
+    }
+    for (const CLI::Option *flag : app.get_options())
+        if (flag->count() && flag->results().front().empty())
+            throw std::runtime_error(flag->get_name() + " is empty");
+    if (app.count("--model")) options.model.emplace();
+    settle(flags, options);
+    options.command = "lowtri-report";
+    for (int i = 1; i < argc; i++) options.command += " " + shell_word(argv[i]);
+    return options;
+}

@@ -1,0 +1,175 @@
+// The charts of a report, as Chart.js configurations.
+"use strict";
+
+const COLOURS = {
+  full: "#1c2430",
+  dense: "#c2453a",
+  ideal: "#8a94a3",
+  causal: "#1f66b8",
+  window: "#1d9470",
+  prefix: "#8a55c4",
+  padding: "#e08a14",
+  "block-sparse": "#d0569b",
+  chunked: "#7a6a1f",
+};
+const DASHED = { borderDash: [6, 4], pointRadius: 0, borderWidth: 1.5 };
+
+const tokens = (experiment) => experiment.shape.keys;
+const masked = (experiment) => experiment.contenders.at(-1);
+
+function line(label, colour, items, x, y, style = {}) {
+  const data = items.map((item) => ({ x: x(item), y: y(item) }));
+  return { label, data, borderColor: colour, backgroundColor: colour, borderWidth: 2, ...style };
+}
+
+// A measured line inside the band of its interval.
+function banded(label, colour, items, x, speedup) {
+  const edge = { backgroundColor: colour + "30", borderWidth: 0, pointRadius: 0 };
+  return [
+    line(label, colour, items, x, (item) => speedup(item).median),
+    line("", colour, items, x, (item) => speedup(item).low, edge),
+    line("", colour, items, x, (item) => speedup(item).high, { ...edge, fill: "-1" }),
+  ];
+}
+
+function frame(type, title, data, scales) {
+  const plugins = {
+    title: { display: true, text: title, align: "start", color: COLOURS.full, font: { size: 15 } },
+    subtitle: { align: "start", padding: { bottom: 12 } },
+    legend: { position: "bottom", labels: { boxWidth: 18, boxHeight: type === "bar" ? 10 : 0, filter: (item) => item.text } },
+    tooltip: { filter: (item) => item.dataset.label },
+  };
+  return { type, data, options: { animation: false, maintainAspectRatio: false, plugins, scales } };
+}
+
+// A logarithmic axis with ticks at just these values.
+function logAxis(text, values) {
+  return {
+    type: "logarithmic",
+    title: { display: true, text },
+    min: Math.min(...values) / 1.08,
+    max: Math.max(...values) * 1.08,
+    afterBuildTicks: (axis) => (axis.ticks = values.map((value) => ({ value }))),
+    ticks: { callback: String },
+  };
+}
+
+function powersAround(base, values) {
+  const power = (value) => Math.log(value) / Math.log(base);
+  const first = Math.floor(power(Math.min(...values)) + 0.1);
+  const last = Math.ceil(power(Math.max(...values)) - 0.1);
+  return Array.from({ length: last - first + 1 }, (_, i) => +(base ** (first + i)).toPrecision(6));
+}
+
+function roundUp(value) {
+  const step = 10 ** Math.floor(Math.log10(value)) / 2;
+  return Math.ceil(value / step) * step;
+}
+
+// `logBase` makes the vertical axis logarithmic.
+function lines(title, xText, yText, datasets, logBase) {
+  const points = datasets.flatMap((dataset) => dataset.data);
+  if (!points.length) return null;
+  // The edges of bands are left out of the scale, so that one wild interval flattens nothing.
+  const ys = datasets.filter((set) => set.borderWidth).flatMap((set) => set.data.map((point) => point.y));
+  const x = logAxis(xText, [...new Set(points.map((point) => point.x))].sort((a, b) => a - b));
+  let y = { beginAtZero: true, max: roundUp(1.1 * Math.max(...ys)), title: { display: true, text: yText } };
+  if (logBase) {
+    y = logAxis(yText, powersAround(logBase, ys));
+    y.min = Math.min(y.min, ...ys);
+    y.max = Math.max(y.max, ...ys);
+  }
+  return frame("line", title, { datasets }, { x, y });
+}
+
+function bars(title, yText, contenders, series) {
+  if (!contenders.length) return null;
+  const datasets = series.map(([label, backgroundColor, y]) => ({
+    label,
+    backgroundColor,
+    data: contenders.map(y),
+    maxBarThickness: 56,
+  }));
+  const scales = { x: { grid: { display: false } }, y: { title: { display: true, text: yText } } };
+  return frame("bar", title, { labels: contenders.map((entry) => entry.name), datasets }, scales);
+}
+
+function byMask(experiments) {
+  const names = [...new Set(experiments.map((experiment) => experiment.mask.name))];
+  return names.map((name) => [name, experiments.filter((each) => each.mask.name === name)]);
+}
+
+function maskCharts(experiments) {
+  if (!experiments.length) return [];
+  const series = byMask(experiments);
+  const [name, first] = series[0];
+  const latency = (label, colour, items, entry) =>
+    line(label, colour, items, tokens, (each) => each.contenders[entry].median_ms);
+  const speedup = lines(`Speedup of ${name} over full attention`, "tokens", "times as fast", [
+    ...banded("measured, with its interval", COLOURS[name], first, tokens, (e) => masked(e).speedup),
+    line("ideal by pairs", COLOURS.full, first, tokens, (e) => e.pair_ratio, DASHED),
+    line("ideal by tiles", COLOURS.ideal, first, tokens, (e) => e.tile_ratio, DASHED),
+    line("dense, then masked", COLOURS.dense, first, tokens, (e) => e.contenders[1].speedup.median),
+  ]);
+  const everyMask = series.flatMap(([mask, items]) => [
+    ...banded(mask, COLOURS[mask], items, tokens, (e) => masked(e).speedup),
+    line("", COLOURS[mask], items, tokens, (e) => e.pair_ratio, DASHED),
+  ]);
+  const growth = series.map(([mask, items]) => latency(mask, COLOURS[mask], items, 2));
+  const rates = [
+    line("full", COLOURS.full, first, tokens, (e) => e.contenders[0].gflops),
+    line(name, COLOURS[name], first, tokens, (e) => masked(e).gflops),
+    line("probed peak", COLOURS.ideal, first, tokens, (e) => masked(e).peak_gflops, DASHED),
+  ];
+  return [
+    ["masks", "speedup", speedup],
+    ["masks", "masks", lines("Every mask (dashed: ideal by pairs)", "tokens", "times as fast as full", everyMask, 2)],
+    ["growth", "latency", lines("Prefill latency", "tokens", "ms", [latency("full", COLOURS.full, first, 0), ...growth], 10)],
+    ["limits", "gflops", lines("Arithmetic rate", "tokens", "GFLOP/s", rates)],
+  ];
+}
+
+function decodeCharts(experiments) {
+  const each = (y) => byMask(experiments).map(([mask, items]) => line(mask, COLOURS[mask], items, tokens, y));
+  const probed = byMask(experiments)[0]?.[1] ?? [];
+  const limit = line("plain read", COLOURS.ideal, probed, tokens, (e) => masked(e).peak_gbps, DASHED);
+  return [
+    ["decode", "decode", lines("Latency of one step", "context", "ms", each((e) => masked(e).median_ms), 10)],
+    ["decode", "bandwidth", lines("K and V read", "context", "GB/s", [...each((e) => masked(e).gbps), limit])],
+  ];
+}
+
+function modelCharts(model) {
+  const totals = (title, xText, items) =>
+    lines(title, xText, "ms", [line("all layers", COLOURS.causal, items, (t) => t.tokens, (t) => t.ms)], 10);
+  if (!model) return [];
+  return [
+    ["model", "prompt", totals("Attention per prompt", "tokens", model.per_prompt)],
+    ["model", "token", totals("Attention per generated token", "context", model.per_generated_token)],
+  ];
+}
+
+function machineCharts(measured) {
+  const contenders = (section) => measured(section).flatMap((experiment) => experiment.contenders);
+  const rates = [
+    ["measured", COLOURS.causal, (entry) => entry.gflops],
+    ["probed peak", "#c9cfd8", (entry) => entry.peak_gflops],
+  ];
+  const tuned = measured("tuning").map((e) => ({ ...masked(e), name: e.shape.queries < tokens(e) ? "decode" : "prefill" }));
+  return [
+    ["isa", "isa", bars("Causal prefill on each instruction set", "GFLOP/s", contenders("isa"), rates)],
+    ["threads", "threads", bars("Causal prefill by thread count", "GFLOP/s", contenders("threads"), rates)],
+    ["tuning", "tuning", bars("Speedup of tuned over default", "times as fast", tuned, [["measured", COLOURS.causal, (entry) => entry.speedup.median]])],
+  ];
+}
+
+// Triples of a section of the page, the chart's name and its configuration.
+function chartsOf(report) {
+  const measured = (section) => report.experiments.filter((e) => e.section === section && e.rounds);
+  return [
+    ...maskCharts(measured("masks")),
+    ...decodeCharts(measured("decode")),
+    ...modelCharts(report.model),
+    ...machineCharts(measured),
+  ].filter(([, , configuration]) => configuration);
+}

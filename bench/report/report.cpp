@@ -1,0 +1,165 @@
+#include "bench/report/report.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "bench/report/text.h"
+
+std::vector<const Experiment *> Report::measured(Section section) const {
+    std::vector<const Experiment *> found;
+    for (const Experiment &experiment : experiments)
+        if (experiment.section == section && experiment.rounds) found.push_back(&experiment);
+    return found;
+}
+
+std::string Report::model_name() const {
+    if (!options.model) return {};
+    return *options.model->name ? printable(options.model->name) : "unnamed model";
+}
+
+std::string Report::shape_text() const {
+    const struct shape &shape = options.shape;
+    std::string text = "batch " + std::to_string(shape.batch) + ", " + plural(shape.heads, "head") +
+                       " on " + plural(shape.kv_heads, "KV head") + ", width " +
+                       std::to_string(shape.width);
+    if (shape.value_width != shape.width) text += " (V " + std::to_string(shape.value_width) + ")";
+    text += format(", %s", lowtri_shape_type_name(shape.query_type));
+    if (shape.key_type != shape.query_type)
+        text += format(" with %s K and V", lowtri_shape_type_name(shape.key_type));
+    if (shape.precision)
+        text += shape.precision == LOWTRI_PRECISION_FAST ? ", fast products" : ", f32 products";
+    if (shape.softcap) text += format(", softcap %g", shape.softcap);
+    return text;
+}
+
+std::string Report::finding() const {
+    const std::string scope = " This is attention only, not a whole model.";
+    const Experiment *longest = nullptr;
+    for (const Experiment *experiment : measured(Section::Masks))
+        if (!longest || experiment->mask.kind == longest->mask.kind) longest = experiment;
+    if (!longest) return "No mask was timed against full attention in this run." + scope;
+
+    const Speedup speedup = *longest->contenders[SKIPPING].speedup;
+    const std::string at = plural(longest->shape.keys, "token") + ", " + longest->mask.name();
+    if (speedup.is_noisy())
+        return format("The machine was too noisy for a verdict: at %s attention ran anywhere from "
+                      "%.2f to %.2f times as fast as lowtri's own full attention.",
+                      at.c_str(), speedup.low, speedup.high) +
+               scope;
+    return format("At %s attention ran %.2f times as fast as lowtri's own full attention (%g%% "
+                  "interval %.2f to %.2f), where counting pairs predicts %.2f.",
+                  at.c_str(), speedup.median, 100 * INTERVAL_CONFIDENCE, speedup.low, speedup.high,
+                  longest->pair_ratio()) +
+           scope;
+}
+
+std::vector<std::string> Report::notes() const {
+    std::vector<std::string> notes;
+    int speedups = 0, noisy = 0;
+    bool beats_probe = false;
+    std::map<std::string, std::map<std::string, std::string>> lengths_left_out;
+    for (const Experiment &experiment : experiments) {
+        for (const Contender &contender : experiment.contenders) {
+            beats_probe |= experiment.rounds && contender.beats_probe();
+            for (const auto &speedup : {contender.speedup, contender.speedup_over_dense}) {
+                speedups += speedup.has_value();
+                noisy += speedup && speedup->is_noisy();
+            }
+        }
+        if (experiment.rounds) continue;
+        std::string what = experiment.mask.name();
+        if (experiment.section != Section::Masks)
+            what = format("%s (%s)", name_of(experiment.section), what.c_str());
+        std::string &lengths = lengths_left_out[experiment.left_out][what];
+        lengths += (lengths.empty() ? "" : ", ") + std::to_string(experiment.shape.keys);
+    }
+    if (noisy)
+        notes.push_back(format("The machine was too noisy to pin down %d of %d speedups, marked ~. "
+                               "Stop other work, or raise --budget.",
+                               noisy, speedups));
+    if (beats_probe)
+        notes.emplace_back("Some calls beat the probed limit, so a probe was disturbed. Do not "
+                           "trust the shares of the limit.");
+    for (const auto &[reason, series] : lengths_left_out) {
+        std::string note = "Not measured (" + reason + "):";
+        for (const auto &[what, lengths] : series)
+            note += format(" %s at %s;", what.c_str(), lengths.c_str());
+        note.back() = '.';
+        notes.push_back(note);
+    }
+    if (info.profile_status != std::string("loaded"))
+        notes.push_back(format("Tuned against default needs a profile from lowtri-tune. This "
+                               "machine's is %s, so everything ran on defaults.",
+                               info.profile_status));
+    return notes;
+}
+
+/* The least-squares slope of log y against log length. */
+template <class Y>
+static double exponent(const std::vector<const Experiment *> &series, Y y) {
+    const auto log_length = [](const Experiment *point) { return std::log(point->shape.keys); };
+    double mean = 0, covariance = 0, variance = 0;
+    for (const Experiment *point : series) mean += log_length(point) / series.size();
+    for (const Experiment *point : series) {
+        covariance += (log_length(point) - mean) * std::log(y(point));
+        variance += std::pow(log_length(point) - mean, 2);
+    }
+    return covariance / variance;
+}
+
+static Growth fit(const std::string &name, const std::vector<const Experiment *> &series,
+                  int entry) {
+    return {name, series.front()->shape.keys, series.back()->shape.keys,
+            exponent(series, [=](auto *point) { return point->contenders[entry].median_seconds; }),
+            exponent(series, [=](auto *point) { return point->contenders[entry].flops; })};
+}
+
+std::vector<Growth> Report::growth() const {
+    std::vector<Growth> fits;
+    for (const Mask &mask : options.masks) {
+        std::vector<const Experiment *> series;
+        for (const Experiment *experiment : measured(Section::Masks))
+            if (experiment->mask.kind == mask.kind) series.push_back(experiment);
+        if (series.size() < 3) continue;
+        series.erase(series.begin(), series.end() - 3);
+        if (fits.empty()) fits.push_back(fit("full", series, FULL));
+        fits.push_back(fit(mask.name(), series, SKIPPING));
+    }
+    return fits;
+}
+
+std::vector<ModelTotal> Report::model_totals(Section section) const {
+    /* NaN marks a length at which some kind of layer went unmeasured. */
+    std::map<int64_t, double> seconds;
+    for (const Experiment &layer : experiments) {
+        if (layer.section != section || !layer.layers) continue;
+        const double per_call = layer.rounds ? layer.contenders.front().median_seconds : NAN;
+        const int64_t tokens = section == Section::Decode ? layer.shape.queries : 1;
+        seconds[layer.shape.keys] += per_call * layer.layers / (tokens * layer.shape.batch);
+    }
+    std::vector<ModelTotal> totals;
+    for (const auto &[tokens, total] : seconds)
+        if (!std::isnan(total)) totals.push_back({tokens, total});
+    return totals;
+}
+
+std::vector<Picture> Report::pictures() const {
+    constexpr int64_t LONGEST_LEGIBLE = 1024;
+    const auto keep = [](void *tiles, const computed_tile *tile) {
+        if (tile->sequence == 0 && tile->kv_head == 0)
+            static_cast<std::vector<computed_tile> *>(tiles)->push_back(*tile);
+    };
+    std::vector<Picture> pictures;
+    if (measured(Section::Masks).empty()) return pictures;
+    struct shape shape = options.shape;
+    shape.queries = shape.keys = std::min(options.lengths.back(), LONGEST_LEGIBLE);
+    for (const Mask &mask : options.masks) {
+        const MaskedCall masked(lowtri_shape_call(&shape), mask);
+        Picture picture{mask, shape.keys, shape.heads / shape.kv_heads, {}, {}};
+        picture.counts.size = sizeof picture.counts;
+        must(lowtri_visit_tiles, context, &masked.call, keep, &picture.tiles, &picture.counts);
+        pictures.push_back(picture);
+    }
+    return pictures;
+}

@@ -1,0 +1,42 @@
+/* Everything that a run found. */
+#pragma once
+
+#include "bench/report/experiment.h"
+#include "bench/report/options.h"
+
+/* Latency grows as the length to this power, over the longest three lengths measured. */
+struct Growth {
+    std::string series; /* "full", or a mask's name */
+    int64_t from_tokens, to_tokens;
+    double exponent, pair_exponent;
+};
+
+/* Attention over all of a model's layers. */
+struct ModelTotal {
+    int64_t tokens;
+    double seconds;
+};
+
+struct Picture {
+    Mask mask;
+    int64_t tokens, group;
+    lowtri_counts counts;
+    std::vector<computed_tile> tiles; /* of the first sequence and KV head */
+};
+
+struct Report {
+    const Options &options;
+    lowtri_context *context;
+    lowtri_info info;
+    std::string date;
+    std::vector<Experiment> experiments;
+
+    std::vector<const Experiment *> measured(Section section) const;
+    std::string model_name() const; /* empty without a model */
+    std::string shape_text() const;
+    std::string finding() const;
+    std::vector<std::string> notes() const;
+    std::vector<Growth> growth() const;
+    std::vector<ModelTotal> model_totals(Section section) const; /* Prompt or Decode */
+    std::vector<Picture> pictures() const;
+};

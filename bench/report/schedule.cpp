@@ -1,0 +1,125 @@
+#include "bench/report/schedule.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <map>
+
+#include <unistd.h>
+
+#include "bench/report/measure.h"
+#include "bench/report/text.h"
+
+namespace {
+
+/* Past this, more rounds no longer narrow an interval enough to be worth the wait. */
+constexpr double MAX_SPARE_SECONDS = 5;
+
+/* Time is spare only if the rest would fit even when this much slower than forecast. */
+constexpr double FORECAST_MARGIN = 1.25;
+
+/* Predicts an experiment's least time from the probed peak, and corrects that by how the finished
+ * ones turned out. */
+class Forecast {
+public:
+    Forecast(const std::vector<Experiment> &experiments, lowtri_context *context) {
+        for (const Experiment &experiment : experiments) {
+            double call_seconds = 0;
+            for (const Contender &contender : experiment.contenders) {
+                double &peak = peaks_[{contender.tiles.kernels, contender.threads}];
+                if (!peak) peak = probe_peak(context, experiment.shape, contender);
+                call_seconds += flops_of(experiment, contender) / std::max(peak, 1e8);
+            }
+            const double setup_seconds = 0.02 + 1e-9 * lowtri_workload_bytes(&experiment.shape);
+            modelled_[&experiment] = setup_seconds + 1.5 * (MIN_ROUNDS + 2) * call_seconds;
+        }
+    }
+
+    double seconds(const Experiment &experiment) const {
+        const Record &record = records_[experiment.is_decode()];
+        return modelled_.at(&experiment) * record.actual / record.modelled;
+    }
+
+    void learn(const Experiment &experiment) {
+        Record &record = records_[experiment.is_decode()];
+        record.modelled += modelled_.at(&experiment);
+        record.actual += experiment.least_seconds;
+    }
+
+private:
+    /* Roughly: padding and sparse blocks count as full, and a prefix as causal. */
+    static double flops_of(const Experiment &experiment, const Contender &contender) {
+        struct shape shape = experiment.shape;
+        const MaskKind kind = experiment.mask.kind;
+        if (contender.is_masked && !contender.tiles.computes_hidden) {
+            shape.causal = kind != MaskKind::Padding && kind != MaskKind::BlockSparse;
+            if (kind == MaskKind::Window) shape.window = experiment.mask.span;
+            if (kind == MaskKind::Chunked) shape.chunk = experiment.mask.span;
+        }
+        return lowtri_shape_flops(&shape);
+    }
+
+    struct Record {
+        double modelled = 0.1, actual = 0.1;
+    } records_[2];
+    std::map<std::pair<const kernel_set *, int>, double> peaks_;
+    std::map<const Experiment *, double> modelled_;
+};
+
+/* The causal finding and the user's model are what the report is for. */
+double importance(const Experiment &experiment) {
+    if (experiment.layers) return 32;
+    if (experiment.section != Section::Masks) return 4;
+    return experiment.mask.kind == MaskKind::Causal ? 8 : 1;
+}
+
+void show_progress(const Experiment &experiment, size_t done, size_t total, double seconds_left) {
+    const std::string line = format("[%zu/%zu] %s: %s, %s; about %.0f s left", done + 1, total,
+                                    name_of(experiment.section), experiment.mask.name().c_str(),
+                                    plural(experiment.shape.keys, "key").c_str(), seconds_left);
+    (void)std::fprintf(stderr, isatty(STDERR_FILENO) ? "%s\033[K\r" : "%s\n", line.c_str());
+}
+
+} // namespace
+
+void run_within_budget(const Options &options, std::vector<Experiment> &experiments,
+                       lowtri_context *context) {
+    const double deadline = lowtri_now() + options.budget_seconds;
+    Forecast forecast(experiments, context);
+    std::vector<Experiment *> waiting(experiments.size());
+    std::transform(experiments.begin(), experiments.end(), waiting.begin(),
+                   [](Experiment &experiment) { return &experiment; });
+
+    /* What is cheap and matters goes first, so the forecast has learnt before a mistake is dear,
+     * and what does not fit is at the back. */
+    const auto goes_before = [&](const Experiment *a, const Experiment *b) {
+        return forecast.seconds(*a) / importance(*a) < forecast.seconds(*b) / importance(*b);
+    };
+    while (!waiting.empty() && !is_interrupted) {
+        std::stable_sort(waiting.begin(), waiting.end(), goes_before);
+        const bool is_first = waiting.size() == experiments.size();
+        const double left = deadline - lowtri_now();
+        double needed = 0;
+        int fitting = 0;
+        for (const Experiment *experiment : waiting) {
+            if (options.may_leave_out && needed + forecast.seconds(*experiment) > left) continue;
+            needed += forecast.seconds(*experiment);
+            fitting++;
+        }
+        Experiment &next = *waiting.front();
+        const double least = forecast.seconds(next);
+        const double spare = std::clamp((left - FORECAST_MARGIN * needed) / std::max(fitting, 1),
+                                        0.0, MAX_SPARE_SECONDS);
+        if (options.may_leave_out && least > left && !is_first) {
+            next.left_out = "did not fit the time budget";
+        } else {
+            show_progress(next, experiments.size() - waiting.size(), experiments.size(),
+                          std::max(needed, std::min(left, needed + MAX_SPARE_SECONDS * fitting)));
+            measure(next, context, lowtri_now() + least + spare, options.max_rounds);
+            if (next.rounds) forecast.learn(next);
+        }
+        waiting.erase(waiting.begin());
+    }
+    if (isatty(STDERR_FILENO)) (void)std::fputs("\033[K", stderr);
+    for (Experiment &experiment : experiments)
+        if (!experiment.rounds && experiment.left_out.empty()) experiment.left_out = "interrupted";
+}

@@ -1,0 +1,185 @@
+#include "bench/report/tables.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "bench/report/text.h"
+
+std::string speedup_text(const Speedup &speedup) {
+    return format("%s%.2fx [%.2f, %.2f]", speedup.is_noisy() ? "~" : "", speedup.median,
+                  speedup.low, speedup.high);
+}
+
+namespace {
+
+std::string latency(const Contender &contender) {
+    return figure(1e3 * contender.median_seconds) + " (" + figure(1e3 * contender.p95_seconds) +
+           ")";
+}
+
+std::string giga(double amount, double seconds = 1) {
+    return figure(amount / seconds / 1e9);
+}
+
+std::string share(const Contender &contender) {
+    return format("%s%.0f%%", contender.beats_probe() ? "~" : "", 100 * contender.share_of_limit());
+}
+
+Table mask_table(const Report &report, const Mask &mask) {
+    const bool is_causal = mask.kind == MaskKind::Causal;
+    Table table{"masks",
+                "Prefill: " + mask.description(),
+                {"tokens", "full ms", "dense ms", mask.name() + " ms", "over full",
+                 is_causal ? "2N/(N+1)" : "by pairs", "by tiles", "over dense"},
+                {}};
+    for (const Experiment *experiment : report.measured(Section::Masks)) {
+        if (experiment->mask.kind != mask.kind) continue;
+        const auto &entries = experiment->contenders;
+        table.rows.push_back({std::to_string(experiment->shape.keys), latency(entries[FULL]),
+                              latency(entries[DENSE]), latency(entries[SKIPPING]),
+                              speedup_text(*entries[SKIPPING].speedup),
+                              format("%.3fx", experiment->pair_ratio()),
+                              format("%.2fx", experiment->tile_ratio()),
+                              speedup_text(*entries[SKIPPING].speedup_over_dense)});
+    }
+    return table;
+}
+
+Table prefill_limit_table(const Report &report) {
+    const Mask &mask = report.options.masks.front();
+    Table table{"limits",
+                "Prefill against the machine's limit: " + mask.description(),
+                {"tokens", "GFLOP/s", "peak GFLOP/s", "of limit"},
+                {}};
+    for (const Experiment *experiment : report.measured(Section::Masks)) {
+        if (experiment->mask.kind != mask.kind) continue;
+        const Contender &entry = experiment->contenders[SKIPPING];
+        table.rows.push_back({std::to_string(experiment->shape.keys),
+                              giga(entry.flops, entry.median_seconds), giga(entry.peak_flops),
+                              share(entry)});
+    }
+    return table;
+}
+
+Table decode_table(const Report &report) {
+    Table table{
+        "decode",
+        "Decode: " + plural(report.options.queries, "new token") + ", K and V from memory",
+        {"context", "mask", "ms", "GB/s", "read GB/s", "GFLOP/s", "peak GFLOP/s", "of limit"},
+        {}};
+    for (const Experiment *experiment : report.measured(Section::Decode)) {
+        const Contender &entry = experiment->contenders.front();
+        table.rows.push_back({std::to_string(experiment->shape.keys), experiment->mask.name(),
+                              latency(entry), giga(entry.bytes, entry.median_seconds),
+                              giga(entry.peak_bytes), giga(entry.flops, entry.median_seconds),
+                              giga(entry.peak_flops), share(entry)});
+    }
+    return table;
+}
+
+Table growth_table(const Report &report) {
+    Table table{"growth",
+                "Growth: latency as a power of the length (2 is quadratic, 1 is linear)",
+                {"mask", "tokens", "fitted power", "by pairs"},
+                {}};
+    for (const Growth &fit : report.growth())
+        table.rows.push_back(
+            {fit.series, std::to_string(fit.from_tokens) + " to " + std::to_string(fit.to_tokens),
+             format("%.2f", fit.exponent), format("%.2f", fit.pair_exponent)});
+    return table;
+}
+
+Table model_table(const Report &report, Section section) {
+    const bool is_prompt = section == Section::Prompt;
+    Table table{"model", "", {is_prompt ? "prompt tokens" : "context", "ms"}, {}};
+    if (!report.options.model) return table;
+    const auto &layers = report.options.model->layers;
+    table.title =
+        "Attention " + std::string(is_prompt ? "per prompt" : "per generated token") + ", over " +
+        plural(layers[LAYER_GLOBAL] + layers[LAYER_WINDOW] + layers[LAYER_CHUNKED], "layer");
+    if (layers[LAYER_WINDOW])
+        table.title += " (" + std::to_string(layers[LAYER_WINDOW]) + " windowed)";
+    if (layers[LAYER_CHUNKED])
+        table.title += " (" + std::to_string(layers[LAYER_CHUNKED]) + " chunked)";
+    for (const ModelTotal &total : report.model_totals(section))
+        table.rows.push_back({std::to_string(total.tokens), figure(1e3 * total.seconds)});
+    return table;
+}
+
+Table contender_table(const Experiment &experiment, const std::string &subject) {
+    const std::string keys = plural(experiment.shape.keys, "token");
+    Table table{name_of(experiment.section),
+                subject + (experiment.is_decode() ? ": decode against " : ": causal prefill of ") +
+                    keys,
+                {"", "ms", "over " + experiment.contenders.front().name, "verdict", "GFLOP/s",
+                 "peak GFLOP/s", "of limit"},
+                {}};
+    for (const Contender &entry : experiment.contenders)
+        table.rows.push_back(
+            {entry.name, latency(entry), entry.speedup ? speedup_text(*entry.speedup) : "",
+             entry.speedup ? entry.speedup->verdict() : "", giga(entry.flops, entry.median_seconds),
+             giga(entry.peak_flops), share(entry)});
+    return table;
+}
+
+} // namespace
+
+std::vector<Table> tables_of(const Report &report) {
+    std::vector<Table> tables;
+    for (const Mask &mask : report.options.masks) tables.push_back(mask_table(report, mask));
+    tables.insert(tables.end(),
+                  {growth_table(report), prefill_limit_table(report), decode_table(report),
+                   model_table(report, Section::Prompt), model_table(report, Section::Decode)});
+    for (const auto &[section, subject] : {std::pair{Section::Isa, "Instruction sets"},
+                                           {Section::Threads, "Threads"},
+                                           {Section::Tuning, "Tuning"}})
+        for (const Experiment *experiment : report.measured(section))
+            tables.push_back(contender_table(*experiment, subject));
+    const auto is_empty = [](const Table &table) { return table.rows.empty(); };
+    tables.erase(std::remove_if(tables.begin(), tables.end(), is_empty), tables.end());
+    return tables;
+}
+
+std::vector<Row> facts_of(const Report &report) {
+    const lowtri_info &info = report.info;
+    std::string profile = format("%s (%s)", info.profile_path, info.profile_status);
+    if (info.profile_status == std::string("rejected"))
+        profile += format(": %s", info.profile_reason);
+    std::vector<Row> facts = {
+        {"CPU", printable(info.cpu)},
+        {"ISA", info.isa},
+        {"Threads", std::to_string(info.threads)},
+        {"Shape", report.shape_text()},
+        {"Profile", printable(profile)},
+        {"Version", format("lowtri %s, run on %s", info.version, report.date.c_str())},
+        {"Command", report.options.command},
+    };
+    if (report.options.model) facts.insert(facts.begin() + 3, {"Model", report.model_name()});
+    return facts;
+}
+
+void print_table(const Table &table) {
+    std::vector<Row> lines = table.rows;
+    lines.insert(lines.begin(), table.header);
+    std::vector<int> widths(table.header.size());
+    for (const Row &line : lines)
+        for (size_t i = 0; i < line.size(); i++)
+            widths[i] = std::max<int>(widths[i], line[i].size());
+    std::printf("\n%s\n", table.title.c_str());
+    for (const Row &line : lines) {
+        for (size_t i = 0; i < line.size(); i++) std::printf("  %*s", widths[i], line[i].c_str());
+        std::printf("\n");
+    }
+}
+
+void print_report(const Report &report) {
+    for (const Row &fact : facts_of(report))
+        std::printf("%-8s %s\n", fact[0].c_str(), fact[1].c_str());
+    std::printf("\nTimes are the median (p95) of single calls. Speedups have a %g%% interval.\n"
+                "\"dense\" computes every tile and then masks, on the same micro-kernels.\n",
+                100 * INTERVAL_CONFIDENCE);
+    for (const Table &table : tables_of(report)) print_table(table);
+    std::printf("\n");
+    for (const std::string &note : report.notes()) std::printf("%s\n", note.c_str());
+    std::printf("\n%s\n", report.finding().c_str());
+}

@@ -1,0 +1,122 @@
+/* docs/report.md describes these fields. */
+#include "bench/report/files.h"
+#include "bench/report/text.h"
+
+namespace {
+
+Json speedup_json(const std::optional<Speedup> &speedup) {
+    if (!speedup) return Json();
+    return object({{"median", speedup->median},
+                   {"low", speedup->low},
+                   {"high", speedup->high},
+                   {"verdict", speedup->verdict()},
+                   {"noisy", speedup->is_noisy()}});
+}
+
+Json contender_json(const Contender &entry) {
+    return object({
+        {"name", entry.name},
+        {"isa", entry.tiles.kernels->name},
+        {"threads", entry.threads},
+        {"calls", entry.calls},
+        {"median_ms", 1e3 * entry.median_seconds},
+        {"p95_ms", 1e3 * entry.p95_seconds},
+        {"low_ms", 1e3 * entry.round_seconds.low},
+        {"high_ms", 1e3 * entry.round_seconds.high},
+        {"speedup", speedup_json(entry.speedup)},
+        {"speedup_over_dense", speedup_json(entry.speedup_over_dense)},
+        {"visible_pairs", entry.counts.allowed_pairs},
+        {"computed_pairs", entry.counts.computed_pairs},
+        {"computed_tiles", entry.counts.computed_tiles},
+        {"skipped_tiles", entry.counts.skipped_tiles},
+        {"gflops", entry.flops / entry.median_seconds / 1e9},
+        {"peak_gflops", entry.peak_flops / 1e9},
+        {"gbps", entry.peak_bytes ? entry.bytes / entry.median_seconds / 1e9 : NAN},
+        {"peak_gbps", entry.peak_bytes ? entry.peak_bytes / 1e9 : NAN},
+        {"share_of_limit", entry.share_of_limit()},
+    });
+}
+
+Json shape_json(const struct shape &shape) {
+    static const char *const precisions[] = {"default", "fast", "f32"};
+    return object({
+        {"batch", shape.batch},
+        {"heads", shape.heads},
+        {"kv_heads", shape.kv_heads},
+        {"queries", shape.queries},
+        {"keys", shape.keys},
+        {"width", shape.width},
+        {"value_width", shape.value_width},
+        {"value_in_key", shape.value_in_key},
+        {"type", lowtri_shape_type_name(shape.query_type)},
+        {"kv_type", lowtri_shape_type_name(shape.key_type)},
+        {"precision", precisions[shape.precision]},
+        {"softcap", double{shape.softcap}},
+    });
+}
+
+Json experiment_json(const Experiment &experiment) {
+    const Mask &mask = experiment.mask;
+    const bool is_measured = experiment.rounds > 0;
+    return object({
+        {"section", name_of(experiment.section)},
+        {"shape", shape_json(experiment.shape)},
+        {"mask", object({{"name", mask.name()}, {"span", mask.span}, {"share", mask.share}})},
+        {"layers", experiment.layers},
+        {"rounds", experiment.rounds},
+        {"left_out", is_measured ? Json() : experiment.left_out},
+        {"pair_ratio", is_measured ? experiment.pair_ratio() : NAN},
+        {"tile_ratio", is_measured ? experiment.tile_ratio() : NAN},
+        {"contenders",
+         array(is_measured ? experiment.contenders : std::vector<Contender>{}, contender_json)},
+    });
+}
+
+Json growth_json(const Growth &fit) {
+    return object({{"series", fit.series},
+                   {"from_tokens", fit.from_tokens},
+                   {"to_tokens", fit.to_tokens},
+                   {"exponent", fit.exponent},
+                   {"pair_exponent", fit.pair_exponent}});
+}
+
+Json model_json(const Report &report) {
+    if (!report.options.model) return Json();
+    const struct model &model = *report.options.model;
+    const auto total_json = [](const ModelTotal &total) {
+        return object({{"tokens", total.tokens}, {"ms", 1e3 * total.seconds}});
+    };
+    return object({
+        {"name", report.model_name()},
+        {"global_layers", model.layers[LAYER_GLOBAL]},
+        {"window_layers", model.layers[LAYER_WINDOW]},
+        {"chunked_layers", model.layers[LAYER_CHUNKED]},
+        {"per_prompt", array(report.model_totals(Section::Prompt), total_json)},
+        {"per_generated_token", array(report.model_totals(Section::Decode), total_json)},
+    });
+}
+
+} // namespace
+
+Json json_of(const Report &report) {
+    const lowtri_info &info = report.info;
+    return object({
+        {"format", REPORT_FORMAT},
+        {"version", info.version},
+        {"date", report.date},
+        {"command", report.options.command},
+        {"machine", object({{"cpu", printable(info.cpu)},
+                            {"cpu_model", printable(lowtri_view_cpu_model(report.context))},
+                            {"isa", info.isa},
+                            {"threads", info.threads}})},
+        {"profile", object({{"path", printable(info.profile_path)},
+                            {"status", info.profile_status},
+                            {"reason", printable(info.profile_reason)}})},
+        {"confidence", INTERVAL_CONFIDENCE},
+        {"finding", report.finding()},
+        {"notes", array(report.notes())},
+        {"model", model_json(report)},
+        {"growth", array(report.growth(), growth_json)},
+        {"experiments", array(report.experiments, experiment_json)},
+    });
+}
