@@ -1,0 +1,155 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "tune/workload/model.h"
+
+/* json-c takes single quotes, which keeps these readable. */
+#define PLAIN "'num_attention_heads': 32, 'hidden_size': 4096, 'num_hidden_layers': 24"
+
+static struct model parsed(const char *text) {
+    struct model model;
+    lowtri_error error;
+    if (lowtri_model_parse(text, strlen(text), &model, &error)) fail_msg("%s", error.message);
+    return model;
+}
+
+static void heads_are_read_in_every_spelling(void **state) {
+    (void)state;
+    static const struct {
+        const char *text;
+        int64_t heads, kv_heads, width;
+    } cases[] = {
+        {"{" PLAIN "}", 32, 32, 128},
+        {"{" PLAIN ", 'num_key_value_heads': null, 'head_dim': null}", 32, 32, 128},
+        {"{" PLAIN ", 'num_key_value_heads': 8.0, 'head_dim': 64}", 32, 8, 64},
+        {"{" PLAIN ", 'limit': Infinity, 'x': NaN, 'y': 1000000000000000019884624838656}", 32, 32,
+         128},
+        {"{" PLAIN ", 'max_position_embeddings': 1e30}\r\n", 32, 32, 128},
+        {"{" PLAIN ", 'attn_config': {'kv_n_heads': 8}}", 32, 8, 128},
+        {"{'n_head': 12, 'n_embd': 768, 'n_layer': 12}", 12, 12, 64},
+        {"{'num_attention_heads': 1, 'text_config': {" PLAIN "}}", 32, 32, 128},
+        {"{'text_config': null, " PLAIN "}", 32, 32, 128},
+        {"{'text_config': {'model_type': 'llama'}}", 32, 32, 128},
+        {"{'text_config': {'model_type': 'gemma3_text', 'hidden_size': 2560}}", 8, 4, 256},
+        {"{" PLAIN ", 'multi_query': true, 'num_kv_heads': 32}", 32, 1, 128},
+        {"{" PLAIN ", 'multi_query': true, 'new_decoder_architecture': true, 'num_kv_heads': 8}",
+         32, 8, 128},
+        {"{" PLAIN ", 'multi_query_attention': true, 'multi_query_group_num': 2}", 32, 2, 128},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const struct model model = parsed(cases[i].text);
+        if (model.heads != cases[i].heads || model.kv_heads != cases[i].kv_heads ||
+            model.width != cases[i].width || model.value_width != cases[i].width)
+            fail_msg("misread %s", cases[i].text);
+    }
+}
+
+static void layers_are_counted_by_kind(void **state) {
+    (void)state;
+    static const struct {
+        const char *text;
+        int64_t layers[LAYER_KINDS], window;
+    } cases[] = {
+        {"{" PLAIN ", 'sliding_window': null}", {24, 0, 0}, 0},
+        {"{" PLAIN ", 'sliding_window': null, 'model_type': 'mistral'}", {24, 0, 0}, 0},
+        {"{" PLAIN ", 'sliding_window': 512}", {0, 24, 0}, 512},
+        {"{" PLAIN ", 'sliding_window': 512, 'use_sliding_window': false}", {24, 0, 0}, 0},
+        {"{" PLAIN ", 'sliding_window': 512, 'use_sliding_window': true, 'max_window_layers': 21}",
+         {21, 3, 0},
+         512},
+        {"{" PLAIN ", 'sliding_window': 512, 'model_type': 'gemma2'}", {12, 12, 0}, 512},
+        {"{" PLAIN ", 'sliding_window': 512, 'sliding_window_pattern': 6}", {4, 20, 0}, 512},
+        {"{" PLAIN ", 'hybrid_override_pattern': 'M-M*-M*'}", {2, 0, 0}, 0},
+        {"{" PLAIN ", 'full_attn_idxs': [2, 5, 8]}", {3, 0, 0}, 0},
+        {"{" PLAIN ", 'attention_chunk_size': 8192}", {6, 0, 18}, 0},
+        {"{" PLAIN ", 'attn_layer_period': 8, 'attn_layer_offset': 4}", {3, 0, 0}, 0},
+        {"{'n_head': 1, 'head_dim': 8, 'n_layer': 3, 'sliding_window': 128, 'layer_types':"
+         " ['sliding_attention', 'linear_attention', 'full_attention']}",
+         {1, 1, 0},
+         128},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const struct model model = parsed(cases[i].text);
+        if (memcmp(model.layers, cases[i].layers, sizeof model.layers) != 0 ||
+            model.window != cases[i].window)
+            fail_msg("misread %s", cases[i].text);
+    }
+}
+
+static void mla_decodes_from_its_latent_cache(void **state) {
+    (void)state;
+    const struct model model =
+        parsed("{" PLAIN ", 'kv_lora_rank': 512, 'qk_nope_head_dim': 128, 'qk_rope_head_dim': 64,"
+               " 'v_head_dim': 128, 'head_dim': 64, 'torch_dtype': 'bfloat16'}");
+    const struct shape prefill = lowtri_model_shape(&model, LAYER_GLOBAL, 100, 100);
+    const struct shape decode = lowtri_model_shape(&model, LAYER_GLOBAL, 1, 100);
+    assert_true(prefill.kv_heads == 32 && prefill.width == 192 && prefill.value_width == 128);
+    assert_true(decode.kv_heads == 1 && decode.width == 576 && decode.value_width == 512);
+    assert_true(decode.value_in_key && !prefill.value_in_key);
+    assert_int_equal(decode.key_type, LOWTRI_BF16);
+}
+
+static void a_long_name_is_cut_between_characters(void **state) {
+    (void)state;
+    char text[512] = "{" PLAIN ", '_name_or_path': '\\n.";
+    char *end = text + strlen(text);
+    for (int i = 0; i < 100; i++) end = stpcpy(end, "\xc3\xa9");
+    memcpy(end, "'}", 3);
+    const struct model model = parsed(text);
+    assert_int_equal(strlen(model.name), 126);
+    assert_int_equal(model.name[0], ' ');
+}
+
+static void assert_refused(const char *text, size_t length, const char *cause) {
+    struct model model;
+    lowtri_error error = {""};
+    if (!lowtri_model_parse(text, length, &model, &error) || !strstr(error.message, cause))
+        fail_msg("\"%s\" does not say \"%s\"", error.message, cause);
+}
+
+static void refusals_name_the_cause(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"", "empty"},
+        {"[1]", "not a JSON object"},
+        {"{\n'a': ?}", "line 2, column 6"},
+        {"{" PLAIN, "ends too soon"},
+        {"\xef\xbb\xbf{" PLAIN "}", "byte-order mark"},
+        {"{}", "num_attention_heads"},
+        {"{'n_head': 12, 'n_layer': 1}", "hidden_size"},
+        {"{'n_head': 12, 'n_embd': 768}", "num_hidden_layers"},
+        {"{'n_head': 7, 'n_embd': 768, 'n_layer': 1}", "do not divide"},
+        {"{" PLAIN ", 'num_key_value_heads': 5}", "kv_heads is 5"},
+        {"{" PLAIN ", 'head_dim': 2048}", "width is 2048"},
+        {"{" PLAIN ", 'head_dim': '64'}", "head_dim is \"64\""},
+        {"{" PLAIN ", 'head_dim': 64.5}", "head_dim is 64.5"},
+        {"{" PLAIN ", 'sliding_window': NaN}", "sliding_window is NaN"},
+        {"{" PLAIN ", 'use_sliding_window': 'false'}", "true or false"},
+        {"{" PLAIN ", 'attn_logit_softcapping': 'high'}", "attn_logit_softcapping"},
+        {"{" PLAIN ", 'layer_types': ['full_attention']}", "one entry for each layer"},
+        {"{'n_head': 1, 'head_dim': 8, 'n_layer': 1, 'layer_types': ['novel']}", "\"novel\""},
+        {"{'n_head': 1, 'head_dim': 8, 'n_layer': 1, 'layer_types': ['mamba']}",
+         "none of its layers"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        assert_refused(cases[i][0], strlen(cases[i][0]), cases[i][1]);
+    char *huge = calloc(MAX_CONFIG_BYTES + 1, 1);
+    assert_refused(huge, MAX_CONFIG_BYTES + 1, "larger than 4 MiB");
+    free(huge);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(heads_are_read_in_every_spelling),
+        cmocka_unit_test(layers_are_counted_by_kind),
+        cmocka_unit_test(mla_decodes_from_its_latent_cache),
+        cmocka_unit_test(a_long_name_is_cut_between_characters),
+        cmocka_unit_test(refusals_name_the_cause),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,171 @@
+import csv
+import json
+import math
+import re
+import shlex
+import signal
+import statistics
+
+import pytest
+
+TINY = ("--heads", 1, "--width", 32, "--masks", "causal", "--sections", "masks")
+
+
+def section(report, name, mask=None):
+    return [
+        each
+        for each in report["experiments"]
+        if each["section"] == name and mask in (None, each["mask"]["name"])
+    ]
+
+
+def test_pair_ratios_are_the_known_ones(report):
+    visible = {
+        "causal": lambda n: n * (n + 1) / 2,
+        "window": lambda n: 32 * n - 32 * 31 / 2,
+        "prefix": lambda n: n * (n + 1) / 2 + n / 4 * (n / 4 - 1) / 2,
+        "padding": lambda n: n * n / 2,
+    }
+    for mask, pairs in visible.items():
+        ratios = [each["pair_ratio"] for each in section(report, "masks", mask)]
+        assert ratios == pytest.approx([n * n / pairs(n) for n in (128, 256, 512)], rel=1e-5)
+
+
+def test_dense_computes_every_pair_and_skipping_does_not(report):
+    assert len(section(report, "masks")) == 5 * 3
+    for each in section(report, "masks"):
+        full, dense, skipping = each["contenders"]
+        assert dense["computed_pairs"] == full["computed_pairs"] == 4 * each["shape"]["keys"] ** 2
+        assert dense["visible_pairs"] == skipping["visible_pairs"]
+        assert each["tile_ratio"] <= each["pair_ratio"]
+        if each["shape"]["keys"] == 512:
+            assert skipping["computed_pairs"] < dense["computed_pairs"]
+
+
+def test_every_figure_rests_on_enough_calls(report):
+    for each in report["experiments"]:
+        baseline, *others = each["contenders"]
+        assert baseline["speedup"] is None
+        for entry in others:
+            assert entry["speedup"]["low"] <= entry["speedup"]["median"] <= entry["speedup"]["high"]
+        for entry in each["contenders"]:
+            assert entry["calls"] >= each["rounds"] == 8
+            assert 0 < entry["median_ms"] <= entry["p95_ms"]
+            assert entry["peak_gflops"] > 0
+            assert (entry["peak_gbps"] is not None) == (each["section"] == "decode")
+
+
+def test_each_isa_runs_its_own_kernels_and_threads_double(report):
+    entries = section(report, "isa")[0]["contenders"]
+    assert [entry["isa"] for entry in entries] == [entry["name"] for entry in entries]
+    assert (entries[0]["isa"], entries[-1]["isa"]) == ("portable", report["machine"]["isa"])
+    assert [entry["threads"] for entry in section(report, "threads")[0]["contenders"]] == [1, 2]
+
+
+def test_growth_is_the_fit_of_the_medians(report):
+    fits = {fit["series"]: fit for fit in report["growth"]}
+    points = section(report, "masks", "causal")
+    line = statistics.linear_regression(
+        [math.log(each["shape"]["keys"]) for each in points],
+        [math.log(each["contenders"][-1]["median_ms"]) for each in points],
+    )
+    assert fits["causal"]["exponent"] == pytest.approx(line.slope, abs=1e-4)
+    assert fits["causal"]["pair_exponent"] == pytest.approx(2, abs=0.01)
+    assert fits["window"]["pair_exponent"] == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("name", "key"), [("model", "per_prompt"), ("decode", "per_generated_token")]
+)
+def test_model_totals_add_up_the_layers(report, name, key):
+    total = report["model"][key][-1]
+    ms = {
+        each["mask"]["name"]: each["contenders"][0]["median_ms"]
+        for each in section(report, name)
+        if each["shape"]["keys"] == total["tokens"]
+    }
+    assert total["ms"] == pytest.approx(2 * ms["causal"] + 4 * ms["window"], rel=1e-4)
+
+
+def test_the_terminal_shows_the_speedup_beside_the_pair_ratio(folder, report):
+    printed = (folder / "printed.txt").read_text(encoding="utf-8")
+    assert re.search(rf"ISA +{report['machine']['isa']}\nThreads +2\n", printed)
+    assert re.search(r"full ms +dense ms +causal ms +over full +2N/\(N\+1\)", printed)
+    assert re.search(r"\n +512 .*x \[.*\] +1\.996x", printed)
+    assert report["finding"] in printed
+    assert "full attention" in report["finding"]
+    assert "attention only" in report["finding"]
+    speedup = section(report, "masks", "causal")[-1]["contenders"][-1]["speedup"]
+    assert ("too noisy for a verdict" in report["finding"]) == speedup["noisy"]
+
+
+def test_the_csv_matches_the_json_and_keeps_names_as_text(folder, report):
+    with (folder / "report.csv").open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    medians = [entry["median_ms"] for each in report["experiments"] for entry in each["contenders"]]
+    assert [float(row["median_ms"]) for row in rows] == medians
+    assert report["model"]["name"].startswith('=1+1, "é" </script>')
+    assert {row["model"] for row in rows} == {"'" + report["model"]["name"]}
+    assert all(any(row[column] for row in rows) for column in rows[0])
+
+
+def test_the_recorded_command_can_be_pasted(folder, report):
+    assert str(folder) in shlex.split(report["command"])
+
+
+def test_a_path_that_is_not_utf8_leaves_the_json_valid(run, tmp_path):
+    out = tmp_path / "caf\udce9"
+    assert run(*TINY, "--lengths", 64, "--rounds", 8, "--out", out).returncode == 0
+    assert r"caf\xe9'" in json.loads((out / "report.json").read_bytes())["command"]
+
+
+def test_what_does_not_fit_the_budget_is_named_and_has_no_figures(run, tmp_path):
+    done = run(*TINY, "--lengths", "64,500000", "--budget", 0.2, "--out", tmp_path)
+    assert "Not measured (did not fit the time budget): causal at 500000." in done.stdout
+    left_out = json.loads((tmp_path / "report.json").read_bytes())["experiments"][1]
+    assert (left_out["rounds"], left_out["contenders"]) == (0, [])
+
+
+def test_an_interrupt_keeps_what_is_finished(start, tmp_path):
+    process = start(*TINY, "--lengths", "64,4096,8192", "--rounds", 8, "--out", tmp_path)
+    assert process.stderr.readline().startswith("[1/3]")
+    assert process.stderr.readline().startswith("[2/3]")
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    assert process.returncode == 130
+    first, _, last = json.loads((tmp_path / "report.json").read_bytes())["experiments"]
+    assert (first["rounds"], last["left_out"]) == (8, "interrupted")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--fast", "--fast"),
+        ("--benchmark_filter=x", "--benchmark_filter"),
+        ("--lengths 2k", '"2k" is not a whole number'),
+        ("--lengths 128,0", '"0"'),
+        ("--budget nan", "--budget"),
+        ("--masks triangle", "triangle"),
+        ("--isa mmx", '--isa is "mmx"'),
+        ("--type q4_0", "queries cannot be q4_0"),
+        ("--kv-type q8_0 --width 80", "multiples of 32"),
+        ("--heads 6 --kv-heads 4", "does not divide"),
+        ("--lengths 128,2000000000", "GiB of memory"),
+        ("--model missing.json", "missing.json: No such file"),
+        ("--model 'two\nlines'", r"two\x0alines"),
+        ("--model {tmp}/file", "line 1, column 1"),
+        ("--model {tmp}/file --heads 4", "excludes"),
+        ("--out {tmp}/file/below", "cannot write"),
+        ("--out {tmp}", "report.csv: Is a directory"),
+        ("--out ''", "--out"),
+        ("--sections tuning", "nothing to measure"),
+        ("--compare old.json", "--compare"),
+        ("--compare a b --quick", "takes no --quick"),
+    ],
+)
+def test_bad_input_gets_one_line_before_any_timing(run, tmp_path, arguments, cause):
+    (tmp_path / "file").write_text("layers: 12")
+    (tmp_path / "report.csv").mkdir()
+    done = run(*shlex.split(arguments.format(tmp=tmp_path)))
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert cause in done.stderr
