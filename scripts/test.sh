@@ -8,7 +8,7 @@ test_c() {
 
 test_python() {
     need_python_tools numpy pytest
-    (cd "$root" && "$venv/bin/python" -m pytest --quiet tests/python tests/tune "$@")
+    (cd "$root" && "$venv/bin/python" -m pytest --quiet tests/python tests/tune tests/report "$@")
 }
 
 [[ ${1-c} =~ ^(c|python)$ ]] ||
