@@ -48,7 +48,7 @@ void *sparse(struct scene *scene, int64_t bytes) {
                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     struct buffer *buffer = malloc(sizeof *buffer);
     if (!buffer || mapping == MAP_FAILED ||
-        mprotect(mapping + page, usable, PROT_READ | PROT_WRITE) != 0) {
+        (usable && mprotect(mapping + page, usable, PROT_READ | PROT_WRITE) != 0)) {
         perror("mapping a test buffer");
         abort();
     }
