@@ -105,6 +105,8 @@ def attention(q, k, v, **rules):
 
 def assert_close(out, expected, bound, lse=None):
     """Relative L2 error, where a row with a top score past 16 may err in proportion."""
+    # A sink can take nearly all the weight, and leave less than the smallest float16.
+    underflow = 2.0**-25 if out.dtype == np.float16 else 0
     out = exact(out)
     assert out.shape == expected.out.shape
     blind = ~expected.allowed.any(-1)
@@ -114,7 +116,7 @@ def assert_close(out, expected, bound, lse=None):
     size = np.linalg.norm(expected.out)
     if np.count_nonzero(expected.out) < 64:  # so few sums can all cancel by chance
         size = max(size, np.linalg.norm(expected.typical))
-    error = np.linalg.norm((out - expected.out) / allowance)
+    error = np.linalg.norm(np.maximum(abs(out - expected.out) - underflow, 0) / allowance)
     assert error <= bound * size, f"relative error {error / size:.3g} is over {bound}"
 
     if lse is not None:

@@ -115,7 +115,7 @@ REFUSED = [
     ({"q": Q[:, :3]}, ValueError, "3 heads"),
     ({"k": K[:, :0], "v": V[:, :0]}, ValueError, "0 kv_heads"),
     ({"k": K.view(np.int32)}, TypeError, "k is int32"),
-    ({"k": misaligned(lowtri.convert(K, lowtri.bfloat16))}, ValueError, "k is .* not aligned"),
+    ({"k": misaligned(lowtri.convert(K, lowtri.bfloat16))}, ValueError, "^k.* not aligned"),
     ({"k": K[..., :16]}, ValueError, "k has width 16"),
     ({"k": K[[0, 0, 0]]}, ValueError, "k and v have batches"),
     ({"v": None}, TypeError, "v must be"),

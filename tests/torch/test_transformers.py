@@ -152,6 +152,13 @@ def test_a_compiled_model_generates(name, calls):
     assert len(calls) == 6
 
 
+@pytest.mark.parametrize("name", ["bloom", "mpt", "xglm"])
+def test_a_model_with_attention_of_its_own_is_refused(name):
+    config = AutoConfig.for_model(name, **TINY)
+    with pytest.raises(ValueError, match="lowtri"):
+        AutoModelForCausalLM.from_config(config, attn_implementation="lowtri")(**prompts(0))
+
+
 @pytest.fixture(scope="module")
 def smollm():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"

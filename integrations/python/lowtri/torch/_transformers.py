@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -65,8 +66,27 @@ def _same_closure(one: Any, other: Any) -> bool:
     return type(one) is type(other) is int and one == other
 
 
+def _has_its_own_attention(config_module: str) -> bool:
+    """Whether the model beside this configuration ignores the registered attention functions."""
+    prefix = config_module.rpartition(".")[0] + ".modeling_"
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith(prefix)]
+    return bool(modules) and not any("ALL_ATTENTION_FUNCTIONS" in vars(each) for each in modules)
+
+
+_has_its_own_attention = torch.compiler.assume_constant_result(_has_its_own_attention)
+
+
 def _mask(**arguments: Any) -> Tensor | None:
     """The mask that sdpa would get, kept as rules where a prefill's structure is certain."""
+    # transformers lets such a model take any name. It would add this mask to its scores, and hide
+    # nothing.
+    config = type(arguments.get("config"))
+    if _has_its_own_attention(config.__module__):
+        raise ValueError(
+            f'the model of {config.__name__} has attention code of its own, and cannot use '
+            'attn_implementation="lowtri"'
+        )
+
     dense: Callable[..., Any] = functools.partial(masking_utils.sdpa_mask, **arguments)
     queries, keys = arguments.get("q_length"), arguments["kv_length"]
     q_offset, kv_offset = arguments.get("q_offset"), arguments.get("kv_offset", 0)
