@@ -83,7 +83,7 @@ def _mask(**arguments: Any) -> Tensor | None:
     config = type(arguments.get("config"))
     if _has_its_own_attention(config.__module__):
         raise ValueError(
-            f'the model of {config.__name__} has attention code of its own, and cannot use '
+            f"the model of {config.__name__} has attention code of its own, and cannot use "
             'attn_implementation="lowtri"'
         )
 
