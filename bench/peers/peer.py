@@ -121,5 +121,5 @@ class Peer:
 
     def close(self) -> None:
         with suppress(ProcessLookupError):  # it crashed
-            os.kill(self._pid, signal.SIGKILL)
+            os.kill(self._pid, signal.SIGCONT)
         self._process.shutdown()
