@@ -21,11 +21,11 @@ static void vary_kernels(struct candidates *candidates, const struct problem *pr
     const struct kernel_set *usable[MAX_KERNEL_SETS];
     const int count = lowtri_usable_kernels(usable);
     struct tiling tiling = candidates->tilings[0];
+    const int current_lanes = tiling.kernels->lanes;
     int previous_lanes = 0;
     for (int i = 0; i < count - 1; i++) {
         const int lanes = usable[i]->lanes;
-        const bool repeats =
-            lanes == previous_lanes || lanes == candidates->tilings[0].kernels->lanes;
+        const bool repeats = lanes == previous_lanes || lanes == current_lanes;
         previous_lanes = lanes;
         tiling.kernels = usable[i];
         if (problem->allows_bf16_dot || !repeats) offer(candidates, &tiling);
@@ -68,7 +68,8 @@ static void vary_threads(struct candidates *candidates, int pool_threads) {
 
 struct candidates lowtri_candidates(const lowtri_context *context, const struct problem *problem,
                                     const struct tiling *current, enum axis axis) {
-    struct candidates candidates = {.tilings = {*current}, .count = 1};
+    struct candidates candidates = {0};
+    offer(&candidates, current);
     struct tiling tiling = *current;
     const bool decodes = lowtri_decodes(problem, current);
     const int team = current->threads ? current->threads : context->threads;
