@@ -8,6 +8,7 @@ project(
 )
 
 cc = meson.get_compiler('c')
+fs = import('fs')
 # Only written FMAs fuse, so that gcc and clang round alike.
 add_project_arguments(
   '-ffp-contract=off',
@@ -64,22 +65,17 @@ lowtri = library(
 lowtri_dep = declare_dependency(link_with: lowtri, include_directories: public_include)
 meson.override_dependency('lowtri', lowtri_dep)
 
-fs = import('fs')
 if not get_option('python')
   subdir('integrations/packaging')
 endif
 if tools.allowed()
   subdir('tune/workload')
   subdir('bench/peers')
-endif
-if tools.allowed() and fs.is_file('tune/meson.build')
   subdir('tune')
   subdir('bench/tuning')
-endif
-if tools.allowed() and fs.is_file('bench/meson.build')
   subdir('bench')
 endif
-if (get_option('python') or tests.enabled()) and fs.is_file('integrations/python/meson.build')
+if get_option('python') or tests.enabled()
   subdir('integrations/python')
 endif
 if get_option('llama_cpp') != ''

@@ -89,7 +89,11 @@ need_python_tools() {
 configure() {
     local directory=$1 again=()
     shift
-    [[ ! -f $directory/build.ninja ]] || again=(--reconfigure)
+    if [[ -f $directory/build.ninja ]]; then
+        again=(--reconfigure)
+        # Meson 1.0's --reconfigure keeps the old compiler flags. It does report any bad option.
+        meson configure "$directory" "$@" >/dev/null 2>&1 || true
+    fi
     quietly meson setup "${again[@]}" "$@" "$directory" "$root"
 }
 

@@ -29,7 +29,7 @@ foreach file : ['lowtri-config.cmake', 'lowtri-config-version.cmake']
     format: 'cmake@',
     configuration: {
       'VERSION': meson.project_version(),
-      'PREFIX': fs.is_absolute(cmake_dir) ? get_option('prefix') : '${CMAKE_CURRENT_LIST_DIR}' / '/'.join(up_to_prefix),
+      'PREFIX': cmake_dir.startswith('/') ? get_option('prefix') : '${CMAKE_CURRENT_LIST_DIR}' / '/'.join(up_to_prefix),
       'INCLUDEDIR': get_option('includedir'),
       'STATIC_NEEDS': ';'.join(static_needs),
     },
