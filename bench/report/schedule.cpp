@@ -26,7 +26,9 @@ public:
             double call_seconds = 0;
             for (const Contender &contender : experiment.contenders) {
                 double &peak = peaks_[{contender.tiles.kernels, contender.threads}];
-                if (!peak) peak = probe_peak(context, experiment.shape, contender);
+                /* The best of a few, since one stalled probe would skew every forecast. */
+                for (int tries = peak ? 0 : 3; tries > 0; tries--)
+                    peak = std::max(peak, probe_peak(context, experiment.shape, contender));
                 call_seconds += flops_of(experiment, contender) / std::max(peak, 1e8);
             }
             const double setup_seconds = 0.02 + 1e-9 * lowtri_workload_bytes(&experiment.shape);

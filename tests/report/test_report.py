@@ -5,9 +5,12 @@ import re
 import shlex
 import signal
 import statistics
+import subprocess
+from pathlib import Path
 
 import pytest
 
+TUNER = Path(__file__).parents[2] / "build" / "tune" / "lowtri-tune"
 TINY = ("--heads", 1, "--width", 32, "--masks", "causal", "--sections", "masks")
 
 
@@ -124,6 +127,30 @@ def test_what_does_not_fit_the_budget_is_named_and_has_no_figures(run, tmp_path)
     assert "Not measured (did not fit the time budget): causal at 500000." in done.stdout
     left_out = json.loads((tmp_path / "report.json").read_bytes())["experiments"][1]
     assert (left_out["rounds"], left_out["contenders"]) == (0, [])
+
+
+def test_tuned_runs_the_profile_and_default_does_not(run, environment, tmp_path):
+    path, shape = tmp_path / "profile.json", ("--heads", "1", "--width", "32")
+    tune = [TUNER, *shape, "--queries", "64", "--budget", "30", "--profile", path]
+    subprocess.run(tune, env=environment, capture_output=True, check=True)
+    profile = json.loads(path.read_bytes())
+    profile["entries"][0].update(isa="portable", threads=1)
+    path.write_text(json.dumps(profile))
+    done = run(
+        *(*shape, "--lengths", 64, "--contexts", 64, "--sections", "tuning", "--rounds", 8),
+        *("--profile", path, "--out", tmp_path),
+    )
+    assert "over default" in done.stdout
+    report = json.loads((tmp_path / "report.json").read_bytes())
+    default, tuned = section(report, "tuning")[0]["contenders"]
+    assert (default["isa"], tuned["isa"]) == (report["machine"]["isa"], "portable")
+
+
+def test_the_self_check_exits_by_its_count(run):
+    done = run("--self-check", "--heads", 1, "--width", 32, "--lengths", 64, "--rounds", 8)
+    verdicts = re.findall(r"\] +(yes|no)\n", done.stdout)
+    assert len(verdicts) == 10
+    assert done.returncode == (verdicts.count("yes") < 9)
 
 
 def test_an_interrupt_keeps_what_is_finished(start, tmp_path):
