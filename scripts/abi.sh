@@ -9,10 +9,11 @@ need_packages "${library_packages[@]}" abigail-tools
 configure "$build" -Ddebug=true
 quietly meson compile -C "$build" ./lowtri:shared_library
 
-abidw --header-file "$root/include/lowtri.h" --drop-private-types --exported-interfaces-only \
+abidw --headers-dir "$root/include" --drop-private-types --exported-interfaces-only \
     --no-corpus-path --no-comp-dir-path --no-show-locs --no-architecture --no-elf-needed \
     --no-parameter-names --short-locs --type-id-style hash \
     --out-file "$build/liblowtri.abi" "$build/liblowtri.so"
+grep -q "name='kv_heads'" "$build/liblowtri.abi" || die "abidw did not see the descriptors' fields"
 
 if [[ $1 == record ]]; then
     cp "$build/liblowtri.abi" "$baseline"

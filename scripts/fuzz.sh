@@ -4,7 +4,7 @@ source "$(dirname "$0")/common.sh"
 
 usage="usage: scripts/fuzz.sh SECONDS [descriptor | profile | model]... [-LIBFUZZER_FLAG...]"
 [[ ${1-} =~ ^[1-9][0-9]*$ ]] || die "$usage"
-flags=("-max_total_time=$1" -timeout=60 -rss_limit_mb=2048 -verbosity=0 -print_final_stats=1)
+flags=("-max_total_time=$1" -timeout=60 -rss_limit_mb=2048 -verbosity=0 -print_funcs=0 -print_final_stats=1)
 targets=()
 for argument in "${@:2}"; do
     case $argument in

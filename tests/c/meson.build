@@ -46,8 +46,9 @@ foreach name : [
     link_args: name == 'memory' ? counted_calls : [],
     dependencies: [internals_dep, cmocka],
   )
+  suites = name == 'append' ? ['c', 'subnormals'] : ['c']
   foreach isa : name == 'refusals' ? ['portable'] : test_isas
-    test(name + '-' + isa, program, args: isa, suite: ['c', isa], timeout: 600)
+    test(name + '-' + isa, program, args: isa, suite: suites + isa, timeout: 600)
   endforeach
 endforeach
 
