@@ -95,6 +95,7 @@ configure() {
         meson configure "$directory" "$@" >/dev/null 2>&1 || true
     fi
     quietly meson setup "${again[@]}" "$@" "$directory" "$root"
+    quietly ninja -C "$directory" build.ninja # or the build would open by configuring again, aloud
 }
 
 # compile DIRECTORY [TARGET...]: progress goes to stderr, which leaves stdout to the job.
