@@ -71,8 +71,8 @@ static lowtri_status check_append(lowtri_append *args, const struct side *sides,
     for (int64_t i = 0; i < args->batch; i++) {
         TRY(lowtri_check_entry("token_lens", args->token_lens, i, 0, token_count(args, i), error));
         const struct range columns = new_columns(args, i);
-        TRY(lowtri_check_entry("cache_lens", args->cache_lens, i, columns.end - columns.begin,
-                               args->keys, error));
+        TRY(lowtri_check_entry("cache_lens", args->cache_lens, i, length(columns), args->keys,
+                               error));
         TRY(lowtri_check_page_numbers(&args->pages, i, columns, error));
     }
     return LOWTRI_OK;

@@ -76,7 +76,7 @@ struct tally {
 static void count_tile(void *visitor, const struct computed_tile *tile) {
     struct tally *tally = visitor;
     tally->counts.allowed_pairs += tile->allowed_pairs;
-    tally->counts.computed_pairs += tile->row_count * tile->key_count;
+    tally->counts.computed_pairs += tile->computed_pairs;
     tally->counts.computed_tiles++;
     if (tally->visit) tally->visit(tally->visitor, tile);
 }

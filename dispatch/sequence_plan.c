@@ -35,7 +35,7 @@ static void choose_method(const lowtri_context *context, const struct call *call
         .kv_heads = args->kv_heads,
         .group = call->group,
         .queries = plan->sequence.live_queries,
-        .keys = plan->sequence.live_keys.end - plan->sequence.live_keys.begin,
+        .keys = length(plan->sequence.live_keys),
     };
     plan->tiling = lowtri_choose_tiling(context, &problem);
     const bool decodes = plan->rows <= plan->tiling.kernels->decode_rows;
@@ -51,11 +51,11 @@ static void choose_method(const lowtri_context *context, const struct call *call
 /* Splits the keys that the rows can reach evenly, at whole tiles. The first and last parts also
  * take whatever lies beyond, such as global keys. */
 static void split_keys(const struct call *call, struct range reached, struct sequence_plan *plan) {
-    const int64_t kv_heads = call->args.kv_heads, length = reached.end - reached.begin;
+    const int64_t kv_heads = call->args.kv_heads;
     plan->part_count = 1;
     if (plan->sequence.live_queries > MAX_SPLIT_QUERIES) return;
     const int64_t parts =
-        min64(min64(length / MIN_PART_KEYS, MAX_PARTS),
+        min64(min64(length(reached) / MIN_PART_KEYS, MAX_PARTS),
               min64(divide_up(ENOUGH_TASKS, kv_heads), MAX_SPLIT_ROWS / (kv_heads * plan->rows)));
     if (parts <= 1) return;
     plan->first_split = round_down(reached.begin, plan->method.key_tile);
@@ -97,11 +97,11 @@ struct sequence_plan lowtri_plan_sequence(const lowtri_context *context, const s
         const struct reach reach = reach_of_queries(call, sequence, queries);
         const struct range near = columns_of(sequence, reach.near, sequence->live_keys);
         const struct range global = columns_of(sequence, reach.global, sequence->live_keys);
-        const bool mostly_global = global.end - global.begin > near.end - near.begin;
+        const bool mostly_global = length(global) > length(near);
         const struct range reached = plan.method.computes_hidden ? sequence->live_keys
                                      : mostly_global             ? hull(near, global)
                                                                  : near;
-        reached_keys = max64(reached.end - reached.begin, 1);
+        reached_keys = max64(length(reached), 1);
         split_keys(call, reached, &plan);
         split_rows(context, call, workers, &plan);
     }

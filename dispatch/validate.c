@@ -39,7 +39,6 @@ static lowtri_status check_pair_count(const lowtri_attention *args, lowtri_error
 /* Fields that make no sense without another, or beside one. */
 static lowtri_status check_combinations(const lowtri_attention *args, lowtri_error *error) {
     const bool has_window = args->has_window_left || args->has_window_right;
-    const bool has_offset = args->has_q_offset || args->q_offsets;
     const struct {
         bool holds;
         const char *message;
@@ -60,7 +59,6 @@ static lowtri_status check_combinations(const lowtri_attention *args, lowtri_err
         {args->q_positions && !args->key_positions, "q_positions is set without key_positions"},
         {args->key_positions && !args->q_positions, "key_positions is set without q_positions"},
         {args->has_q_offset && args->q_offsets, "q_offset and q_offsets are both set"},
-        {has_offset && args->q_positions, "q_offset and q_positions are both set"},
         {args->cu_seqlens_k && args->pages.table, "cu_seqlens_k and pages are both set"},
     };
     for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) {

@@ -161,7 +161,7 @@ typedef struct lowtri_attention {
     int32_t has_q_offset;
     int32_t q_offset;
     const int32_t *q_offsets;     /* [batch], in place of q_offset */
-    const int32_t *q_positions;   /* [batch][queries]; both or neither */
+    const int32_t *q_positions;   /* [batch][queries]; both or neither, and they overrule offsets */
     const int32_t *key_positions; /* [batch][keys] */
 
     /* Lengths, each [batch]. */

@@ -62,6 +62,10 @@ INLINE bool is_empty(struct range range) {
     return range.begin >= range.end;
 }
 
+INLINE int64_t length(struct range range) {
+    return range.end - range.begin;
+}
+
 INLINE struct range intersection(struct range a, struct range b) {
     return (struct range){max64(a.begin, b.begin), min64(a.end, b.end)};
 }

@@ -23,7 +23,7 @@ struct decode {
 
 static struct decode lay_out_decode(const struct job *job, struct arena *arena) {
     const lowtri_attention *args = &job->call->args;
-    const size_t rows = (size_t)(job->rows.end - job->rows.begin);
+    const size_t rows = (size_t)length(job->rows);
     struct decode state = {.job = job, .query_stride = round_up(args->width, MAX_LANES)};
     state.set = arena_take(arena, sizeof(struct row_set));
     state.tile = arena_take(arena, sizeof(struct tile));
@@ -58,8 +58,7 @@ static struct listed_rows list_rows(const struct decode *state, const lowtri_ten
                                     int64_t width) {
     const struct job *job = state->job;
     const struct range keys = state->tile->keys;
-    struct listed_rows list = {tensor->type, width, keys.end - keys.begin, state->rows,
-                               state->rows};
+    struct listed_rows list = {tensor->type, width, length(keys), state->rows, state->rows};
     locate_rows(job, tensor, keys, state->rows);
     if (state->tile->mixed) skip_unseen_rows(state);
 
@@ -111,8 +110,8 @@ static void score_tile(const struct decode *state) {
         .result_stride = DECODE_TILE_KEYS,
     });
     if (args->softcap != 0)
-        apply_softcap(state->scores + keys.begin, row_count, DECODE_TILE_KEYS,
-                      (keys.end - keys.begin) / LANES, args->softcap);
+        apply_softcap(state->scores + keys.begin, row_count, DECODE_TILE_KEYS, length(keys) / LANES,
+                      args->softcap);
 
     const bool adds_terms = has_terms(job, tile);
     if (!adds_terms && !tile->mixed) return;

@@ -7,7 +7,8 @@
 #include "kernels/prefill.h"
 
 /* The first pass finds the row's top and sum, and the second writes its weights. */
-__attribute__((nonnull)) static void weigh_row(const struct job *job, void *scratch, float *weights) {
+__attribute__((nonnull)) static void weigh_row(const struct job *job, void *scratch,
+                                               float *weights) {
     const struct decode state = lay_out_decode(job, &(struct arena){scratch, 0});
     const struct tile *tile = state.tile;
     start_rows(&state, job->rows);
@@ -32,7 +33,7 @@ __attribute__((nonnull)) static void weigh_row(const struct job *job, void *scra
 }
 
 static int64_t count_visible(const struct tile *tile, struct range rows) {
-    if (!tile->mixed) return (rows.end - rows.begin) * (tile->keys.end - tile->keys.begin);
+    if (!tile->mixed) return length(rows) * length(tile->keys);
     int64_t count = 0;
     for (int64_t key = 0; key < tile->live.end - tile->origin; key += LANE_KEYS) {
         for (int64_t row = rows.begin; row < rows.end; row++)
@@ -41,9 +42,20 @@ static int64_t count_visible(const struct tile *tile, struct range rows) {
     return count;
 }
 
+static int64_t count_computed(const struct job *job, const struct row_set *set,
+                              const struct tile *tile) {
+    struct pass passes[2] = {{{0, set->count}, tile->keys, tile->mixed}};
+    const int pass_count = job->method.decodes ? 1 : split_panel(job, set, tile, passes);
+    int64_t count = 0;
+    for (int i = 0; i < pass_count; i++)
+        count +=
+            length(passes[i].rows) * max64(0, length(intersection(passes[i].keys, tile->live)));
+    return count;
+}
+
 static void visit_tiles(const struct job *job, tile_visitor *visit, void *visitor) {
     const bool decodes = job->method.decodes;
-    const int64_t set_count = decodes ? 1 : divide_up(job->rows.end - job->rows.begin, PANEL_ROWS);
+    const int64_t set_count = decodes ? 1 : divide_up(length(job->rows), PANEL_ROWS);
     struct row_set set;
     struct tile tile;
     for (int64_t i = 0; i < set_count; i++) {
@@ -58,7 +70,8 @@ static void visit_tiles(const struct job *job, tile_visitor *visit, void *visito
                                .first_row = set.first,
                                .row_count = set.count,
                                .first_key = keys.begin,
-                               .key_count = keys.end - keys.begin,
+                               .key_count = length(keys),
+                               .computed_pairs = count_computed(job, &set, &tile),
                                .allowed_pairs = count_visible(&tile, (struct range){0, set.count}),
                            });
         }

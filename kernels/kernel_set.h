@@ -22,7 +22,7 @@ struct computed_tile {
     int64_t sequence, kv_head;
     int64_t first_row, row_count;
     int64_t first_key, key_count; /* trimmed to the keys that are computed */
-    int64_t allowed_pairs;
+    int64_t computed_pairs, allowed_pairs;
 };
 
 typedef void tile_visitor(void *visitor, const struct computed_tile *tile);

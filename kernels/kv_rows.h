@@ -13,7 +13,7 @@ NOINLINE void locate_rows(const struct job *job, const lowtri_tensor *tensor, st
     const struct sequence *sequence = job->sequence;
     const struct range live = intersection(columns, job->keys);
     if (!contains(job->keys, columns)) {
-        for (int64_t i = 0; i < columns.end - columns.begin; i++) rows[i] = zero_row;
+        for (int64_t i = 0; i < length(columns); i++) rows[i] = zero_row;
     }
     if (is_empty(live)) return;
 

@@ -7,6 +7,8 @@
 #include "kernels/panel_softmax.h"
 #include "kernels/staging.h"
 
+enum { MIN_PASS_ROWS = 2 * LANES, MIN_SAVED_KEYS = 16 };
+
 struct panel {
     alignas(CACHE_LINE) float tops[PANEL_ROWS];
     float sums[PANEL_ROWS];
@@ -40,7 +42,7 @@ static struct prefill lay_out_prefill(const struct job *job, struct arena *arena
     const int64_t key_words = words_in(args->width, state.pairs);
     state.key_stride = staged_stride(key_words);
     state.value_stride = staged_stride(args->value_width);
-    state.panel_count = divide_up(job->rows.end - job->rows.begin, PANEL_ROWS);
+    state.panel_count = divide_up(length(job->rows), PANEL_ROWS);
 
     state.panels = arena_take(arena, (size_t)state.panel_count * sizeof(struct panel));
     state.tile = arena_take(arena, sizeof(struct tile));
@@ -96,7 +98,7 @@ static void stage_tile(const struct prefill *state) {
     const struct job *job = state->job;
     const lowtri_attention *args = &job->call->args;
     const struct range keys = round_out(state->tile->live, PANEL_GRAIN);
-    const int64_t first = keys.begin - state->tile->origin, count = keys.end - keys.begin;
+    const int64_t first = keys.begin - state->tile->origin, count = length(keys);
     locate_rows(job, &args->k, keys, state->key_rows);
     locate_rows(job, &args->v, keys, state->value_rows);
     stage_rows(state->keys + first * state->key_stride, state->key_stride, &args->k,
@@ -129,8 +131,8 @@ static void attend_rows(struct prefill *state, struct panel *panel, struct range
     const struct tile *tile = state->tile;
     const bool pairs = state->pairs;
     const struct range keys = keys_within(tile);
-    const int64_t key_count = keys.end - keys.begin;
-    const int vectors = (int)divide_up(rows.end - rows.begin, LANES);
+    const int64_t key_count = length(keys);
+    const int vectors = (int)divide_up(length(rows), LANES);
 
     const struct product scoring = {
         .panel = panel->queries + rows.begin,
@@ -173,6 +175,22 @@ static void attend_rows(struct prefill *state, struct panel *panel, struct range
         panel_values(vectors, pairs, &weighing);
 }
 
+/* On a diagonal, the halves of a panel see different keys. They run apart if that saves enough to
+ * pay for a narrower register tile. */
+static int split_panel(const struct job *job, const struct row_set *set, const struct tile *tile,
+                       struct pass passes[2]) {
+    const int half = PANEL_ROWS / 2;
+    if (tile->mixed && half >= MIN_PASS_ROWS && set->count > half && !job->method.computes_hidden) {
+        passes[0] = trim_tile(tile, (struct range){0, half}, PANEL_GRAIN);
+        passes[1] = trim_tile(tile, (struct range){half, set->count}, PANEL_GRAIN);
+        const int64_t saved =
+            2 * length(tile->keys) - length(passes[0].keys) - length(passes[1].keys);
+        if (saved >= MIN_SAVED_KEYS) return 2;
+    }
+    passes[0] = (struct pass){{0, set->count}, tile->keys, tile->mixed};
+    return 1;
+}
+
 static void sweep_keys(struct prefill *state, struct reach reach, bool guarded) {
     const struct job *job = state->job;
     const lowtri_attention *args = &job->call->args;
@@ -193,7 +211,12 @@ static void sweep_keys(struct prefill *state, struct reach reach, bool guarded) 
                                                 state->value_rows, args->value_width);
                 staged = true;
             }
-            attend_rows(state, panel, (struct range){0, panel->set.count}, guarded);
+            struct pass passes[2];
+            const int pass_count = split_panel(job, &panel->set, state->tile, passes);
+            for (int pass = 0; pass < pass_count; pass++) {
+                if (narrow_tile(state->tile, passes[pass]))
+                    attend_rows(state, panel, passes[pass].rows, guarded);
+            }
         }
     }
 }

@@ -23,7 +23,7 @@ NOINLINE void describe_rows(const struct job *job, struct range rows, struct row
     const int64_t group = job->call->group;
     const struct range everything = {-FAR_AWAY, FAR_AWAY};
     set->first = rows.begin;
-    set->count = (int)(rows.end - rows.begin);
+    set->count = (int)length(rows);
     struct reach by_any = {0}, by_all = {everything, everything};
 
     int64_t query = rows.begin / group, member = rows.begin % group;

@@ -31,7 +31,7 @@ INLINE bool has_terms(const struct job *job, const struct tile *tile) {
 INLINE void load_bias(const struct job *job, const struct row *row, struct range keys,
                       float *terms) {
     const lowtri_attention *args = &job->call->args;
-    const int64_t count = keys.end - keys.begin;
+    const int64_t count = length(keys);
     widen_row(terms, &args->bias,
               mask_address(job, &args->bias, row) + keys.begin * args->bias.element_stride, count);
     if (!args->bias_scale) return;
@@ -67,10 +67,10 @@ NOINLINE void load_terms(const struct job *job, const struct row *row, const str
                          float *terms) {
     struct range keys = round_out(tile->keys, LANES);
     terms += keys.begin - tile->origin;
-    const int64_t count = keys.end - keys.begin;
+    const int64_t count = length(keys);
     keys.end = min64(keys.end, tile->live.end);
 
-    const int64_t loaded = tile->biased ? round_up(keys.end - keys.begin, LANES) : 0;
+    const int64_t loaded = tile->biased ? round_up(length(keys), LANES) : 0;
     for (int64_t key = loaded; key < count; key += LANES) vec_store(terms + key, vec_zero());
     if (tile->biased) load_bias(job, row, keys, terms);
     if (job->call->args.alibi_slopes) subtract_alibi(job, row, keys, terms);

@@ -194,9 +194,15 @@ INLINE struct range round_out(struct range keys, int grain) {
     return (struct range){keys.begin & -grain, (keys.end + grain - 1) & -grain};
 }
 
-/* Shrinks a tile with bits to the keys that some of `rows` see, in steps of `grain`, and says
- * whether any are left. The tile stays mixed only if one of those rows misses one of those keys. */
-NOINLINE bool trim_tile(struct tile *tile, struct range rows, int grain) {
+/* Some rows of a tile, and the keys to compute for them. */
+struct pass {
+    struct range rows, keys;
+    bool mixed;
+};
+
+/* The keys of a tile with bits that some of `rows` see, in steps of `grain`. The pass is mixed only
+ * if one of those rows misses one of those keys. */
+NOINLINE struct pass trim_tile(const struct tile *tile, struct range rows, int grain) {
     const int lane_count = (int)divide_up(tile->live.end - tile->origin, LANE_KEYS);
     uint32_t seen_by_all[MAX_TILE_KEYS / LANE_KEYS];
     struct range seen = {0};
@@ -212,14 +218,20 @@ NOINLINE bool trim_tile(struct tile *tile, struct range rows, int grain) {
             seen = hull(seen, (struct range){first + __builtin_ctz(any),
                                              first + LANE_KEYS - __builtin_clz(any)});
     }
-    tile->keys = round_out(seen, grain);
-    tile->mixed = false;
+    struct pass pass = {rows, round_out(seen, grain), false};
     for (int i = 0; i < lane_count; i++) {
         const int64_t first = tile->origin + (int64_t)i * LANE_KEYS;
-        const uint64_t kept = bits_between(tile->keys.begin - first, tile->keys.end - first);
-        tile->mixed |= ((uint32_t)kept & ~seen_by_all[i]) != 0;
+        const uint64_t kept = bits_between(pass.keys.begin - first, pass.keys.end - first);
+        pass.mixed |= ((uint32_t)kept & ~seen_by_all[i]) != 0;
     }
-    return !is_empty(seen);
+    return pass;
+}
+
+/* Says whether there is anything to compute. */
+INLINE bool narrow_tile(struct tile *tile, struct pass pass) {
+    tile->keys = pass.keys;
+    tile->mixed = pass.mixed;
+    return !is_empty(pass.keys);
 }
 
 /* Describes the tile at `origin`, and returns false if it is empty. Its keys begin and end on
@@ -248,7 +260,7 @@ NOINLINE bool classify_tile(const struct job *job, const struct row_set *set, in
     if (!tile->mixed) return true;
 
     fill_bits(job, set, rules, tile);
-    return !skips || trim_tile(tile, (struct range){0, set->count}, grain);
+    return !skips || narrow_tile(tile, trim_tile(tile, (struct range){0, set->count}, grain));
 }
 
 #endif
