@@ -85,7 +85,7 @@ static void run_phases(lowtri_context *context, lowtri_plan *plan, const lowtri_
             runner->parallel_for(runner->host, workers, run_until_done, &phase);
         } else {
             const struct sequence_plan *first = plan->sequences;
-            const int64_t band = first->band_heads * first->block_count * first->part_count;
+            const int64_t band = first->band_size * first->block_count * first->part_count;
             const bool attends = index == lowtri_plan_phases(plan) - 1;
             const struct task_list tasks = {run_one, &phase, phase.task_count,
                                             attends ? max64(band, 1) : 1};

@@ -44,8 +44,10 @@ lowtri_status lowtri_weights(lowtri_context *context, const lowtri_attention *ca
     if (!row_count || !keys) return LOWTRI_OK;
 
     const struct kernel_set *kernels = lowtri_context_kernels(context);
-    struct job job = {
-        .call = &valid, .method = {.decodes = true, .key_tile = DECODE_TILE_KEYS}, .rows = {0, 1}};
+    struct job job = {.call = &valid,
+                      .method = {.decodes = true, .key_tile = DECODE_TILE_KEYS},
+                      .head_count = 1,
+                      .rows = {0, 1}};
     const size_t bytes = kernels->scratch_bytes(&job) + CACHE_LINE - 1;
     void *memory = lowtri_borrow_workspace(context, bytes);
     if (!memory) return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory for %zu bytes", bytes);
@@ -96,7 +98,10 @@ lowtri_status lowtri_visit_tiles(lowtri_context *context, const lowtri_attention
         const struct kernel_set *kernels = plan.tiling.kernels;
         for (int64_t i = 0; i < plan.job_count; i++) {
             const struct job job = lowtri_job_at(&valid, &plan, lowtri_place_job(&valid, &plan, i));
-            kernels->visit_tiles(&job, count_tile, &tally);
+            for (int64_t head = 0; head < job.head_count; head++) {
+                const struct job share = job_of_head(&job, head);
+                kernels->visit_tiles(&share, count_tile, &tally);
+            }
         }
         const int64_t rows = plan.sequence.queries * valid.group;
         pairs += args->kv_heads * rows * plan.sequence.keys;

@@ -22,6 +22,7 @@ static size_t scratch_bytes(const struct call *call, const struct sequence_plan 
     const struct job largest = {
         .call = call,
         .method = plan->method,
+        .head_count = plan->most_job_heads,
         .rows = {0, clamp64(plan->rows, 1, plan->tiling.query_tile)},
     };
     return plan->tiling.kernels->scratch_bytes(&largest);

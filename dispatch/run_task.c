@@ -52,7 +52,10 @@ static void run_job(const struct call *call, const struct sequence_plan *plan, i
         &plan->finished_parts[place.kv_head * plan->block_count + place.block];
     if (atomic_fetch_add_explicit(finished, 1, memory_order_acq_rel) + 1 < plan->part_count) return;
     atomic_store_explicit(finished, 0, memory_order_relaxed); /* for the plan's next run */
-    merge_rows(plan, &job, plan->part_count, scratch);
+    for (int64_t head = 0; head < job.head_count; head++) {
+        const struct job share = job_of_head(&job, head);
+        merge_rows(plan, &share, plan->part_count, scratch);
+    }
 }
 
 static void blank_padded_rows(const struct call *call, const struct sequence_plan *plan,

@@ -7,9 +7,10 @@
 enum {
     MAX_SPLIT_QUERIES = 64, /* with more, the rows alone give enough tasks */
     MAX_PARTS = 32,
-    MIN_PART_KEYS = 512,
+    MIN_DECODE_PART = 512, /* keys; each part starts on a cold cache, and has to be merged */
+    MIN_PREFILL_PART = 1024,
     MAX_SPLIT_ROWS = 8192, /* parts * rows * KV heads, which bounds the memory for partials */
-    ENOUGH_TASKS = 128,
+    ENOUGH_TASKS = 64,
     TASKS_PER_WORKER = 4,
     MEMORY_BOUND_ROWS = 4, /* fewer rows take no less time */
 };
@@ -54,8 +55,9 @@ static void split_keys(const struct call *call, struct range reached, struct seq
     const int64_t kv_heads = call->args.kv_heads;
     plan->part_count = 1;
     if (plan->sequence.live_queries > MAX_SPLIT_QUERIES) return;
+    const int64_t least_keys = plan->method.decodes ? MIN_DECODE_PART : MIN_PREFILL_PART;
     const int64_t parts =
-        min64(min64(length(reached) / MIN_PART_KEYS, MAX_PARTS),
+        min64(min64(length(reached) / least_keys, MAX_PARTS),
               min64(divide_up(ENOUGH_TASKS, kv_heads), MAX_SPLIT_ROWS / (kv_heads * plan->rows)));
     if (parts <= 1) return;
     plan->first_split = round_down(reached.begin, plan->method.key_tile);
@@ -64,23 +66,38 @@ static void split_keys(const struct call *call, struct range reached, struct seq
     plan->part_count = divide_up(span, plan->part_keys);
 }
 
-/* Blocks as large as the query tile allows, unless that leaves the workers too few tasks. */
+/* In a token-major cache, one head's rows are scattered over many pages of memory. Decoding
+ * neighbouring heads together reads those pages whole. */
+static int64_t most_job_heads(const struct call *call, const struct sequence_plan *plan) {
+    const lowtri_tensor *k = &call->args.k;
+    const bool interleaves = k->head_stride > 0 && k->head_stride < k->token_stride;
+    const bool is_long = length(plan->sequence.live_keys) > 2 * DECODE_TILE_KEYS;
+    return plan->method.decodes && interleaves && is_long
+               ? min64(call->args.kv_heads, MAX_JOB_HEADS)
+               : 1;
+}
+
+/* Jobs as large as the tiling allows, unless that leaves the workers too few tasks. */
 static void split_rows(const lowtri_context *context, const struct call *call, int64_t workers,
                        struct sequence_plan *plan) {
     const int64_t kv_heads = call->args.kv_heads;
-    const int64_t step = plan->method.decodes ? plan->rows : TILE_STEP;
     const int64_t wanted_tasks = workers > 1 ? workers * TASKS_PER_WORKER : 1;
+    plan->most_job_heads = most_job_heads(call, plan);
+    plan->job_heads = clamp64(kv_heads * plan->part_count / wanted_tasks, 1, plan->most_job_heads);
+    const int64_t head_sets = divide_up(kv_heads, plan->job_heads);
+
     const int64_t blocks = max64(divide_up(plan->rows, plan->tiling.query_tile),
-                                 divide_up(wanted_tasks, kv_heads * plan->part_count));
+                                 divide_up(wanted_tasks, head_sets * plan->part_count));
+    const int64_t step = plan->method.decodes ? plan->rows : TILE_STEP;
     plan->block_rows = round_up(divide_up(plan->rows, blocks), step);
     plan->block_count = divide_up(plan->rows, plan->block_rows);
 
     /* A causal head's longest job is twice its mean, so the last band needs two jobs a worker. */
     const int64_t caches = max64(context->topology.domain_count, 1);
-    const int64_t head_jobs = plan->block_count * plan->part_count;
-    plan->band_heads =
-        min64(divide_up(2 * divide_up(workers, caches), head_jobs), divide_up(kv_heads, caches));
-    plan->job_count = kv_heads * head_jobs;
+    const int64_t set_jobs = plan->block_count * plan->part_count;
+    plan->band_size =
+        min64(divide_up(2 * divide_up(workers, caches), set_jobs), divide_up(head_sets, caches));
+    plan->job_count = head_sets * set_jobs;
 }
 
 struct sequence_plan lowtri_plan_sequence(const lowtri_context *context, const struct call *call,
@@ -116,12 +133,13 @@ struct sequence_plan lowtri_plan_sequence(const lowtri_context *context, const s
 /* Within a band, the last rows come first: under a causal rule they have the most keys. */
 struct job_place lowtri_place_job(const struct call *call, const struct sequence_plan *plan,
                                   int64_t job) {
-    const int64_t band_jobs = plan->band_heads * plan->block_count * plan->part_count;
-    const int64_t first_head = job / band_jobs * plan->band_heads, within = job % band_jobs;
-    const int64_t heads = min64(plan->band_heads, call->args.kv_heads - first_head);
-    const int64_t turn = within / heads;
+    const int64_t band_jobs = plan->band_size * plan->block_count * plan->part_count;
+    const int64_t first_set = job / band_jobs * plan->band_size, within = job % band_jobs;
+    const int64_t sets =
+        min64(plan->band_size, divide_up(call->args.kv_heads, plan->job_heads) - first_set);
+    const int64_t turn = within / sets;
     return (struct job_place){
-        .kv_head = first_head + within % heads,
+        .kv_head = (first_set + within % sets) * plan->job_heads,
         .block = plan->block_count - 1 - turn / plan->part_count,
         .part = turn % plan->part_count,
     };
@@ -136,6 +154,8 @@ struct job lowtri_job_at(const struct call *call, const struct sequence_plan *pl
         .sequence = sequence,
         .method = plan->method,
         .kv_head = place.kv_head,
+        .head_count = min64(plan->job_heads, call->args.kv_heads - place.kv_head),
+        .partials_per_head = plan->part_count * plan->rows,
         .rows = {first_row, min64(first_row + plan->block_rows, plan->rows)},
         .keys = sequence->live_keys,
     };

@@ -19,7 +19,9 @@ struct sequence_plan {
     int64_t rows; /* live and folded, for each KV head */
     int64_t block_rows, block_count;
     int64_t first_split, part_keys, part_count;
-    int64_t band_heads; /* KV heads whose jobs take turns, so that all their long ones come early */
+    int64_t job_heads, most_job_heads; /* for these workers, and for any */
+    int64_t
+        band_size; /* sets of job_heads whose jobs take turns, so that the long ones come early */
 
     /* The jobs, then one task for each KV head if there are padded rows to blank. */
     int64_t first_task, job_count, task_count;

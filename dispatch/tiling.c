@@ -17,8 +17,8 @@ struct tiling lowtri_default_tiling(const lowtri_context *context, const struct 
     return (struct tiling){
         .kernels = problem->allows_bf16_dot ? context->bf16_kernels : context->kernels,
         .query_tile = (int32_t)rows,
-        .key_tile = topology->l1_bytes / KIB >= 48 ? 128 : 64,
-        .prefetch = 32,
+        .key_tile = topology->l1_bytes / KIB >= 64 ? 128 : 64,
+        .prefetch = 64,
         .placement = PLACEMENT_SPREAD,
     };
 }

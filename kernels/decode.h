@@ -7,38 +7,47 @@
 #include "kernels/score_rules.h"
 #include "kernels/staging.h"
 
+/* One KV head of a job. */
 struct decode {
-    const struct job *job;
-    struct row_set *set;
-    struct tile *tile;
+    struct job job;
+    const struct job *whole_job;
+    bool saw_mixed_tile;
     int64_t query_stride;
     float *queries;
-    float *scores; /* [row][DECODE_TILE_KEYS], from the tile's origin */
-    float *terms;
     float *lane_sums; /* [row][LANES]: the sums of weights, added across only at the end */
     struct row_total *totals;
+    struct row_set *set;
+
+    /* For the tile at hand, and shared by the heads. */
+    struct tile *tile;
+    float *scores; /* [row][DECODE_TILE_KEYS], from the tile's origin */
+    float *terms;
     const char **rows, **ahead;
     float *staged; /* only for a cache whose rows are not contiguous */
 };
 
-static struct decode lay_out_decode(const struct job *job, struct arena *arena) {
+static void lay_out_decode(const struct job *job, struct arena *arena, struct decode *heads) {
     const lowtri_attention *args = &job->call->args;
     const size_t rows = (size_t)length(job->rows);
-    struct decode state = {.job = job, .query_stride = round_up(args->width, MAX_LANES)};
-    state.set = arena_take(arena, sizeof(struct row_set));
+    struct decode state = {.whole_job = job, .query_stride = round_up(args->width, MAX_LANES)};
     state.tile = arena_take(arena, sizeof(struct tile));
-    state.queries = arena_take(arena, rows * (size_t)state.query_stride * sizeof(float));
     state.scores = arena_take(arena, rows * DECODE_TILE_KEYS * sizeof(float));
     state.terms = arena_take(arena, DECODE_TILE_KEYS * sizeof(float));
-    state.lane_sums = arena_take(arena, rows * sizeof(vec));
-    state.totals = arena_take(arena, rows * row_total_bytes(args->value_width));
     state.rows = arena_take(arena, DECODE_TILE_KEYS * sizeof(char *));
     state.ahead = arena_take(arena, DECODE_TILE_KEYS * sizeof(char *));
     if (!has_contiguous_rows(&args->k) || !has_contiguous_rows(&args->v)) {
         const size_t stride = (size_t)staged_stride(max64(args->width, args->value_width));
         state.staged = arena_take(arena, DECODE_TILE_KEYS * stride * sizeof(float));
     }
-    return state;
+    int64_t head = 0;
+    do {
+        state.job = job_of_head(job, head);
+        state.set = arena_take(arena, sizeof(struct row_set));
+        state.queries = arena_take(arena, rows * (size_t)state.query_stride * sizeof(float));
+        state.lane_sums = arena_take(arena, rows * sizeof(vec));
+        state.totals = arena_take(arena, rows * row_total_bytes(args->value_width));
+        heads[head] = state;
+    } while (++head < job->head_count);
 }
 
 /* Keys that no row sees are not read at all. */
@@ -54,9 +63,26 @@ INLINE void skip_unseen_rows(const struct decode *state) {
     }
 }
 
+/* Heads that interleave in memory fetch the next tile together, in the order of its addresses. */
+static void locate_share_of_next_tile(const struct decode *state, const lowtri_tensor *tensor) {
+    const struct job *whole = state->whole_job;
+    const int64_t first = (state->job.kv_head - whole->kv_head) * DECODE_TILE_KEYS;
+    const int64_t column = state->tile->origin + DECODE_TILE_KEYS + first / whole->head_count;
+    const char *tokens[DECODE_TILE_KEYS];
+    locate_rows(whole, tensor,
+                (struct range){column, column + DECODE_TILE_KEYS / whole->head_count + 2}, tokens);
+    for (int64_t i = 0, token = 0, head = first % whole->head_count; i < DECODE_TILE_KEYS; i++) {
+        state->ahead[i] =
+            tokens[token] == zero_row ? zero_row : tokens[token] + head * tensor->head_stride;
+        if (++head < whole->head_count) continue;
+        head = 0;
+        token++;
+    }
+}
+
 static struct listed_rows list_rows(const struct decode *state, const lowtri_tensor *tensor,
                                     int64_t width) {
-    const struct job *job = state->job;
+    const struct job *job = &state->job;
     const struct range keys = state->tile->keys;
     struct listed_rows list = {tensor->type, width, length(keys), state->rows, state->rows};
     locate_rows(job, tensor, keys, state->rows);
@@ -70,15 +96,18 @@ static struct listed_rows list_rows(const struct decode *state, const lowtri_ten
         list.type = LOWTRI_F32;
     } else if (job->method.prefetch) {
         const int64_t distance = job->method.prefetch;
-        locate_rows(job, tensor, (struct range){keys.begin + distance, keys.end + distance},
-                    state->ahead);
+        if (state->whole_job->head_count > 1)
+            locate_share_of_next_tile(state, tensor);
+        else
+            locate_rows(job, tensor, (struct range){keys.begin + distance, keys.end + distance},
+                        state->ahead);
         list.ahead = state->ahead;
     }
     return list;
 }
 
 static void start_rows(const struct decode *state, struct range rows) {
-    const struct job *job = state->job;
+    const struct job *job = &state->job;
     const lowtri_attention *args = &job->call->args;
     const float scale = score_scale(job);
     describe_rows(job, rows, state->set);
@@ -95,7 +124,7 @@ static void start_rows(const struct decode *state, struct range rows) {
 
 /* Leaves the final scores of the current tile, with -inf for what is hidden. */
 static void score_tile(const struct decode *state) {
-    const struct job *job = state->job;
+    const struct job *job = &state->job;
     const lowtri_attention *args = &job->call->args;
     const struct tile *tile = state->tile;
     const struct range keys = keys_within(tile);
@@ -104,10 +133,9 @@ static void score_tile(const struct decode *state) {
     row_scores(&(struct row_product){
         .cache = list_rows(state, &args->k, args->width),
         .row_count = row_count,
-        .inputs = state->queries,
-        .input_stride = state->query_stride,
-        .results = state->scores + keys.begin,
-        .result_stride = DECODE_TILE_KEYS,
+        .vectors = state->queries,
+        .stride = state->query_stride,
+        .scores = state->scores + keys.begin,
     });
     if (args->softcap != 0)
         apply_softcap(state->scores + keys.begin, row_count, DECODE_TILE_KEYS, length(keys) / LANES,
@@ -134,7 +162,7 @@ static void score_tile(const struct decode *state) {
 /* Turns the tile's scores into weights, and gives the factor for what each row held before. */
 static void softmax_tile(const struct decode *state, float *rescale) {
     const struct range keys = keys_within(state->tile);
-    const int64_t width = state->job->call->args.value_width;
+    const int64_t width = state->job.call->args.value_width;
     for (int row = 0; row < state->set->count; row++) {
         struct row_total *total = row_total_at(state->totals, row, width);
         float *scores = state->scores + row * DECODE_TILE_KEYS;
@@ -157,63 +185,84 @@ static void softmax_tile(const struct decode *state, float *rescale) {
     }
 }
 
-/* Moves to the first tile from `column` on that some row sees. */
-static bool seek_tile(const struct decode *state, int64_t column) {
-    const struct job *job = state->job;
-    for (; (column = next_tile(job, state->set->by_any, column)) < job->keys.end;
-         column += DECODE_TILE_KEYS) {
-        if (classify_tile(job, state->set, column, LANES, state->tile)) return true;
-    }
-    return false;
+static void attend_tile(struct decode *state) {
+    const lowtri_attention *args = &state->job.call->args;
+    float rescale[DECODE_ROWS];
+    score_tile(state);
+    softmax_tile(state, rescale);
+    row_values(&(struct row_product){
+        .cache = list_rows(state, &args->v, args->value_width),
+        .row_count = state->set->count,
+        .vectors = state->totals->values,
+        .stride = (int64_t)(row_total_bytes(args->value_width) / sizeof(float)),
+        .scores = state->scores + keys_within(state->tile).begin,
+        .rescale = rescale,
+    });
+    state->saw_mixed_tile |= state->tile->mixed;
 }
 
-/* Leaves the totals of `rows`, and says whether any tile was mixed. */
-static bool decode_rows(const struct decode *state, struct range rows) {
-    const lowtri_attention *args = &state->job->call->args;
-    const struct tile *tile = state->tile;
-    bool saw_mixed_tile = false;
-    start_rows(state, rows);
-    for (int64_t column = 0; seek_tile(state, column); column = tile->origin + DECODE_TILE_KEYS) {
-        float rescale[DECODE_ROWS];
-        score_tile(state);
-        softmax_tile(state, rescale);
-        row_values(&(struct row_product){
-            .cache = list_rows(state, &args->v, args->value_width),
-            .row_count = state->set->count,
-            .inputs = state->scores + keys_within(tile).begin,
-            .input_stride = DECODE_TILE_KEYS,
-            .results = state->totals->values,
-            .result_stride = (int64_t)(row_total_bytes(args->value_width) / sizeof(float)),
-            .rescale = rescale,
-        });
-        saw_mixed_tile |= tile->mixed;
+/* Leaves the totals of `rows` in each head. The heads take turns at each tile. */
+static void decode_rows(struct decode *heads, int64_t head_count, struct range rows) {
+    const struct job *job = &heads->job;
+    for (int64_t i = 0; i < head_count; i++) start_rows(&heads[i], rows);
+    const struct reach reach = heads->set->by_any;
+    for (int64_t origin = next_tile(job, reach, 0); origin < job->keys.end;
+         origin = next_tile(job, reach, origin + DECODE_TILE_KEYS)) {
+        for (struct decode *head = heads; head < heads + head_count; head++) {
+            if (classify_tile(&head->job, head->set, origin, LANES, head->tile)) attend_tile(head);
+        }
     }
-    for (int row = 0; row < state->set->count; row++) {
-        row_total_at(state->totals, row, args->value_width)->sum =
-            vec_sum(vec_load(state->lane_sums + row * LANES));
+    for (const struct decode *head = heads; head < heads + head_count; head++) {
+        for (int row = 0; row < head->set->count; row++) {
+            row_total_at(head->totals, row, job->call->args.value_width)->sum =
+                vec_sum(vec_load(head->lane_sums + row * LANES));
+        }
     }
-    return saw_mixed_tile;
 }
 
-__attribute__((nonnull)) static void decode(const struct job *job, void *scratch) {
+static void deliver_head(struct decode *state) {
+    const struct job *job = &state->job;
     const int64_t width = job->call->args.value_width;
-    const struct decode state = lay_out_decode(job, &(struct arena){scratch, 0});
-    const bool saw_mixed_tile = decode_rows(&state, job->rows);
-
     bool suspect[DECODE_ROWS] = {false};
-    const int row_count = state.set->count;
+    const int row_count = state->set->count;
     for (int row = 0; row < row_count; row++) {
-        const struct row_total *total = row_total_at(state.totals, row, width);
-        suspect[row] = saw_mixed_tile && finite_lanes(total->values, divide_up(width, LANES),
-                                                      LANES) != bits_between(0, LANES);
-        if (!suspect[row]) deliver_row(job, state.set, row, total);
+        const struct row_total *total = row_total_at(state->totals, row, width);
+        suspect[row] = state->saw_mixed_tile && finite_lanes(total->values, divide_up(width, LANES),
+                                                             LANES) != bits_between(0, LANES);
+        if (!suspect[row]) deliver_row(job, state->set, row, total);
     }
     /* A V that only another row sees may not be finite. Alone, a row reads only its own keys. */
     for (int row = 0; row < row_count; row++) {
         if (!suspect[row]) continue;
-        decode_rows(&state, (struct range){job->rows.begin + row, job->rows.begin + row + 1});
-        deliver_row(job, state.set, 0, state.totals);
+        decode_rows(state, 1, (struct range){job->rows.begin + row, job->rows.begin + row + 1});
+        deliver_row(job, state->set, 0, state->totals);
     }
+}
+
+/* Nothing has fetched the job's first rows ahead of time, so ask for them all at once. */
+static void prefetch_first_rows(const struct decode *state, const lowtri_tensor *tensor,
+                                int64_t width) {
+    const struct job *job = state->whole_job;
+    const int64_t distance = job->head_count > 1 ? DECODE_TILE_KEYS : job->method.prefetch;
+    const int64_t count = min64(distance, DECODE_TILE_KEYS);
+    if (!job->method.prefetch || !has_contiguous_rows(tensor) || length(job->keys) <= count) return;
+    locate_rows(job, tensor, (struct range){job->keys.begin, job->keys.begin + count},
+                state->ahead);
+    for (int64_t i = 0; i < count; i++) {
+        for (int64_t head = 0; head < job->head_count; head++)
+            prefetch_bytes(state->ahead[i] + head * tensor->head_stride,
+                           bytes_in(tensor->type, width));
+    }
+}
+
+__attribute__((nonnull)) static void decode(const struct job *job, void *scratch) {
+    const lowtri_attention *args = &job->call->args;
+    struct decode heads[MAX_JOB_HEADS];
+    lay_out_decode(job, &(struct arena){scratch, 0}, heads);
+    prefetch_first_rows(heads, &args->k, args->width);
+    prefetch_first_rows(heads, &args->v, args->value_width);
+    decode_rows(heads, job->head_count, job->rows);
+    for (int64_t i = 0; i < job->head_count; i++) deliver_head(&heads[i]);
 }
 
 #endif

@@ -32,16 +32,32 @@ INLINE struct normaliser normalise(float top, float sum, float sink) {
     return (struct normaliser){rescale / sum, highest, sum};
 }
 
+/* Adding zero turns -0 into 0, whose sign a hidden value could otherwise decide. */
+INLINE void scale_row(lowtri_type type, char *row, const float *floats, int64_t width,
+                      float factor) {
+    for (int64_t column = 0; column < width; column += LANES)
+        store_elements(type, row + bytes_in(type, column),
+                       vec_load(floats + column) * factor + 0.0F);
+}
+
 NOINLINE void finish_row(const struct row_total *total, const struct row_output *output) {
     const struct normaliser normaliser = normalise(total->top, total->sum, output->sink);
     if (output->lse) *output->lse = normaliser.top + Sleef_logf_u10(normaliser.sum);
 
-    /* Adding zero turns -0 into 0, whose sign a hidden value could otherwise decide. */
-    alignas(CACHE_LINE) float floats[LOWTRI_MAX_WIDTH];
-    const vec factor = vec_splat(normaliser.factor * output->scale);
-    for (int64_t column = 0; column < output->width; column += LANES)
-        vec_store(floats + column, vec_load(total->values + column) * factor + vec_zero());
-    narrow_row(output->address, output->tensor, floats, output->width);
+    const float factor = normaliser.factor * output->scale;
+    const int64_t width = output->width;
+    const lowtri_type type = output->tensor->type;
+    if (!has_contiguous_rows(output->tensor) || width % LANES != 0) {
+        alignas(CACHE_LINE) float floats[LOWTRI_MAX_WIDTH];
+        scale_row(LOWTRI_F32, (char *)floats, total->values, width, factor);
+        narrow_row(output->address, output->tensor, floats, width);
+    } else if (type == LOWTRI_F16) {
+        scale_row(LOWTRI_F16, output->address, total->values, width, factor);
+    } else if (type == LOWTRI_BF16) {
+        scale_row(LOWTRI_BF16, output->address, total->values, width, factor);
+    } else {
+        scale_row(LOWTRI_F32, output->address, total->values, width, factor);
+    }
 }
 
 /* Hands over row `i` of a set: to the output, or to the merge if the job has only some keys. */
@@ -49,8 +65,12 @@ INLINE void deliver_row(const struct job *job, const struct row_set *set, int i,
                         const struct row_total *total) {
     const int64_t width = job->call->args.value_width;
     if (job->partials) {
-        memcpy(row_total_at(job->partials, set->first + i - job->rows.begin, width), total,
-               row_total_bytes(width));
+        struct row_total *part =
+            row_total_at(job->partials, set->first + i - job->rows.begin, width);
+        part->top = total->top;
+        part->sum = total->sum;
+        widen_contiguous(LOWTRI_F32, part->values, (const char *)total->values,
+                         round_up(width, LANES));
         return;
     }
     const struct row_output output = output_of(job, set->rows[i].head, set->rows[i].query);

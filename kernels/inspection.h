@@ -6,10 +6,21 @@
 #include "kernels/kernel_set.h"
 #include "kernels/prefill.h"
 
+/* Moves to the first tile from `column` on that the row sees. */
+static bool seek_tile(const struct decode *state, int64_t column) {
+    const struct job *job = &state->job;
+    for (; (column = next_tile(job, state->set->by_any, column)) < job->keys.end;
+         column += DECODE_TILE_KEYS) {
+        if (classify_tile(job, state->set, column, LANES, state->tile)) return true;
+    }
+    return false;
+}
+
 /* The first pass finds the row's top and sum, and the second writes its weights. */
 __attribute__((nonnull)) static void weigh_row(const struct job *job, void *scratch,
                                                float *weights) {
-    const struct decode state = lay_out_decode(job, &(struct arena){scratch, 0});
+    struct decode state;
+    lay_out_decode(job, &(struct arena){scratch, 0}, &state);
     const struct tile *tile = state.tile;
     start_rows(&state, job->rows);
     for (int64_t column = 0; seek_tile(&state, column); column = tile->origin + DECODE_TILE_KEYS) {

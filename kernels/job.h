@@ -11,6 +11,7 @@ enum {
     WORD_KEYS = 64, /* visibility is worked out in words of this many keys */
     MAX_TILE_KEYS = 512,
     DECODE_TILE_KEYS = 64,
+    MAX_JOB_HEADS = 8,
     MAX_DENSE_MASKS = 3,
     MAX_LANES = 16,
 };
@@ -99,9 +100,22 @@ struct job {
     const struct sequence *sequence;
     struct method method;
     int64_t kv_head;
+    int64_t head_count; /* decode alone can take several KV heads, from `kv_head` on */
     struct range rows, keys;
     struct row_total *partials; /* if set, totals go here instead of to the output */
+    int64_t partials_per_head;
 };
+
+/* The share of one of a job's KV heads. */
+INLINE struct job job_of_head(const struct job *job, int64_t index) {
+    struct job share = *job;
+    share.kv_head += index;
+    share.head_count = 1;
+    if (job->partials)
+        share.partials = row_total_at(job->partials, index * job->partials_per_head,
+                                      job->call->args.value_width);
+    return share;
+}
 
 INLINE float descale(const float *factors, const struct job *job) {
     return factors ? factors[job->sequence->index * job->call->args.kv_heads + job->kv_head] : 1;

@@ -36,7 +36,7 @@ struct kernel_set {
     int decode_rows;   /* the most folded rows for which the decode kernel is used */
     bool has_bf16_dot; /* prefill can multiply in bf16 */
 
-    /* Enough for any job with the same call and method, and no more rows. */
+    /* Enough for any job with the same call and method, and no more rows or heads. */
     size_t (*scratch_bytes)(const struct job *job);
     void (*attend)(const struct job *job, void *scratch);
     /* Summarises one row of a mask. */

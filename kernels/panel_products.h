@@ -20,15 +20,18 @@ struct lookahead {
     int remaining, per_step;
 };
 
+enum { LOOKAHEADS = 2 };
+
 struct product {
     const float *panel; /* [depth][row] */
     const float *words; /* K as [item][depth], or V as [depth][item] */
     int64_t stride;     /* between the rows of `words` */
     int64_t item_count, depth;
-    float *results;       /* [item][row] */
-    const float *rescale; /* PV: [row], applied to the old results */
-    float scale;          /* QK under `pairs`: Q could not take it without rounding */
-    struct lookahead *lookahead;
+    float *results;               /* [item][row] */
+    const float *rescale;         /* PV: [row], applied to the old results */
+    float scale;                  /* QK under `pairs`: Q could not take it without rounding */
+    float *tops;                  /* QK: [row], raised to the highest result */
+    struct lookahead *lookaheads; /* [LOOKAHEADS] */
 };
 
 INLINE void prefetch_some(struct lookahead *ahead) {
@@ -57,18 +60,21 @@ INLINE void product_step(enum product_kind kind, int items, int vectors, bool pa
         multiply_values(sums, items, vectors, pairs, product->panel, product->words + first,
                         product->stride, product->depth);
 
-    float *results = product->results + first * PANEL_ROWS;
+    float *results = product->results + first * PANEL_ROWS, *tops = product->tops;
+    const float *rescale = product->rescale;
     const float scale = product->scale;
-    const float *rescales = product->rescale;
     UNROLLED for (int v = 0; v < vectors; v++) {
-        const vec rescale = kind == VALUES ? vec_load(rescales + v * LANES) : vec_zero();
+        vec top = kind == SCORES ? vec_load(tops + v * LANES) : vec_zero();
+        const vec factor = kind == VALUES ? vec_load(rescale + v * LANES) : vec_zero();
         UNROLLED for (int item = 0; item < items; item++) {
             float *address = results + item * PANEL_ROWS + v * LANES;
-            if (kind == VALUES)
-                vec_store(address, vec_fma(vec_load(address), rescale, sums[item][v]));
-            else
-                vec_store(address, pairs ? sums[item][v] * scale : sums[item][v]);
+            vec result = sums[item][v];
+            if (kind == VALUES) result = vec_fma(vec_load(address), factor, result);
+            if (kind == SCORES && pairs) result *= scale;
+            top = vec_max(result, top);
+            vec_store(address, result);
         }
+        if (kind == SCORES) vec_store(tops + v * LANES, top);
     }
 }
 
@@ -77,7 +83,7 @@ INLINE void product_loop(enum product_kind kind, int vectors, bool pairs,
                          const struct product *product) {
     const int wide = items_per_step(vectors);
     for (int64_t first = 0; first < product->item_count;) {
-        prefetch_some(product->lookahead);
+        UNROLLED for (int i = 0; i < LOOKAHEADS; i++) prefetch_some(&product->lookaheads[i]);
         const int64_t left_after = product->item_count - first - wide;
         if (wide == PANEL_GRAIN || left_after == 0 || left_after >= PANEL_GRAIN) {
             product_step(kind, wide, vectors, pairs, product, first);

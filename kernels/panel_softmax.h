@@ -76,11 +76,13 @@ INLINE vec exponentiate(bool pairs, struct range keys, float *scores, vec top) {
     return sum;
 }
 
-/* Updates the rows' running top and sum, and returns the factor for what they held before. */
+/* Updates the rows' running top and sum, and returns the factor for what they held before.
+ * `new_tops` is NULL unless QK has found them, and no score has changed since. */
 NOINLINE vec softmax_lanes(bool pairs, const struct tile *tile, int first_row, float *scores,
-                           float *tops, float *sums) {
+                           const float *new_tops, float *tops, float *sums) {
     const vec old_top = vec_load(tops);
     const vec top = tile->mixed ? mask_and_find_top(true, tile, first_row, scores, old_top)
+                    : new_tops  ? vec_load(new_tops)
                                 : mask_and_find_top(false, tile, first_row, scores, old_top);
     const vec rescale = vec_exp(old_top - top);
     const vec sum = HAS_BF16_DOT && pairs ? exponentiate(true, keys_within(tile), scores, top)

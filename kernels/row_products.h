@@ -22,10 +22,9 @@ struct listed_rows {
 struct row_product {
     struct listed_rows cache;
     int row_count;
-    const float *inputs; /* Q, or the weights */
-    int64_t input_stride;
-    float *results; /* the scores, or the running output */
-    int64_t result_stride;
+    float *vectors;       /* Q, or the running output */
+    int64_t stride;       /* between their rows */
+    float *scores;        /* [row][DECODE_TILE_KEYS]: what QK writes, and PV reads as weights */
     const float *rescale; /* PV: [row], applied to the old results */
 };
 
@@ -41,11 +40,8 @@ INLINE void multiply_key(vec sums[][STEP_KEYS], int rows, int key, const float *
     }
 }
 
-INLINE void score_step(lowtri_type type, int rows, const struct row_product *product, int first_row,
-                       int64_t first_key) {
-    const int64_t width = product->cache.width, stride = product->input_stride;
-    const float *queries = product->inputs + first_row * stride;
-    const char *const *keys = product->cache.rows + first_key;
+INLINE void score_step(lowtri_type type, int rows, const float *queries, int64_t stride,
+                       const char *const *keys, int64_t width, float *scores) {
     const int count = vectors_per_load(type);
     vec sums[DECODE_STEP_ROWS][STEP_KEYS];
     UNROLLED for (int row = 0; row < rows; row++) {
@@ -68,23 +64,24 @@ INLINE void score_step(lowtri_type type, int rows, const struct row_product *pro
                          load_tail(type, keys[key], column, width));
         }
     }
-    float *scores = product->results + first_row * product->result_stride + first_key;
-    const int64_t score_stride = product->result_stride;
     UNROLLED for (int row = 0; row < rows; row++) {
-        vec_store_sums(scores + row * score_stride, sums[row]);
+        vec_store_sums(scores + row * DECODE_TILE_KEYS, sums[row]);
     }
 }
 
 INLINE void score_loop(lowtri_type type, int rows, const struct row_product *product,
                        int first_row) {
-    const int64_t row_bytes = first_row == 0 ? bytes_in(type, product->cache.width) : 0;
-    for (int64_t key = 0; key < product->cache.count; key += STEP_KEYS) {
+    const struct listed_rows cache = product->cache;
+    const int64_t stride = product->stride;
+    const float *queries = product->vectors + first_row * stride;
+    float *scores = product->scores + first_row * DECODE_TILE_KEYS;
+    const int64_t row_bytes = first_row == 0 ? bytes_in(type, cache.width) : 0;
+    for (int64_t key = 0; key < cache.count; key += STEP_KEYS) {
         for (int64_t byte = 0; byte < row_bytes; byte += CACHE_LINE) {
-            UNROLLED for (int i = 0; i < STEP_KEYS; i++) {
-                __builtin_prefetch(product->cache.ahead[key + i] + byte);
-            }
+            UNROLLED for (int i = 0; i < STEP_KEYS; i++)
+                prefetch_bytes(cache.ahead[key + i] + byte, 1);
         }
-        score_step(type, rows, product, first_row, key);
+        score_step(type, rows, queries, stride, cache.rows + key, cache.width, scores + key);
     }
 }
 
@@ -93,8 +90,7 @@ INLINE void value_step(lowtri_type type, int rows, int vectors, bool tail,
                        const struct row_product *product, int first_row, int64_t column) {
     const struct listed_rows cache = product->cache;
     const char *const *ahead = first_row == 0 ? cache.ahead : cache.rows;
-    const int64_t stride = product->input_stride;
-    const float *weights = product->inputs + first_row * stride;
+    const float *weights = product->scores + first_row * DECODE_TILE_KEYS;
     vec sums[DECODE_STEP_ROWS][STEP_VECTORS];
     UNROLLED for (int row = 0; row < rows; row++) {
         UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] = vec_zero();
@@ -111,7 +107,7 @@ INLINE void value_step(lowtri_type type, int rows, int vectors, bool tail,
             load_vectors(type, cache.rows[key], column, vectors, loaded);
         UNROLLED for (int v = 0; v < vectors; v++) {
             UNROLLED for (int row = 0; row < rows; row++) {
-                const vec weight = vec_splat(weights[row * stride + key]);
+                const vec weight = vec_splat(weights[row * DECODE_TILE_KEYS + key]);
                 sums[row][v] = vec_fma(weight, loaded[v], sums[row][v]);
             }
         }
@@ -119,7 +115,7 @@ INLINE void value_step(lowtri_type type, int rows, int vectors, bool tail,
 
     UNROLLED for (int row = 0; row < rows; row++) {
         const vec rescale = vec_splat(product->rescale[first_row + row]);
-        float *results = product->results + (first_row + row) * product->result_stride + column;
+        float *results = product->vectors + (first_row + row) * product->stride + column;
         UNROLLED for (int v = 0; v < vectors; v++) {
             float *address = results + v * LANES;
             vec_store(address, vec_fma(vec_load(address), rescale, sums[row][v]));
@@ -152,11 +148,11 @@ INLINE void specialise_rows(lowtri_type type, bool scores, const struct row_prod
     }
 }
 
-/* results[row][key] = inputs[row] . cache[key], for a multiple of STEP_KEYS keys. */
+/* scores[row][key] = vectors[row] . cache[key], for a multiple of STEP_KEYS keys. */
 NOINLINE void row_scores(const struct row_product *product){
     SPECIALISE_BY_TYPE(specialise_rows, product->cache.type, true, product)}
 
-/* results[row] = results[row] * rescale[row] + the sum of inputs[row][key] * cache[key]. */
+/* vectors[row] = vectors[row] * rescale[row] + the sum of scores[row][key] * cache[key]. */
 NOINLINE void row_values(const struct row_product *product) {
     SPECIALISE_BY_TYPE(specialise_rows, product->cache.type, false, product)
 }

@@ -43,8 +43,17 @@ INLINE void stage_pairs(float *words, const lowtri_tensor *tensor, const char *r
     }
 }
 
+INLINE void widen_rows(lowtri_type type, float *staged, int64_t stride, const char *const *rows,
+                       int64_t count, int64_t width) {
+    for (int64_t i = 0; i < count; i++) widen_contiguous(type, staged + i * stride, rows[i], width);
+}
+
 NOINLINE void stage_rows(float *staged, int64_t stride, const lowtri_tensor *tensor,
                          const char *const *rows, int64_t count, int64_t width, bool pairs) {
+    if (!(HAS_BF16_DOT && pairs) && has_contiguous_rows(tensor)) {
+        SPECIALISE_BY_TYPE(widen_rows, tensor->type, staged, stride, rows, count, width)
+        return;
+    }
     for (int64_t i = 0; i < count; i++) {
         if (HAS_BF16_DOT && pairs)
             stage_pairs(staged + i * stride, tensor, rows[i], width);
@@ -53,11 +62,32 @@ NOINLINE void stage_rows(float *staged, int64_t stride, const lowtri_tensor *ten
     }
 }
 
+INLINE void pair_rows(lowtri_type type, float *staged, int64_t stride, const char *const *rows,
+                      int64_t count, int64_t width) {
+    const int vectors = vectors_per_load(type);
+    for (int64_t i = 0; i < count; i += 2) {
+        const char *first_row = rows[i], *second_row = rows[i + 1];
+        for (int64_t column = 0; column < width; column += vectors * LANES) {
+            vec first[BLOCK_VECTORS], second[BLOCK_VECTORS];
+            load_vectors(type, first_row, column, vectors, first);
+            load_vectors(type, second_row, column, vectors, second);
+            UNROLLED for (int v = 0; v < vectors; v++) {
+                vec_store(staged + i / 2 * stride + column + v * LANES,
+                          vec_pair_up(first[v], second[v]));
+            }
+        }
+    }
+}
+
 /* PV sums over keys, so its pairs are two keys' entries in one column. `count` is even. */
 NOINLINE void stage_values(float *staged, int64_t stride, const lowtri_tensor *tensor,
                            const char *const *rows, int64_t count, int64_t width, bool pairs) {
     if (!(HAS_BF16_DOT && pairs)) {
         stage_rows(staged, stride, tensor, rows, count, width, false);
+        return;
+    }
+    if (has_contiguous_rows(tensor) && width % LANES == 0) {
+        SPECIALISE_BY_TYPE(pair_rows, tensor->type, staged, stride, rows, count, width)
         return;
     }
     alignas(CACHE_LINE) float second[LOWTRI_MAX_WIDTH];

@@ -119,8 +119,9 @@ INLINE uint64_t reach_bits(const struct sequence *sequence, struct reach reach, 
                            struct range keys) {
     if (!sequence->key_positions) {
         const int64_t first = word - sequence->key_origin;
-        return bits_between(reach.near.begin - first, reach.near.end - first) |
-               bits_between(reach.global.begin - first, reach.global.end - first);
+        const uint64_t near = bits_between(reach.near.begin - first, reach.near.end - first);
+        if (is_empty(reach.global)) return near;
+        return near | bits_between(reach.global.begin - first, reach.global.end - first);
     }
     char visible[WORD_KEYS] = {0};
     for (int64_t column = keys.begin; column < keys.end; column++) {
@@ -151,8 +152,8 @@ INLINE uint64_t row_bits(const struct job *job, const struct row *row, struct pa
     uint64_t bits = bits_between(keys.begin - word, keys.end - word);
     if (bits && rules.reach) bits &= reach_bits(job->sequence, row->reach, word, keys);
     if (bits && rules.blocks) bits &= block_bits(job, row, word, keys);
-    for (int i = 0; bits && i < job->call->mask_count; i++) {
-        if (!rules.masks[i]) continue;
+    UNROLLED for (int i = 0; i < MAX_DENSE_MASKS; i++) {
+        if (!bits || !rules.masks[i]) continue;
         const struct dense_mask *mask = &job->call->masks[i];
         const struct mask_word entries =
             read_mask_word(mask, mask_address(job, &mask->entries, row), word, keys.end - word);
@@ -166,13 +167,13 @@ INLINE uint64_t row_bits(const struct job *job, const struct row *row, struct pa
 
 INLINE bool varies_by_head(const struct call *call, struct partial_rules rules) {
     bool varies = rules.blocks && call->args.block_mask.head_stride;
-    for (int i = 0; i < call->mask_count; i++)
+    for (int i = 0; i < MAX_DENSE_MASKS; i++)
         varies |= rules.masks[i] && call->masks[i].entries.head_stride;
     return varies;
 }
 
-NOINLINE void fill_bits(const struct job *job, const struct row_set *set,
-                        struct partial_rules rules, struct tile *tile) {
+INLINE void fill_bits(const struct job *job, const struct row_set *set, struct partial_rules rules,
+                      struct tile *tile) {
     const bool by_head = varies_by_head(job->call, rules);
     for (int64_t word = tile->origin; word < tile->live.end; word += WORD_KEYS) {
         const struct range keys = intersection(tile->live, (struct range){word, word + WORD_KEYS});
@@ -259,7 +260,10 @@ NOINLINE bool classify_tile(const struct job *job, const struct row_set *set, in
     }
     if (!tile->mixed) return true;
 
-    fill_bits(job, set, rules, tile);
+    if (rules.blocks || job->call->mask_count)
+        fill_bits(job, set, rules, tile);
+    else /* the causal diagonal is worth a copy of its own */
+        fill_bits(job, set, (struct partial_rules){.reach = true}, tile);
     return !skips || narrow_tile(tile, trim_tile(tile, (struct range){0, set->count}, grain));
 }
 

@@ -79,14 +79,21 @@ INLINE int vectors_per_load(lowtri_type type) {
     return is_quantised(type) ? BLOCK_VECTORS : 1;
 }
 
-INLINE void widen_contiguous(lowtri_type type, float *floats, const char *row, int64_t width) {
-    const int count = vectors_per_load(type);
-    int64_t column = 0;
+/* Goes on `count` vectors at a time while they fit, and returns the column reached. */
+INLINE int64_t widen_steps(lowtri_type type, int count, float *floats, const char *row,
+                           int64_t column, int64_t width) {
     for (; column + count * LANES <= width; column += count * LANES) {
-        vec loaded[BLOCK_VECTORS];
+        vec loaded[QUANT_BLOCK / 4];
         load_vectors(type, row, column, count, loaded);
         UNROLLED for (int i = 0; i < count; i++) vec_store(floats + column + i * LANES, loaded[i]);
     }
+    return column;
+}
+
+INLINE void widen_contiguous(lowtri_type type, float *floats, const char *row, int64_t width) {
+    const int count = vectors_per_load(type);
+    int64_t column = widen_steps(type, count < 4 ? 4 : count, floats, row, 0, width);
+    column = widen_steps(type, count, floats, row, column, width);
     if (has_tail(type, column, width))
         vec_store(floats + column, load_tail(type, row, column, width));
 }
