@@ -71,7 +71,7 @@ static void split_keys(const struct call *call, struct range reached, struct seq
 static int64_t most_job_heads(const struct call *call, const struct sequence_plan *plan) {
     const lowtri_tensor *k = &call->args.k;
     const bool interleaves = k->head_stride > 0 && k->head_stride < k->token_stride;
-    const bool is_long = length(plan->sequence.live_keys) > 2 * DECODE_TILE_KEYS;
+    const bool is_long = length(plan->sequence.live_keys) > DECODE_TILE_KEYS;
     return plan->method.decodes && interleaves && is_long
                ? min64(call->args.kv_heads, MAX_JOB_HEADS)
                : 1;

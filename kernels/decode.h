@@ -22,8 +22,8 @@ struct decode {
     struct tile *tile;
     float *scores; /* [row][DECODE_TILE_KEYS], from the tile's origin */
     float *terms;
-    const char **rows, **ahead;
-    float *staged; /* only for a cache whose rows are not contiguous */
+    const char **rows; /* of the tile, then of what to prefetch */
+    float *staged;     /* only for a cache whose rows are not contiguous */
 };
 
 static void lay_out_decode(const struct job *job, struct arena *arena, struct decode *heads) {
@@ -33,8 +33,8 @@ static void lay_out_decode(const struct job *job, struct arena *arena, struct de
     state.tile = arena_take(arena, sizeof(struct tile));
     state.scores = arena_take(arena, rows * DECODE_TILE_KEYS * sizeof(float));
     state.terms = arena_take(arena, DECODE_TILE_KEYS * sizeof(float));
-    state.rows = arena_take(arena, DECODE_TILE_KEYS * sizeof(char *));
-    state.ahead = arena_take(arena, DECODE_TILE_KEYS * sizeof(char *));
+    const int64_t ahead = max64(job->method.prefetch, DECODE_TILE_KEYS + MAX_JOB_HEADS);
+    state.rows = arena_take(arena, (size_t)(DECODE_TILE_KEYS + ahead) * sizeof(char *));
     if (!has_contiguous_rows(&args->k) || !has_contiguous_rows(&args->v)) {
         const size_t stride = (size_t)staged_stride(max64(args->width, args->value_width));
         state.staged = arena_take(arena, DECODE_TILE_KEYS * stride * sizeof(float));
@@ -64,44 +64,46 @@ INLINE void skip_unseen_rows(const struct decode *state) {
 }
 
 /* Heads that interleave in memory fetch the next tile together, in the order of its addresses. */
-static void locate_share_of_next_tile(const struct decode *state, const lowtri_tensor *tensor) {
+static void locate_share_ahead(const struct decode *state, const lowtri_tensor *tensor,
+                               const char **ahead) {
     const struct job *whole = state->whole_job;
-    const int64_t first = (state->job.kv_head - whole->kv_head) * DECODE_TILE_KEYS;
-    const int64_t column = state->tile->origin + DECODE_TILE_KEYS + first / whole->head_count;
+    const int64_t head_count = whole->head_count, stride = tensor->head_stride;
+    const int64_t index = state->job.kv_head - whole->kv_head,
+                  next = state->tile->origin + DECODE_TILE_KEYS;
+    const struct range share = {next + index * DECODE_TILE_KEYS / head_count,
+                                next + (index + 1) * DECODE_TILE_KEYS / head_count};
     const char *tokens[DECODE_TILE_KEYS];
-    locate_rows(whole, tensor,
-                (struct range){column, column + DECODE_TILE_KEYS / whole->head_count + 2}, tokens);
-    for (int64_t i = 0, token = 0, head = first % whole->head_count; i < DECODE_TILE_KEYS; i++) {
-        state->ahead[i] =
-            tokens[token] == zero_row ? zero_row : tokens[token] + head * tensor->head_stride;
-        if (++head < whole->head_count) continue;
-        head = 0;
-        token++;
+    const int64_t token_count = length(intersection(share, whole->keys));
+    locate_rows(whole, tensor, share, tokens);
+    int64_t count = 0;
+    for (int64_t token = 0; token < token_count; token++) {
+        for (int64_t head = 0; head < head_count; head++)
+            ahead[count++] = tokens[token] + head * stride;
     }
+    for (; count < DECODE_TILE_KEYS; count++) ahead[count] = zero_row;
 }
 
 static struct listed_rows list_rows(const struct decode *state, const lowtri_tensor *tensor,
                                     int64_t width) {
     const struct job *job = &state->job;
     const struct range keys = state->tile->keys;
-    struct listed_rows list = {tensor->type, width, length(keys), state->rows, state->rows};
-    locate_rows(job, tensor, keys, state->rows);
+    const bool in_place = has_contiguous_rows(tensor), alone = state->whole_job->head_count == 1;
+    const int64_t distance = in_place && alone ? job->method.prefetch : 0;
+    struct listed_rows list = {tensor->type, width, length(keys), state->rows,
+                               state->rows + distance};
+    locate_rows(job, tensor, (struct range){keys.begin, keys.end + distance}, state->rows);
     if (state->tile->mixed) skip_unseen_rows(state);
 
-    if (!has_contiguous_rows(tensor)) {
+    if (!in_place) {
         const int64_t stride = staged_stride(width);
         stage_rows(state->staged, stride, tensor, state->rows, list.count, width, false);
         for (int64_t i = 0; i < list.count; i++)
             state->rows[i] = (const char *)(state->staged + i * stride);
         list.type = LOWTRI_F32;
-    } else if (job->method.prefetch) {
-        const int64_t distance = job->method.prefetch;
-        if (state->whole_job->head_count > 1)
-            locate_share_of_next_tile(state, tensor);
-        else
-            locate_rows(job, tensor, (struct range){keys.begin + distance, keys.end + distance},
-                        state->ahead);
-        list.ahead = state->ahead;
+    } else if (!alone && job->method.prefetch) {
+        const char **ahead = state->rows + DECODE_TILE_KEYS;
+        locate_share_ahead(state, tensor, ahead);
+        list.ahead = ahead;
     }
     return list;
 }
@@ -246,11 +248,10 @@ static void prefetch_first_rows(const struct decode *state, const lowtri_tensor 
     const int64_t distance = job->head_count > 1 ? DECODE_TILE_KEYS : job->method.prefetch;
     const int64_t count = min64(distance, DECODE_TILE_KEYS);
     if (!job->method.prefetch || !has_contiguous_rows(tensor) || length(job->keys) <= count) return;
-    locate_rows(job, tensor, (struct range){job->keys.begin, job->keys.begin + count},
-                state->ahead);
+    locate_rows(job, tensor, (struct range){job->keys.begin, job->keys.begin + count}, state->rows);
     for (int64_t i = 0; i < count; i++) {
         for (int64_t head = 0; head < job->head_count; head++)
-            prefetch_bytes(state->ahead[i] + head * tensor->head_stride,
+            prefetch_bytes(state->rows[i] + head * tensor->head_stride,
                            bytes_in(tensor->type, width));
     }
 }

@@ -10,7 +10,7 @@
 enum {
     WORD_KEYS = 64, /* visibility is worked out in words of this many keys */
     MAX_TILE_KEYS = 512,
-    DECODE_TILE_KEYS = 64,
+    DECODE_TILE_KEYS = 128,
     MAX_JOB_HEADS = 8,
     MAX_DENSE_MASKS = 3,
     MAX_LANES = 16,

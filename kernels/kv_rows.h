@@ -12,9 +12,10 @@ NOINLINE void locate_rows(const struct job *job, const lowtri_tensor *tensor, st
                           const char **rows) {
     const struct sequence *sequence = job->sequence;
     const struct range live = intersection(columns, job->keys);
-    if (!contains(job->keys, columns)) {
-        for (int64_t i = 0; i < length(columns); i++) rows[i] = zero_row;
-    }
+    for (int64_t column = columns.begin; column < min64(live.begin, columns.end); column++)
+        rows[column - columns.begin] = zero_row;
+    for (int64_t column = max64(live.end, columns.begin); column < columns.end; column++)
+        rows[column - columns.begin] = zero_row;
     if (is_empty(live)) return;
 
     /* An unpaged sequence is one endless page. */
