@@ -105,7 +105,8 @@ lowtri_status lowtri_visit_tiles(lowtri_context *context, const lowtri_attention
         }
         const int64_t rows = plan.sequence.queries * valid.group;
         pairs += args->kv_heads * rows * plan.sequence.keys;
-        tiles += args->kv_heads * divide_up(rows, kernels->panel_rows) *
+        const int64_t set_rows = max64(kernels->panel_rows, plan.method.decodes ? plan.rows : 0);
+        tiles += args->kv_heads * divide_up(rows, set_rows) *
                  divide_up(plan.sequence.keys, plan.method.key_tile);
     }
     tally.counts.forbidden_pairs = pairs - tally.counts.allowed_pairs;

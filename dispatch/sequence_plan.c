@@ -23,6 +23,12 @@ static struct reach reach_of_queries(const struct call *call, const struct seque
                       reach_of(&call->args, sequence, query_position(sequence, queries.end - 1)));
 }
 
+static bool allows_int8_dot(const lowtri_attention *args, const struct kernel_set *kernels) {
+    return args->precision == LOWTRI_PRECISION_FAST && is_quantised(args->k.type) &&
+           has_contiguous_rows(&args->k) && kernels->int8_columns &&
+           args->width % kernels->int8_columns == 0;
+}
+
 static void choose_method(const lowtri_context *context, const struct call *call,
                           struct sequence_plan *plan) {
     const lowtri_attention *args = &call->args;
@@ -39,10 +45,11 @@ static void choose_method(const lowtri_context *context, const struct call *call
         .keys = length(plan->sequence.live_keys),
     };
     plan->tiling = lowtri_choose_tiling(context, &problem);
-    const bool decodes = plan->rows <= plan->tiling.kernels->decode_rows;
+    const bool decodes = lowtri_decodes(plan->tiling.kernels, &problem);
     plan->method = (struct method){
         .decodes = decodes,
         .uses_bf16_dot = !decodes && problem.allows_bf16_dot && plan->tiling.kernels->has_bf16_dot,
+        .uses_int8_dot = decodes && allows_int8_dot(args, plan->tiling.kernels),
         .computes_hidden = plan->tiling.computes_hidden,
         .key_tile = decodes ? DECODE_TILE_KEYS : plan->tiling.key_tile,
         .prefetch = plan->tiling.prefetch,

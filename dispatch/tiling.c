@@ -1,8 +1,14 @@
 #include "dispatch/tiling.h"
 
 #include "dispatch/context_state.h"
+#include "kernels/basics.h"
 
-enum { KIB = 1024, ASSUMED_L2_BYTES = 512 * KIB, MAX_DEFAULT_QUERY_TILE = 512 };
+enum {
+    KIB = 1024,
+    ASSUMED_L2_BYTES = 512 * KIB,
+    MAX_DEFAULT_QUERY_TILE = 512,
+    LONG_ROW_BYTES = 192
+};
 
 struct tiling lowtri_default_tiling(const lowtri_context *context, const struct problem *problem) {
     const struct topology *topology = &context->topology;
@@ -18,7 +24,7 @@ struct tiling lowtri_default_tiling(const lowtri_context *context, const struct 
         .kernels = problem->allows_bf16_dot ? context->bf16_kernels : context->kernels,
         .query_tile = (int32_t)rows,
         .key_tile = topology->l1_bytes / KIB >= 64 ? 128 : 64,
-        .prefetch = 64,
+        .prefetch = bytes_in(problem->key_type, problem->width) < LONG_ROW_BYTES ? 64 : 48,
         .placement = PLACEMENT_SPREAD,
     };
 }

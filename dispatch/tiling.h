@@ -20,6 +20,15 @@ static inline bool lowtri_allows_bf16_dot(lowtri_precision precision, lowtri_typ
     return q == LOWTRI_BF16 && k == LOWTRI_BF16 && v == LOWTRI_BF16;
 }
 
+/* Besides the fewest rows, decode takes those that would leave a quarter of prefill's lanes idle.
+ */
+static inline bool lowtri_decodes(const struct kernel_set *kernels, const struct problem *problem) {
+    const int64_t rows = problem->queries * problem->group, lanes = kernels->lanes;
+    if (rows <= kernels->decode_rows) return true;
+    if (problem->allows_bf16_dot && kernels->has_bf16_dot) return false;
+    return 4 * rows < 3 * ((rows + lanes - 1) / lanes * lanes);
+}
+
 enum placement {
     PLACEMENT_SPREAD,  /* over as many L3 groups as there are */
     PLACEMENT_COMPACT, /* one L3 group after another */
@@ -32,8 +41,8 @@ enum {
     MAX_PREFETCH = 256,
 };
 
-/* `kernels` and `key_tile` change rounding; the rest does not. The decode kernel, which serves
- * queries * group <= kernels->decode_rows, has no use for the two tiles. */
+/* `kernels` and `key_tile` change rounding; the rest does not. The decode kernel has no use for
+ * the two tiles. */
 struct tiling {
     const struct kernel_set *kernels;
     int32_t query_tile; /* the most folded rows in a task, which share each converted key tile */

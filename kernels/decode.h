@@ -7,10 +7,13 @@
 #include "kernels/score_rules.h"
 #include "kernels/staging.h"
 
+/* A product makes several passes over its keys, so it takes them in slices that stay in L1. */
+enum { SLICE_BYTES = 9000, MIN_SLICE_KEYS = 16, MAX_SLICE_KEYS = 64 };
+
 /* One KV head of a job. */
 struct decode {
     struct job job;
-    const struct job *whole_job;
+    const struct job *next_job; /* of the head whose turn comes next */
     bool saw_mixed_tile;
     int64_t query_stride;
     float *queries;
@@ -22,26 +25,27 @@ struct decode {
     struct tile *tile;
     float *scores; /* [row][DECODE_TILE_KEYS], from the tile's origin */
     float *terms;
-    const char **rows; /* of the tile, then of what to prefetch */
+    const char **rows; /* in the order of reading: the tile's K, its V, then the next K */
     float *staged;     /* only for a cache whose rows are not contiguous */
 };
 
 static void lay_out_decode(const struct job *job, struct arena *arena, struct decode *heads) {
     const lowtri_attention *args = &job->call->args;
     const size_t rows = (size_t)length(job->rows);
-    struct decode state = {.whole_job = job, .query_stride = round_up(args->width, MAX_LANES)};
+    struct decode state = {.query_stride = round_up(args->width, MAX_LANES)};
     state.tile = arena_take(arena, sizeof(struct tile));
     state.scores = arena_take(arena, rows * DECODE_TILE_KEYS * sizeof(float));
     state.terms = arena_take(arena, DECODE_TILE_KEYS * sizeof(float));
-    const int64_t ahead = max64(job->method.prefetch, DECODE_TILE_KEYS + MAX_JOB_HEADS);
-    state.rows = arena_take(arena, (size_t)(DECODE_TILE_KEYS + ahead) * sizeof(char *));
+    state.rows =
+        arena_take(arena, (size_t)(2 * DECODE_TILE_KEYS + job->method.prefetch) * sizeof(char *));
     if (!has_contiguous_rows(&args->k) || !has_contiguous_rows(&args->v)) {
         const size_t stride = (size_t)staged_stride(max64(args->width, args->value_width));
-        state.staged = arena_take(arena, DECODE_TILE_KEYS * stride * sizeof(float));
+        state.staged = arena_take(arena, MAX_SLICE_KEYS * stride * sizeof(float));
     }
     int64_t head = 0;
     do {
         state.job = job_of_head(job, head);
+        state.next_job = &heads[head + 1 < job->head_count ? head + 1 : 0].job;
         state.set = arena_take(arena, sizeof(struct row_set));
         state.queries = arena_take(arena, rows * (size_t)state.query_stride * sizeof(float));
         state.lane_sums = arena_take(arena, rows * sizeof(vec));
@@ -58,54 +62,87 @@ INLINE void skip_unseen_rows(const struct decode *state) {
         uint32_t seen = 0;
         for (int row = 0; row < state->set->count; row++)
             seen |= tile->visible[key / LANE_KEYS][row] >> key % LANE_KEYS;
-        for (uint64_t unseen = bits_between(0, LANES) & ~seen; unseen; unseen &= unseen - 1)
-            state->rows[first - tile->keys.begin + __builtin_ctzll(unseen)] = zero_row;
+        for (uint64_t unseen = bits_between(0, LANES) & ~seen; unseen; unseen &= unseen - 1) {
+            const int64_t index = first - tile->keys.begin + __builtin_ctzll(unseen);
+            state->rows[index] = state->rows[length(tile->keys) + index] = zero_row;
+        }
     }
 }
 
-/* Heads that interleave in memory fetch the next tile together, in the order of its addresses. */
-static void locate_share_ahead(const struct decode *state, const lowtri_tensor *tensor,
-                               const char **ahead) {
-    const struct job *whole = state->whole_job;
-    const int64_t head_count = whole->head_count, stride = tensor->head_stride;
-    const int64_t index = state->job.kv_head - whole->kv_head,
-                  next = state->tile->origin + DECODE_TILE_KEYS;
-    const struct range share = {next + index * DECODE_TILE_KEYS / head_count,
-                                next + (index + 1) * DECODE_TILE_KEYS / head_count};
-    const char *tokens[DECODE_TILE_KEYS];
-    const int64_t token_count = length(intersection(share, whole->keys));
-    locate_rows(whole, tensor, share, tokens);
-    int64_t count = 0;
-    for (int64_t token = 0; token < token_count; token++) {
-        for (int64_t head = 0; head < head_count; head++)
-            ahead[count++] = tokens[token] + head * stride;
+/* A page elsewhere in memory misses the TLB too, which takes longer than the usual prefetch allows.
+ */
+static void touch_next_pages(const struct job *job, struct range columns) {
+    const lowtri_attention *args = &job->call->args;
+    const int64_t size = args->pages.page_size;
+    if (size < MIN_SLICE_KEYS) return;
+    for (int64_t page = divide_up(columns.begin, size);
+         page * size < min64(columns.end, job->keys.end); page++) {
+        __builtin_prefetch(row_address(&args->k, job->sequence->page_table[page], job->kv_head, 0));
+        __builtin_prefetch(row_address(&args->v, job->sequence->page_table[page], job->kv_head, 0));
     }
-    for (; count < DECODE_TILE_KEYS; count++) ahead[count] = zero_row;
 }
 
-static struct listed_rows list_rows(const struct decode *state, const lowtri_tensor *tensor,
-                                    int64_t width) {
+static void list_rows(const struct decode *state) {
     const struct job *job = &state->job;
+    const lowtri_attention *args = &job->call->args;
     const struct range keys = state->tile->keys;
-    const bool in_place = has_contiguous_rows(tensor), alone = state->whole_job->head_count == 1;
-    const int64_t distance = in_place && alone ? job->method.prefetch : 0;
-    struct listed_rows list = {tensor->type, width, length(keys), state->rows,
-                               state->rows + distance};
-    locate_rows(job, tensor, (struct range){keys.begin, keys.end + distance}, state->rows);
+    locate_rows(job, &args->k, keys, state->rows);
+    locate_rows(job, &args->v, keys, state->rows + length(keys));
     if (state->tile->mixed) skip_unseen_rows(state);
+    if (!job->method.prefetch) return;
 
-    if (!in_place) {
-        const int64_t stride = staged_stride(width);
-        stage_rows(state->staged, stride, tensor, state->rows, list.count, width, false);
-        for (int64_t i = 0; i < list.count; i++)
-            state->rows[i] = (const char *)(state->staged + i * stride);
-        list.type = LOWTRI_F32;
-    } else if (!alone && job->method.prefetch) {
-        const char **ahead = state->rows + DECODE_TILE_KEYS;
-        locate_share_ahead(state, tensor, ahead);
-        list.ahead = ahead;
+    const int64_t next = state->next_job->kv_head > job->kv_head ? keys.begin : keys.end;
+    locate_rows(state->next_job, &args->k, (struct range){next, next + job->method.prefetch},
+                state->rows + 2 * length(keys));
+    touch_next_pages(job, (struct range){keys.end + 1, keys.end + 1 + DECODE_TILE_KEYS});
+}
+
+/* PV rounds once a slice, so this follows from the type and width alone. */
+INLINE int64_t slice_keys(int64_t row_bytes) {
+    int64_t keys = MAX_SLICE_KEYS;
+    while (keys > MIN_SLICE_KEYS && keys * row_bytes > SLICE_BYTES) keys /= 2;
+    return keys;
+}
+
+/* Runs QK over the tile, or PV if there is a `rescale`. */
+INLINE void multiply_tile(const struct decode *state, float *vectors, int64_t stride,
+                          float *rescale) {
+    const lowtri_attention *args = &state->job.call->args;
+    const lowtri_tensor *tensor = rescale ? &args->v : &args->k;
+    const int64_t width = rescale ? args->value_width : args->width;
+    const int64_t key_bytes = bytes_in(args->k.type, args->width),
+                  value_bytes = bytes_in(args->v.type, args->value_width);
+    const int64_t slice = slice_keys(rescale ? value_bytes : key_bytes);
+    const struct range keys = keys_within(state->tile);
+    const int64_t count = length(keys), distance = state->job.method.prefetch;
+    struct row_product product = {.row_count = state->set->count,
+                                  .vectors = vectors,
+                                  .stride = stride,
+                                  .rescale = rescale,
+                                  .in_int8 = state->job.method.uses_int8_dot};
+
+    for (int64_t first = keys.begin, end = 0; first < keys.end; first = end) {
+        end = min64((first & -slice) + slice, keys.end);
+        const int64_t index = first - keys.begin + (rescale ? count : 0), ahead = index + distance;
+        const char **rows = state->rows + index;
+        product.cache = (struct listed_rows){tensor->type, width, end - first, rows};
+        product.ahead = distance ? state->rows + ahead : NULL;
+        product.ahead_bytes = ahead >= count && ahead < 2 * count ? value_bytes : key_bytes;
+        product.scores = state->scores + first;
+        if (!has_contiguous_rows(tensor)) {
+            stage_rows(state->staged, staged_stride(width), tensor, rows, end - first, width,
+                       false);
+            for (int64_t i = 0; i < end - first; i++)
+                rows[i] = (const char *)(state->staged + i * staged_stride(width));
+            product.cache.type = LOWTRI_F32;
+        }
+        if (rescale) {
+            row_values(&product);
+            for (int row = 0; row < MAX_DECODE_ROWS; row++) rescale[row] = 1;
+        } else {
+            row_scores(&product);
+        }
     }
-    return list;
 }
 
 static void start_rows(const struct decode *state, struct range rows) {
@@ -118,6 +155,7 @@ static void start_rows(const struct decode *state, struct range rows) {
         widen_row(query, &args->q, query_address(job, &state->set->rows[row]), args->width);
         for (int64_t column = 0; column < args->width; column += LANES)
             vec_store(query + column, vec_load(query + column) * scale);
+        if (HAS_INT8_DOT && job->method.uses_int8_dot) quantise_query(query, args->width);
 
         clear_total(row_total_at(state->totals, row, args->value_width), args->value_width);
         vec_store(state->lane_sums + row * LANES, vec_zero());
@@ -132,13 +170,8 @@ static void score_tile(const struct decode *state) {
     const struct range keys = keys_within(tile);
     const int row_count = state->set->count;
 
-    row_scores(&(struct row_product){
-        .cache = list_rows(state, &args->k, args->width),
-        .row_count = row_count,
-        .vectors = state->queries,
-        .stride = state->query_stride,
-        .scores = state->scores + keys.begin,
-    });
+    list_rows(state);
+    multiply_tile(state, state->queries, state->query_stride, NULL);
     if (args->softcap != 0)
         apply_softcap(state->scores + keys.begin, row_count, DECODE_TILE_KEYS, length(keys) / LANES,
                       args->softcap);
@@ -189,17 +222,11 @@ static void softmax_tile(const struct decode *state, float *rescale) {
 
 static void attend_tile(struct decode *state) {
     const lowtri_attention *args = &state->job.call->args;
-    float rescale[DECODE_ROWS];
+    float rescale[MAX_DECODE_ROWS];
     score_tile(state);
     softmax_tile(state, rescale);
-    row_values(&(struct row_product){
-        .cache = list_rows(state, &args->v, args->value_width),
-        .row_count = state->set->count,
-        .vectors = state->totals->values,
-        .stride = (int64_t)(row_total_bytes(args->value_width) / sizeof(float)),
-        .scores = state->scores + keys_within(state->tile).begin,
-        .rescale = rescale,
-    });
+    multiply_tile(state, state->totals->values,
+                  (int64_t)(row_total_bytes(args->value_width) / sizeof(float)), rescale);
     state->saw_mixed_tile |= state->tile->mixed;
 }
 
@@ -225,7 +252,7 @@ static void decode_rows(struct decode *heads, int64_t head_count, struct range r
 static void deliver_head(struct decode *state) {
     const struct job *job = &state->job;
     const int64_t width = job->call->args.value_width;
-    bool suspect[DECODE_ROWS] = {false};
+    bool suspect[MAX_DECODE_ROWS] = {false};
     const int row_count = state->set->count;
     for (int row = 0; row < row_count; row++) {
         const struct row_total *total = row_total_at(state->totals, row, width);
@@ -241,27 +268,23 @@ static void deliver_head(struct decode *state) {
     }
 }
 
-/* Nothing has fetched the job's first rows ahead of time, so ask for them all at once. */
-static void prefetch_first_rows(const struct decode *state, const lowtri_tensor *tensor,
-                                int64_t width) {
-    const struct job *job = state->whole_job;
-    const int64_t distance = job->head_count > 1 ? DECODE_TILE_KEYS : job->method.prefetch;
-    const int64_t count = min64(distance, DECODE_TILE_KEYS);
-    if (!job->method.prefetch || !has_contiguous_rows(tensor) || length(job->keys) <= count) return;
-    locate_rows(job, tensor, (struct range){job->keys.begin, job->keys.begin + count}, state->rows);
-    for (int64_t i = 0; i < count; i++) {
-        for (int64_t head = 0; head < job->head_count; head++)
-            prefetch_bytes(state->rows[i] + head * tensor->head_stride,
-                           bytes_in(tensor->type, width));
-    }
+/* Nothing has fetched the job's first keys ahead of time, so ask for them all at once. */
+static void prefetch_first_keys(const struct decode *heads) {
+    const struct job *job = &heads->job;
+    const lowtri_attention *args = &job->call->args;
+    const int64_t count = job->method.prefetch;
+    if (length(job->keys) <= count) return;
+    locate_rows(job, &args->k, (struct range){job->keys.begin, job->keys.begin + count},
+                heads->rows);
+    struct lookahead ahead =
+        spread_rows(heads->rows, count, bytes_in(args->k.type, args->width), 1);
+    prefetch_some(&ahead);
 }
 
 __attribute__((nonnull)) static void decode(const struct job *job, void *scratch) {
-    const lowtri_attention *args = &job->call->args;
     struct decode heads[MAX_JOB_HEADS];
     lay_out_decode(job, &(struct arena){scratch, 0}, heads);
-    prefetch_first_rows(heads, &args->k, args->width);
-    prefetch_first_rows(heads, &args->v, args->value_width);
+    prefetch_first_keys(heads);
     decode_rows(heads, job->head_count, job->rows);
     for (int64_t i = 0; i < job->head_count; i++) deliver_head(&heads[i]);
 }

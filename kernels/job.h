@@ -88,7 +88,7 @@ struct row_output {
 /* How a sequence is computed. */
 struct method {
     bool decodes; /* lanes run along the head width, not along the rows */
-    bool uses_bf16_dot;
+    bool uses_bf16_dot, uses_int8_dot;
     bool computes_hidden; /* no tile is skipped or trimmed */
     int32_t key_tile, prefetch;
 };

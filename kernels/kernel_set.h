@@ -33,8 +33,9 @@ struct kernel_set {
     const char *name;
     int lanes;         /* floats in a vector */
     int panel_rows;    /* rows that the prefill kernel computes together */
-    int decode_rows;   /* the most folded rows for which the decode kernel is used */
+    int decode_rows;   /* up to this many folded rows, the decode kernel is the faster */
     bool has_bf16_dot; /* prefill can multiply in bf16 */
+    int int8_columns;  /* decode can multiply in int8 if the width is a multiple; zero if never */
 
     /* Enough for any job with the same call and method, and no more rows or heads. */
     size_t (*scratch_bytes)(const struct job *job);

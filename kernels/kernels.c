@@ -27,6 +27,7 @@ const struct kernel_set KERNEL_SET = {
     .panel_rows = PANEL_ROWS,
     .decode_rows = DECODE_ROWS,
     .has_bf16_dot = HAS_BF16_DOT,
+    .int8_columns = HAS_INT8_DOT ? INT8_STEP_COLUMNS : 0,
     .scratch_bytes = scratch_bytes,
     .attend = attend,
     .scan_mask = scan_mask,

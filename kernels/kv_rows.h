@@ -34,8 +34,4 @@ NOINLINE void locate_rows(const struct job *job, const lowtri_tensor *tensor, st
     }
 }
 
-INLINE void prefetch_bytes(const char *address, int64_t count) {
-    for (int64_t byte = 0; byte < count; byte += CACHE_LINE) __builtin_prefetch(address + byte);
-}
-
 #endif

@@ -5,19 +5,12 @@
 #ifndef LOWTRI_KERNELS_PANEL_PRODUCTS_H
 #define LOWTRI_KERNELS_PANEL_PRODUCTS_H
 
-#include "kernels/kv_rows.h"
+#include "kernels/lookahead.h"
 #include "vec.h"
 
 enum {
     PANEL_GRAIN = 4, /* keys, value columns and QK steps all come in multiples of this */
     MAX_ITEMS = 8,   /* more would run QK out of pointer registers */
-};
-
-/* Rows to prefetch, a few with each register tile. */
-struct lookahead {
-    const char **rows;
-    int64_t row_bytes;
-    int remaining, per_step;
 };
 
 enum { LOOKAHEADS = 2 };
@@ -33,11 +26,6 @@ struct product {
     float *tops;                  /* QK: [row], raised to the highest result */
     struct lookahead *lookaheads; /* [LOOKAHEADS] */
 };
-
-INLINE void prefetch_some(struct lookahead *ahead) {
-    for (int i = 0; i < ahead->per_step && ahead->remaining > 0; i++, ahead->remaining--)
-        prefetch_bytes(*ahead->rows++, ahead->row_bytes);
-}
 
 INLINE int items_per_step(int vectors) {
     const int room = PANEL_SUMS / vectors;

@@ -65,10 +65,8 @@ static struct prefill lay_out_prefill(const struct job *job, struct arena *arena
 /* Spreads the prefetches of `count` rows over products of `items` items in all. */
 INLINE struct lookahead look_ahead(const struct job *job, const lowtri_tensor *tensor,
                                    int64_t width, const char **rows, int64_t count, int64_t items) {
-    if (count <= 0 || !job->method.prefetch || !has_contiguous_rows(tensor))
-        return (struct lookahead){0};
-    return (struct lookahead){rows, bytes_in(tensor->type, width), (int)count,
-                              (int)divide_up(count, divide_up(items, MAX_ITEMS))};
+    if (!job->method.prefetch || !has_contiguous_rows(tensor)) count = 0;
+    return spread_rows(rows, count, bytes_in(tensor->type, width), divide_up(items, MAX_ITEMS));
 }
 
 /* Each side is staged just before its first product, which then finds it in L1. */

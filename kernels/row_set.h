@@ -5,7 +5,10 @@
 #include "kernels/rules.h"
 #include "vec.h"
 
-enum { MAX_SET_ROWS = (int)PANEL_ROWS > (int)DECODE_ROWS ? (int)PANEL_ROWS : (int)DECODE_ROWS };
+/* lowtri_decodes adds rows past DECODE_ROWS only while they fill under three vectors. */
+enum { MAX_DECODE_ROWS = 3 * LANES, MAX_SET_ROWS = 4 * LANES };
+_Static_assert((int)DECODE_ROWS <= MAX_DECODE_ROWS && (int)PANEL_ROWS <= MAX_SET_ROWS,
+               "a set is too small");
 
 struct row {
     int64_t head, query, position;

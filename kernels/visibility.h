@@ -179,7 +179,7 @@ INLINE void fill_bits(const struct job *job, const struct row_set *set, struct p
         const struct range keys = intersection(tile->live, (struct range){word, word + WORD_KEYS});
         uint32_t(*halves)[MAX_SET_ROWS] = &tile->visible[(word - tile->origin) / LANE_KEYS];
         uint64_t bits = 0;
-        for (int i = 0; i < round_up(set->count, LANES) && i < MAX_SET_ROWS; i++) {
+        for (int i = 0; i < round_up(set->count, LANES); i++) {
             const struct row *row = &set->rows[i];
             if (i >= set->count)
                 bits = 0;

@@ -71,7 +71,7 @@ struct candidates lowtri_candidates(const lowtri_context *context, const struct 
     struct candidates candidates = {0};
     offer(&candidates, current);
     struct tiling tiling = *current;
-    const bool decodes = lowtri_decodes(problem, current);
+    const bool decodes = lowtri_decodes(current->kernels, problem);
     const int team = current->threads ? current->threads : context->threads;
 
     if (axis == AXIS_KERNELS && !context->isa_is_fixed) vary_kernels(&candidates, problem);

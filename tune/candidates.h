@@ -28,8 +28,4 @@ struct candidates lowtri_candidates(const lowtri_context *context, const struct 
 
 bool lowtri_is_same_tiling(const struct tiling *a, const struct tiling *b);
 
-static inline bool lowtri_decodes(const struct problem *problem, const struct tiling *tiling) {
-    return problem->queries * problem->group <= tiling->kernels->decode_rows;
-}
-
 #endif

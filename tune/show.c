@@ -36,7 +36,7 @@ struct text lowtri_problem_text(const struct problem *problem) {
 
 struct text lowtri_tiling_text(const struct problem *problem, const struct tiling *tiling) {
     struct text text = {""};
-    if (lowtri_decodes(problem, tiling))
+    if (lowtri_decodes(tiling->kernels, problem))
         add(&text, "%s, decode, prefetch %d", tiling->kernels->name, tiling->prefetch);
     else
         add(&text, "%s, tiles %d x %d, prefetch %s", tiling->kernels->name, tiling->query_tile,

@@ -5,21 +5,6 @@
 #include "dispatch/nearest.h"
 #include "tune/workload/model.h"
 
-struct problem lowtri_shape_problem(const struct shape *shape) {
-    return (struct problem){
-        .query_type = shape->query_type,
-        .key_type = shape->key_type,
-        .allows_bf16_dot = lowtri_allows_bf16_dot(shape->precision, shape->query_type,
-                                                  shape->key_type, shape->key_type),
-        .width = (int32_t)shape->width,
-        .value_width = (int32_t)shape->value_width,
-        .kv_heads = shape->kv_heads,
-        .group = shape->heads / shape->kv_heads,
-        .queries = shape->queries,
-        .keys = shape->keys,
-    };
-}
-
 /* Applies the type flags, and keeps the shape unless its class is already listed. */
 static lowtri_status add(const lowtri_context *context, const struct tune_options *options,
                          struct shape shape, struct targets *targets, lowtri_error *error) {

@@ -17,7 +17,4 @@ struct targets {
 lowtri_status lowtri_list_targets(const lowtri_context *context, const struct tune_options *options,
                                   struct targets *targets, lowtri_error *error);
 
-/* The problem that the library sees in each sequence of the shape. */
-struct problem lowtri_shape_problem(const struct shape *shape);
-
 #endif

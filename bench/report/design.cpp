@@ -4,20 +4,6 @@
 
 #include "bench/report/text.h"
 
-problem problem_of(const struct shape &shape) {
-    const bool is_bf16 = shape.query_type == LOWTRI_BF16 && shape.key_type == LOWTRI_BF16;
-    return {shape.query_type,
-            shape.key_type,
-            shape.precision == LOWTRI_PRECISION_FAST ||
-                (shape.precision == LOWTRI_PRECISION_DEFAULT && is_bf16),
-            static_cast<int32_t>(shape.width),
-            static_cast<int32_t>(shape.value_width),
-            shape.kv_heads,
-            shape.heads / shape.kv_heads,
-            shape.queries,
-            shape.keys};
-}
-
 namespace {
 
 class Designer {
@@ -51,7 +37,7 @@ public:
     void add_isas() {
         const int64_t length = length_near(512);
         Experiment &experiment = add(Section::Isa, length, length);
-        const problem asked = problem_of(experiment.shape);
+        const problem asked = lowtri_shape_problem(&experiment.shape);
         for (const char *const *isa = info_.usable_isas; *isa; isa++) {
             const Context fixed = make_context(*isa, options_.profile, options_.threads);
             enter(experiment, *isa).tiles = lowtri_choose_tiling(fixed.get(), &asked);
@@ -113,7 +99,7 @@ private:
     }
 
     Contender &enter(Experiment &experiment, const std::string &name) const {
-        const problem asked = problem_of(experiment.shape);
+        const problem asked = lowtri_shape_problem(&experiment.shape);
         Contender &contender = experiment.contenders.emplace_back();
         contender.name = name;
         contender.tiles = lowtri_choose_tiling(context_, &asked);
@@ -141,7 +127,7 @@ private:
 
     void add_tuned_against_default(int64_t queries, int64_t keys) {
         Experiment &experiment = add(Section::Tuning, queries, keys);
-        const problem asked = problem_of(experiment.shape);
+        const problem asked = lowtri_shape_problem(&experiment.shape);
         Contender &untuned = enter(experiment, "default");
         untuned.tiles = lowtri_view_default_tiling(context_, &asked);
         untuned.threads = static_cast<int>(info_.threads);

@@ -9,5 +9,3 @@ std::vector<Experiment> design_experiments(const Options &options, lowtri_contex
 
 /* One kernel against itself, ten times over. */
 std::vector<Experiment> design_self_check(const Options &options, lowtri_context *context);
-
-problem problem_of(const struct shape &shape);

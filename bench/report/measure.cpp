@@ -14,7 +14,8 @@ double probe_peak(lowtri_context *context, const struct shape &shape, const Cont
         return lowtri_probe_peak(context, contender.threads, contender.tiles.kernels->name, peak,
                                  0.003);
     };
-    return std::max(probe(PEAK_FMA), problem_of(shape).allows_bf16_dot ? probe(PEAK_BF16_DOT) : 0);
+    return std::max(probe(PEAK_FMA),
+                    lowtri_shape_problem(&shape).allows_bf16_dot ? probe(PEAK_BF16_DOT) : 0);
 }
 
 namespace {

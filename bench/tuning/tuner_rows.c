@@ -26,7 +26,7 @@ static int list_all(struct trial trial, const struct problem *problem, struct en
     int count = 0;
     for (int set = 0; set < kernels.count; set++) {
         trial.tiling = kernels.tilings[set];
-        const bool decodes = lowtri_decodes(problem, &trial.tiling);
+        const bool decodes = lowtri_decodes(trial.tiling.kernels, problem);
         for (int i = 0; i < 2 * (decodes ? MAX_PREFETCH / 8 + 1 : query_steps * key_steps); i++) {
             if (decodes) {
                 trial.tiling.threads = i % 2 * (trial.context->threads / 2);

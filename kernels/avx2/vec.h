@@ -112,6 +112,7 @@ INLINE vec_u16 vec_to_f16(vec x) {
     return (vec_u16)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
 }
 
+#include "kernels/avx2/int8_dot.h"
 #include "kernels/generic/no_bf16_dot.h"
 #include "kernels/generic/vec_fallbacks.h"
 

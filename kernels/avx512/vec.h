@@ -129,8 +129,10 @@ INLINE vec_u16 vec_to_f16(vec x) {
 
 #ifdef __AVX512BF16__
 #include "kernels/avx512/bf16_dot.h"
+#include "kernels/avx512/int8_dot.h"
 #else
 #include "kernels/generic/no_bf16_dot.h"
+#include "kernels/generic/no_int8_dot.h"
 #endif
 
 #include "kernels/generic/microkernel.h"

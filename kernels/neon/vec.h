@@ -100,8 +100,10 @@ INLINE vec_u16 vec_to_f16(vec x) {
 
 #ifdef __ARM_FEATURE_BF16_VECTOR_ARITHMETIC
 #include "kernels/neon/bf16_dot.h"
+#include "kernels/neon/int8_dot.h"
 #else
 #include "kernels/generic/no_bf16_dot.h"
+#include "kernels/generic/no_int8_dot.h"
 #define vec_dot_pairs_by_lane(a, b, lane, sum) vec_dot_pairs(a, b, sum)
 #endif
 

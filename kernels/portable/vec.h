@@ -113,6 +113,7 @@ INLINE vec_u16 vec_to_f16(vec x) {
 }
 
 #include "kernels/generic/no_bf16_dot.h"
+#include "kernels/generic/no_int8_dot.h"
 #include "kernels/generic/vec_fallbacks.h"
 
 #include "kernels/generic/microkernel.h"

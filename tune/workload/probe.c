@@ -95,6 +95,7 @@ static void read_piece(void *argument, int64_t task, int worker) {
     const int64_t units = (span.bytes - misaligned) / UNIT, piece = task % work->pieces_per_span;
     const int64_t first = units * piece / work->pieces_per_span * UNIT;
     const int64_t end = units * (piece + 1) / work->pieces_per_span * UNIT;
+    if (end <= first) return;
     work->loops->read((const char *)span.data + misaligned + first, end - first, work->streams);
     work->bytes += end - first;
 }

@@ -146,3 +146,18 @@ double lowtri_shape_cache_bytes(const struct shape *shape) {
            (double)(shape->keys - keys_seen_by(shape, 0).first) *
            (double)(shape->batch * shape->kv_heads);
 }
+
+struct problem lowtri_shape_problem(const struct shape *shape) {
+    return (struct problem){
+        .query_type = shape->query_type,
+        .key_type = shape->key_type,
+        .allows_bf16_dot = lowtri_allows_bf16_dot(shape->precision, shape->query_type,
+                                                  shape->key_type, shape->key_type),
+        .width = (int32_t)shape->width,
+        .value_width = (int32_t)shape->value_width,
+        .kv_heads = shape->kv_heads,
+        .group = shape->heads / shape->kv_heads,
+        .queries = shape->queries,
+        .keys = shape->keys,
+    };
+}

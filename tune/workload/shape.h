@@ -6,6 +6,7 @@
 
 #include <stdbool.h>
 
+#include "dispatch/tiling.h"
 #include "lowtri.h"
 
 /* Unlike a call, a shape has no defaults: every extent is given. */
@@ -43,6 +44,9 @@ lowtri_status lowtri_shape_validate(const struct shape *shape, lowtri_error *err
 
 /* The shape as a call with no data, which is enough for lowtri_count. */
 lowtri_attention lowtri_shape_call(const struct shape *shape);
+
+/* What the planner would make of one of its sequences. */
+struct problem lowtri_shape_problem(const struct shape *shape);
 
 /* 2 * (width + value_width) for each visible pair. */
 double lowtri_shape_flops(const struct shape *shape);
