@@ -52,7 +52,7 @@ static void choose_method(const lowtri_context *context, const struct call *call
         .uses_int8_dot = decodes && allows_int8_dot(args, plan->tiling.kernels),
         .computes_hidden = plan->tiling.computes_hidden,
         .key_tile = decodes ? DECODE_TILE_KEYS : plan->tiling.key_tile,
-        .prefetch = plan->tiling.prefetch,
+        .prefetch = decodes && problem.keys <= plan->tiling.prefetch ? 0 : plan->tiling.prefetch,
     };
 }
 
@@ -73,14 +73,18 @@ static void split_keys(const struct call *call, struct range reached, struct seq
     plan->part_count = divide_up(span, plan->part_keys);
 }
 
-/* In a token-major cache, one head's rows are scattered over many pages of memory. Decoding
- * neighbouring heads together reads those pages whole. */
+/* In a token-major or paged cache, one head's rows are scattered over many pages of memory.
+ * Decoding neighbouring heads together reads those pages whole. */
 static int64_t most_job_heads(const struct call *call, const struct sequence_plan *plan) {
-    const lowtri_tensor *k = &call->args.k;
-    const bool interleaves = k->head_stride > 0 && k->head_stride < k->token_stride;
+    const lowtri_attention *args = &call->args;
+    const int64_t outer_stride =
+        max64(args->k.token_stride, args->pages.table ? args->k.batch_stride : 0);
+    const bool interleaves = args->k.head_stride > 0 && args->k.head_stride < outer_stride;
+    const bool masks_differ = args->visible.head_stride || args->blocked.head_stride ||
+                              args->bias.head_stride || args->block_mask.head_stride;
     const bool is_long = length(plan->sequence.live_keys) > DECODE_TILE_KEYS;
-    return plan->method.decodes && interleaves && is_long
-               ? min64(call->args.kv_heads, MAX_JOB_HEADS)
+    return plan->method.decodes && interleaves && !masks_differ && is_long
+               ? min64(args->kv_heads, MAX_JOB_HEADS)
                : 1;
 }
 

@@ -53,6 +53,8 @@ INLINE int64_t round_down(int64_t x, int64_t step) {
     return x / step * step;
 }
 
+enum product_kind { SCORES /* QK */, VALUES /* PV */ };
+
 /* From `begin` up to, but not including, `end`. */
 struct range {
     int64_t begin, end;

@@ -6,39 +6,28 @@
 #include "kernels/kernel_set.h"
 #include "kernels/prefill.h"
 
-/* Moves to the first tile from `column` on that the row sees. */
-static bool seek_tile(const struct decode *state, int64_t column) {
-    const struct job *job = &state->job;
-    for (; (column = next_tile(job, state->set->by_any, column)) < job->keys.end;
-         column += DECODE_TILE_KEYS) {
-        if (classify_tile(job, state->set, column, LANES, state->tile)) return true;
-    }
-    return false;
-}
-
 /* The first pass finds the row's top and sum, and the second writes its weights. */
 __attribute__((nonnull)) static void weigh_row(const struct job *job, void *scratch,
                                                float *weights) {
-    struct decode state;
-    lay_out_decode(job, &(struct arena){scratch, 0}, &state);
+    const struct decode state = lay_out_decode(job, &(struct arena){scratch, 0});
+    const struct decode_head *head = state.heads;
     const struct tile *tile = state.tile;
-    start_rows(&state, job->rows);
+    start_rows(&state, head, job->rows);
     for (int64_t column = 0; seek_tile(&state, column); column = tile->origin + DECODE_TILE_KEYS) {
-        float rescale = 0;
         score_tile(&state);
-        softmax_tile(&state, &rescale);
+        softmax_rows(&state, head);
     }
 
     const float *sinks = job->call->args.sinks;
-    const float top = state.totals->top;
-    const struct normaliser normaliser = normalise(
-        top, vec_sum(vec_load(state.lane_sums)), sinks ? sinks[state.set->rows->head] : -INFINITY);
+    const struct row_total *total = final_total(head, 0);
+    const float factor =
+        normalise(total->top, total->sum, sinks ? sinks[head->set->rows->head] : -INFINITY).factor;
     for (int64_t column = 0; seek_tile(&state, column); column = tile->origin + DECODE_TILE_KEYS) {
         score_tile(&state);
         for (int64_t key = tile->keys.begin; key < tile->keys.end; key++) {
             if (is_visible(tile, 0, key))
                 weights[key] =
-                    Sleef_expf_u10(state.scores[key - tile->origin] - top) * normaliser.factor;
+                    Sleef_expf_u10(head->scores[key - tile->origin] - total->top) * factor;
         }
     }
 }

@@ -100,7 +100,7 @@ struct job {
     const struct sequence *sequence;
     struct method method;
     int64_t kv_head;
-    int64_t head_count; /* decode alone can take several KV heads, from `kv_head` on */
+    int64_t head_count; /* decode can take several KV heads, if their masks are the same */
     struct range rows, keys;
     struct row_total *partials; /* if set, totals go here instead of to the output */
     int64_t partials_per_head;

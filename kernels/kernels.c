@@ -8,7 +8,7 @@
 static size_t scratch_bytes(const struct job *job) {
     struct arena measure = {0};
     if (job->method.decodes)
-        lay_out_decode(job, &measure, (struct decode[MAX_JOB_HEADS]){0});
+        lay_out_decode(job, &measure);
     else
         lay_out_prefill(job, &measure);
     return measure.used;

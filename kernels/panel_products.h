@@ -32,8 +32,6 @@ INLINE int items_per_step(int vectors) {
     return room >= MAX_ITEMS ? MAX_ITEMS : room >= 6 ? 6 : PANEL_GRAIN;
 }
 
-enum product_kind { SCORES, VALUES };
-
 /* Each tile is summed from zero and then added: one long chain would have 4 times the error. */
 INLINE void product_step(enum product_kind kind, int items, int vectors, bool pairs,
                          const struct product *product, int64_t first) {

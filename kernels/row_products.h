@@ -26,10 +26,9 @@ struct row_product {
     bool in_int8;             /* QK: `vectors` went through quantise_query */
     const char *const *ahead; /* as many rows again, to prefetch meanwhile; may be NULL */
     int64_t ahead_bytes;
-    float *vectors;       /* Q, or the running output */
-    int64_t stride;       /* between their rows */
-    float *scores;        /* [row][DECODE_TILE_KEYS]: what QK writes, and PV reads as weights */
-    const float *rescale; /* PV: [row], applied to the old results */
+    float *vectors; /* Q, or the sums of PV */
+    int64_t stride; /* between their rows */
+    float *scores;  /* [row][DECODE_TILE_KEYS]: what QK writes, and PV reads as weights */
 };
 
 /* Shares the last rows evenly between two register tiles: 5 as 3 and 2, not 4 and 1. */
@@ -104,9 +103,12 @@ INLINE void value_step(lowtri_type type, int rows, int vectors, bool tail,
                        struct lookahead *ahead) {
     const struct listed_rows cache = product->cache;
     const float *weights = product->scores + first_row * DECODE_TILE_KEYS;
+    const int64_t stride = product->stride;
+    float *results = product->vectors + first_row * stride + column;
     vec sums[DECODE_STEP_ROWS][STEP_VECTORS];
     UNROLLED for (int row = 0; row < rows; row++) {
-        UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] = vec_zero();
+        UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] =
+            vec_load(results + row * stride + v * LANES);
     }
 
     int64_t key = 0;
@@ -128,12 +130,8 @@ INLINE void value_step(lowtri_type type, int rows, int vectors, bool tail,
     } while (key < cache.count);
 
     UNROLLED for (int row = 0; row < rows; row++) {
-        const vec rescale = vec_splat(product->rescale[first_row + row]);
-        float *results = product->vectors + (first_row + row) * product->stride + column;
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            float *address = results + v * LANES;
-            vec_store(address, vec_fma(vec_load(address), rescale, sums[row][v]));
-        }
+        UNROLLED for (int v = 0; v < vectors; v++)
+            vec_store(results + row * stride + v * LANES, sums[row][v]);
     }
 }
 
@@ -141,7 +139,8 @@ INLINE void value_loop(lowtri_type type, int rows, const struct row_product *pro
                        struct lookahead *ahead) {
     const int64_t width = product->cache.width;
     int64_t column = 0;
-    UNROLLED for (int vectors = STEP_VECTORS; vectors > 0; vectors /= 2) {
+    UNROLLED for (int halvings = 0; halvings < 3; halvings++) {
+        const int vectors = STEP_VECTORS >> halvings;
         if (vectors < min64(STEP_VECTORS, vectors_per_load(type))) continue;
         for (; column + vectors * LANES <= width; column += vectors * LANES)
             value_step(type, rows, vectors, false, product, first_row, column, ahead);
@@ -150,9 +149,11 @@ INLINE void value_loop(lowtri_type type, int rows, const struct row_product *pro
         value_step(type, rows, 1, true, product, first_row, column, ahead);
 }
 
-INLINE void specialise_rows(lowtri_type type, bool scores, const struct row_product *product) {
-    const int64_t passes = divide_up(product->row_count, DECODE_STEP_ROWS) *
-                           (scores ? 1 : divide_up(product->cache.width, STEP_VECTORS * LANES));
+INLINE void specialise_rows(lowtri_type type, enum product_kind kind,
+                            const struct row_product *product) {
+    const int64_t passes =
+        divide_up(product->row_count, DECODE_STEP_ROWS) *
+        (kind == SCORES ? 1 : divide_up(product->cache.width, STEP_VECTORS * LANES));
     struct lookahead ahead =
         spread_rows(product->ahead, product->ahead ? product->cache.count : 0, product->ahead_bytes,
                     passes * product->cache.count / STEP_KEYS);
@@ -160,9 +161,9 @@ INLINE void specialise_rows(lowtri_type type, bool scores, const struct row_prod
         rows = next_row_count(product->row_count - first);
         UNROLLED for (int constant = 1; constant <= DECODE_STEP_ROWS; constant++) {
             if (rows != constant) continue;
-            if (scores && HAS_INT8_DOT && is_quantised(type) && product->in_int8)
+            if (kind == SCORES && HAS_INT8_DOT && is_quantised(type) && product->in_int8)
                 score_loop(type, true, constant, product, first, &ahead);
-            else if (scores)
+            else if (kind == SCORES)
                 score_loop(type, false, constant, product, first, &ahead);
             else
                 value_loop(type, constant, product, first, &ahead);
@@ -172,11 +173,11 @@ INLINE void specialise_rows(lowtri_type type, bool scores, const struct row_prod
 
 /* scores[row][key] = vectors[row] . cache[key], for a multiple of STEP_KEYS keys. */
 NOINLINE void row_scores(const struct row_product *product){
-    SPECIALISE_BY_TYPE(specialise_rows, product->cache.type, true, product)}
+    SPECIALISE_BY_TYPE(specialise_rows, product->cache.type, SCORES, product)}
 
-/* vectors[row] = vectors[row] * rescale[row] + the sum of scores[row][key] * cache[key]. */
+/* vectors[row] += the sum of scores[row][key] * cache[key]. */
 NOINLINE void row_values(const struct row_product *product) {
-    SPECIALISE_BY_TYPE(specialise_rows, product->cache.type, false, product)
+    SPECIALISE_BY_TYPE(specialise_rows, product->cache.type, VALUES, product)
 }
 
 #endif

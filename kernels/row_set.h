@@ -6,8 +6,8 @@
 #include "vec.h"
 
 /* lowtri_decodes adds rows past DECODE_ROWS only while they fill under three vectors. */
-enum { MAX_DECODE_ROWS = 3 * LANES, MAX_SET_ROWS = 4 * LANES };
-_Static_assert((int)DECODE_ROWS <= MAX_DECODE_ROWS && (int)PANEL_ROWS <= MAX_SET_ROWS,
+enum { MAX_SET_ROWS = 4 * LANES };
+_Static_assert((int)DECODE_ROWS <= MAX_SET_ROWS && (int)PANEL_ROWS <= MAX_SET_ROWS,
                "a set is too small");
 
 struct row {

@@ -10,14 +10,14 @@ typedef uint32_t vec_u32 __attribute__((vector_size(LANES * 4)));
 typedef uint16_t vec_u16 __attribute__((vector_size(LANES * 2)));
 
 /* Loads and stores need no alignment. */
+typedef float unaligned_vec __attribute__((vector_size(LANES * 4), aligned(1), may_alias));
+
 INLINE vec vec_load(const void *address) {
-    vec x;
-    memcpy(&x, address, sizeof x);
-    return x;
+    return *(const unaligned_vec *)address;
 }
 
 INLINE void vec_store(void *address, vec x) {
-    memcpy(address, &x, sizeof x);
+    *(unaligned_vec *)address = x;
 }
 
 INLINE vec_u16 vec_load_u16(const void *address) {
