@@ -7,7 +7,7 @@ enum {
     KIB = 1024,
     ASSUMED_L2_BYTES = 512 * KIB,
     MAX_DEFAULT_QUERY_TILE = 512,
-    LONG_ROW_BYTES = 192
+    PREFETCH_BYTES = 12 * KIB
 };
 
 struct tiling lowtri_default_tiling(const lowtri_context *context, const struct problem *problem) {
@@ -20,11 +20,12 @@ struct tiling lowtri_default_tiling(const lowtri_context *context, const struct 
     if (rows < TILE_STEP) rows = TILE_STEP;
     if (rows > MAX_DEFAULT_QUERY_TILE) rows = MAX_DEFAULT_QUERY_TILE;
 
+    const int64_t key_bytes = max64(bytes_in(problem->key_type, problem->width), 1);
     return (struct tiling){
         .kernels = problem->allows_bf16_dot ? context->bf16_kernels : context->kernels,
         .query_tile = (int32_t)rows,
         .key_tile = topology->l1_bytes / KIB >= 64 ? 128 : 64,
-        .prefetch = bytes_in(problem->key_type, problem->width) < LONG_ROW_BYTES ? 64 : 48,
+        .prefetch = (int32_t)clamp64(PREFETCH_BYTES / key_bytes, 24, 64),
         .placement = PLACEMENT_SPREAD,
     };
 }

@@ -6,7 +6,17 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from lowtri import _tensors
-from lowtri._dtypes import BF16, FLOATS, FP8, NAMES, Array, type_code, type_name, widen
+from lowtri._dtypes import (
+    BF16,
+    FLOATS,
+    FP8,
+    NAMES,
+    NATIVE_CODES,
+    Array,
+    type_code,
+    type_name,
+    widen,
+)
 
 # A NumPy array or a torch tensor. Results are of the same kind as the first argument.
 Data = TypeVar("Data")
@@ -109,6 +119,8 @@ def spread(name: str, array: Array, shape: tuple[int, ...]) -> Array:
 
 
 def check_broadcast(name: str, shape: tuple[int, ...], target: tuple[int, ...]) -> None:
+    if shape == target[len(target) - len(shape) :]:
+        return
     fits = len(shape) <= len(target)
     for have, need in zip(shape[::-1], target[::-1], strict=False):
         fits = fits and have in (1, need)
@@ -143,6 +155,11 @@ def tensor(
     """
     if type(value) is np.ndarray:
         array = value
+        usual = NATIVE_CODES.get(array.dtype, -1)
+        if usual in types and array.ndim == 4 and not packed:  # most calls need no more than this
+            flags = array.flags
+            if flags.aligned and (not written or flags.writeable):
+                return array, usual
     elif isinstance(value, np.ndarray) or _tensors.is_tensor(value):
         array = array_like(name, value)
         if written and not isinstance(value, np.ndarray):

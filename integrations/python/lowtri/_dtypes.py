@@ -31,7 +31,8 @@ FLOATS = (F32, F16, BF16)
 BLOCKS = (Q8_0, Q4_0)
 STORED = (*FLOATS, *BLOCKS, FP8)
 
-_codes = {dtype: code for code, dtype in enumerate(DTYPES)}
+NATIVE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+_codes = NATIVE_CODES.copy()
 
 
 def type_code(dtype: np.dtype[Any]) -> int | None:

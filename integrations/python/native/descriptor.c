@@ -147,7 +147,7 @@ static bool read_tensor(PyObject *pair, enum kind kind, lowtri_tensor *tensor) {
 static bool read_value(PyObject *value, enum kind kind, void *member) {
     switch (kind) {
     case INT32: return PyArg_Parse(value, "i", member);
-    case INT64: return PyArg_Parse(value, "l", member);
+    case INT64: return (*(int64_t *)member = PyLong_AsLongLong(value)) != -1 || !PyErr_Occurred();
     case FLOAT: return PyArg_Parse(value, "f", member);
     case POINTER: return lowtri_read_pointer(value, member);
     default: return read_tensor(value, kind, member);
