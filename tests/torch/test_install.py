@@ -40,6 +40,8 @@ def test_the_wheel_carries_its_libraries(tmp_path):
     for library in ("libsleef", "libhwloc", "libjson-c"):
         (link,) = (line for line in links if library in line)
         assert str(tmp_path) in link
+        (licence,) = Path(link.split()[2]).with_name("licences").glob(f"{library}*")
+        assert "copyright" in licence.read_text().lower()
     symbols = run("nm", "--dynamic", "--defined-only", "--just-symbols", extension, cwd=tmp_path)
     assert symbols == "PyInit__native"
 
