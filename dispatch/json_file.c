@@ -39,7 +39,8 @@ lowtri_status lowtri_json_parse(const char *text, size_t length, size_t max_byte
     const size_t end = json_tokener_get_parse_end(tokener);
     json_tokener_free(tokener);
     if (lacked_memory) return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory to parse it");
-    if (failure == json_tokener_continue) return refuse_at(text, end, "it ends too soon", error);
+    if (failure == json_tokener_continue)
+        return refuse_at(text, end, "it ends too soon, or is not an object", error);
     if (failure) return refuse_at(text, end, json_tokener_error_desc(failure), error);
     if (end == length && json_object_is_type(parsed, json_type_object)) {
         *object = parsed;

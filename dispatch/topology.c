@@ -21,10 +21,13 @@ static int load(hwloc_topology_t machine) {
     return hwloc_topology_load(machine);
 }
 
-/* hwloc numbers kinds from the slowest, and has none when it cannot tell cores apart. */
+/* hwloc numbers kinds from the slowest, unless it cannot rank them or tell them apart. */
 static int kind_of(hwloc_topology_t machine, hwloc_obj_t pu) {
     const int kind = hwloc_cpukinds_get_by_cpuset(machine, pu->cpuset, 0);
-    return kind < 0 ? 0 : hwloc_cpukinds_get_nr(machine, 0) - 1 - kind;
+    int efficiency = -1;
+    if (kind >= 0)
+        hwloc_cpukinds_get_info(machine, (unsigned)kind, NULL, &efficiency, NULL, NULL, 0);
+    return efficiency < 0 ? 0 : hwloc_cpukinds_get_nr(machine, 0) - 1 - kind;
 }
 
 static hwloc_obj_t next_pu(hwloc_topology_t machine, hwloc_obj_t pu) {

@@ -24,11 +24,12 @@ struct normaliser {
     float top, sum; /* with the sink */
 };
 
+/* SLEEF's plain names would probe the CPU on first use, by replacing the host's SIGILL handler. */
 INLINE struct normaliser normalise(float top, float sum, float sink) {
     if (sink == -INFINITY) return (struct normaliser){sum == 0 ? 0 : 1 / sum, top, sum};
     const float highest = sink > top ? sink : top;
-    const float rescale = Sleef_expf_u10(top - highest);
-    sum = sum * rescale + Sleef_expf_u10(sink - highest);
+    const float rescale = Sleef_expf1_u10purec(top - highest);
+    sum = sum * rescale + Sleef_expf1_u10purec(sink - highest);
     return (struct normaliser){rescale / sum, highest, sum};
 }
 
@@ -42,7 +43,7 @@ INLINE void scale_row(lowtri_type type, char *row, const float *floats, int64_t 
 
 NOINLINE void finish_row(const struct row_total *total, const struct row_output *output) {
     const struct normaliser normaliser = normalise(total->top, total->sum, output->sink);
-    if (output->lse) *output->lse = normaliser.top + Sleef_logf_u10(normaliser.sum);
+    if (output->lse) *output->lse = normaliser.top + Sleef_logf1_u10purec(normaliser.sum);
 
     const float factor = normaliser.factor * output->scale;
     const int64_t width = output->width;

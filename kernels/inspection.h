@@ -27,7 +27,7 @@ __attribute__((nonnull)) static void weigh_row(const struct job *job, void *scra
         for (int64_t key = tile->keys.begin; key < tile->keys.end; key++) {
             if (is_visible(tile, 0, key))
                 weights[key] =
-                    Sleef_expf_u10(head->scores[key - tile->origin] - total->top) * factor;
+                    Sleef_expf1_u10purec(head->scores[key - tile->origin] - total->top) * factor;
         }
     }
 }

@@ -135,7 +135,7 @@ static void print_deployment(const lowtri_context *context, const char *path, in
 lowtri_status lowtri_tune(lowtri_context *context, const struct targets *targets, const char *path,
                           lowtri_error *error) {
     TRY(lowtri_record_entry(context, path, NULL, error));
-    struct row rows[MAX_TARGETS];
+    struct row rows[MAX_TARGETS] = {0};
     plan_rows(context, targets, rows);
 
     lowtri_status status = LOWTRI_OK;
