@@ -7,6 +7,7 @@
 #include "dispatch/sequence.h"
 #include "dispatch/sequence_plan.h"
 #include "dispatch/validate.h"
+#include "kernels/rules.h"
 
 /* ---- Weights ---- */
 
@@ -60,7 +61,8 @@ lowtri_status lowtri_weights(lowtri_context *context, const lowtri_attention *ca
         job.sequence = &sequence;
         job.kv_head = rows[i].head / valid.group;
         job.rows = (struct range){row, row + 1};
-        job.keys = sequence.live_keys;
+        job.keys = keys_within_reach(&valid.args, &sequence,
+                                     (struct range){rows[i].query, rows[i].query + 1});
         kernels->weigh_row(&job, align_to_line(memory), weights + i * keys);
     }
     lowtri_return_workspace(context, memory);
@@ -105,9 +107,10 @@ lowtri_status lowtri_visit_tiles(lowtri_context *context, const lowtri_attention
         }
         const int64_t rows = plan.sequence.queries * valid.group;
         pairs += args->kv_heads * rows * plan.sequence.keys;
-        const int64_t set_rows = max64(kernels->panel_rows, plan.method.decodes ? plan.rows : 0);
-        tiles += args->kv_heads * divide_up(rows, set_rows) *
-                 divide_up(plan.sequence.keys, plan.method.key_tile);
+        const int64_t sets = plan.method.decodes && plan.rows
+                                 ? 1 + divide_up(rows - plan.rows, kernels->panel_rows)
+                                 : divide_up(rows, kernels->panel_rows);
+        tiles += args->kv_heads * sets * divide_up(plan.sequence.keys, plan.method.key_tile);
     }
     tally.counts.forbidden_pairs = pairs - tally.counts.allowed_pairs;
     tally.counts.skipped_tiles = tiles - tally.counts.computed_tiles;

@@ -57,6 +57,8 @@ lowtri_status lowtri_check_entry(const char *name, const int32_t *values, int64_
 lowtri_status lowtri_check_cumulative(const char *name, const int32_t *starts, int64_t batch,
                                       int64_t total, lowtri_error *error) {
     TRY(check_at(name, starts, 0, 0, 0, 0, error));
+    if (starts && batch == 0 && total > 0)
+        return REFUSE(error, "%s has no sequence, but there are %" PRId64 " tokens", name, total);
     for (int64_t i = 0; starts && i < batch; i++)
         TRY(check_at(name, starts, i + 1, i, i == batch - 1 ? total : starts[i], total, error));
     return LOWTRI_OK;

@@ -15,14 +15,6 @@ enum {
     MEMORY_BOUND_ROWS = 4, /* fewer rows take no less time */
 };
 
-/* The reach of a run of queries. Both its ends move forward with the query, so two rows tell. */
-static struct reach reach_of_queries(const struct call *call, const struct sequence *sequence,
-                                     struct range queries) {
-    if (sequence->q_positions) return (struct reach){.near = {-FAR_AWAY, FAR_AWAY}};
-    return reach_hull(reach_of(&call->args, sequence, query_position(sequence, queries.begin)),
-                      reach_of(&call->args, sequence, query_position(sequence, queries.end - 1)));
-}
-
 static bool allows_int8_dot(const lowtri_attention *args, const struct kernel_set *kernels) {
     return args->precision == LOWTRI_PRECISION_FAST && is_quantised(args->k.type) &&
            has_contiguous_rows(&args->k) && kernels->int8_columns &&
@@ -122,7 +114,7 @@ struct sequence_plan lowtri_plan_sequence(const lowtri_context *context, const s
     int64_t reached_keys = 0;
     if (plan.rows > 0) {
         const struct range queries = {0, sequence->live_queries};
-        const struct reach reach = reach_of_queries(call, sequence, queries);
+        const struct reach reach = reach_of_queries(args, sequence, queries);
         const struct range near = columns_of(sequence, reach.near, sequence->live_keys);
         const struct range global = columns_of(sequence, reach.global, sequence->live_keys);
         const bool mostly_global = length(global) > length(near);
@@ -177,8 +169,7 @@ struct job lowtri_job_at(const struct call *call, const struct sequence_plan *pl
     if (!plan->method.computes_hidden) {
         const struct range queries = {first_row / call->group,
                                       divide_up(job.rows.end, call->group)};
-        const struct reach reach = reach_of_queries(call, sequence, queries);
-        job.keys = columns_of(sequence, hull(reach.near, reach.global), job.keys);
+        job.keys = intersection(job.keys, keys_within_reach(&call->args, sequence, queries));
     }
     if (plan->partials) {
         const int64_t part = place.kv_head * plan->part_count + place.part;

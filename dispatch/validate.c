@@ -5,6 +5,7 @@
 
 #include "dispatch/context.h"
 #include "dispatch/sequence.h"
+#include "kernels/rules.h"
 
 /* Keeps every count of pairs, tiles or tasks within 64 bits. */
 #define MAX_PAIRS 0x1p62
@@ -28,7 +29,10 @@ static lowtri_status check_sizes(lowtri_attention *args, lowtri_error *error) {
 }
 
 static lowtri_status check_pair_count(const lowtri_attention *args, lowtri_error *error) {
-    const double rows = (double)args->batch * (double)args->heads * (double)args->queries;
+    /* A packed axis already counts the whole batch, but a dense mask's does not. */
+    const bool has_masks = args->visible.data || args->blocked.data || args->bias.data;
+    const int64_t batch = args->cu_seqlens_q && !has_masks ? 1 : args->batch;
+    const double rows = (double)batch * (double)args->heads * (double)args->queries;
     if (rows * (double)max64(args->keys, 1) <= MAX_PAIRS) return LOWTRI_OK;
     return REFUSE(error,
                   "batch * heads * queries * keys overflows: %" PRId64 " * %" PRId64 " * %" PRId64
@@ -162,7 +166,10 @@ static lowtri_status check_sequences(const lowtri_attention *args, struct extent
         TRY(lowtri_check_entry("key_ends", args->key_ends, i, 0, sequence.keys, error));
         TRY(lowtri_check_entry("q_lens", args->q_lens, i, 0, sequence.queries, error));
         TRY(lowtri_check_entry("prefix_lens", args->prefix_lens, i, 0, INT32_MAX, error));
-        TRY(lowtri_check_page_numbers(&args->pages, i, sequence.live_keys, error));
+        const struct range queries = {0, sequence.live_queries};
+        if (args->pages.table)
+            TRY(lowtri_check_page_numbers(&args->pages, i,
+                                          keys_within_reach(args, &sequence, queries), error));
         masks->tokens = max64(masks->tokens, sequence.queries);
         masks->width = max64(masks->width, sequence.keys);
     }

@@ -103,7 +103,8 @@ typedef struct lowtri_tensor {
 
 /* A paged cache. The batch axis of K and V then counts pages and their token axis is `page_size`
  * long. Column c of sequence s is token c % page_size of page table[s * stride + c / page_size].
- * Entries for pages that a call does not use may hold anything. */
+ * An entry may hold anything if its page is unfilled, padding, or outside the span of columns that
+ * the causal, window and chunk rules leave to the live rows. */
 typedef struct lowtri_pages {
     const int32_t *table;
     int64_t stride; /* entries per sequence; default: just enough for `keys` */
@@ -292,7 +293,7 @@ typedef struct lowtri_row {
 } lowtri_row;
 
 /* Writes the attention weights of the chosen rows to weights[row_count][keys], by the sequence's
- * own columns. Hidden keys get exactly zero. The call's v, out and lse are ignored. */
+ * own columns. Hidden keys get exactly zero. The data of v, out and lse may be NULL. */
 LOWTRI_API lowtri_status lowtri_weights(lowtri_context *context, const lowtri_attention *call,
                                         const lowtri_row *rows, int64_t row_count, float *weights,
                                         lowtri_error *error);

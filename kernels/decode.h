@@ -9,7 +9,7 @@
 static struct decode lay_out_decode(const struct job *job, struct arena *arena) {
     const lowtri_attention *args = &job->call->args;
     const size_t rows = (size_t)length(job->rows), column = rows * sizeof(float);
-    const size_t listed = (size_t)(2 * DECODE_TILE_KEYS + job->method.prefetch);
+    const size_t listed = 2 * DECODE_TILE_KEYS + (size_t)job->method.prefetch;
     struct decode state = {
         .job = job,
         .head_count = job->head_count,

@@ -46,4 +46,20 @@ INLINE struct range columns_of(const struct sequence *sequence, struct range pos
     return intersection(keys, (struct range){positions.begin + origin, positions.end + origin});
 }
 
+/* The reach of a run of queries. Both its ends move forward with the query, so two rows tell. */
+static inline struct reach reach_of_queries(const lowtri_attention *args,
+                                            const struct sequence *sequence, struct range queries) {
+    if (is_empty(queries)) return (struct reach){0};
+    if (sequence->q_positions) return (struct reach){.near = {-FAR_AWAY, FAR_AWAY}};
+    return reach_hull(reach_of(args, sequence, query_position(sequence, queries.begin)),
+                      reach_of(args, sequence, query_position(sequence, queries.end - 1)));
+}
+
+/* From the first to the last live column that those queries reach. No other is read for them. */
+INLINE struct range keys_within_reach(const lowtri_attention *args, const struct sequence *sequence,
+                                      struct range queries) {
+    const struct reach reach = reach_of_queries(args, sequence, queries);
+    return columns_of(sequence, hull(reach.near, reach.global), sequence->live_keys);
+}
+
 #endif

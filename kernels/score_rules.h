@@ -35,10 +35,11 @@ INLINE void load_bias(const struct job *job, const struct row *row, struct range
     widen_row(terms, &args->bias,
               mask_address(job, &args->bias, row) + keys.begin * args->bias.element_stride, count);
     if (!args->bias_scale) return;
-    /* A finite bias stays finite, however it is scaled. */
+    /* The clamp keeps a finite bias finite, and 0 * bias lets an infinite one through as NaN. */
     for (int64_t key = 0; key < count; key += LANES) {
-        const vec scaled = vec_load(terms + key) * args->bias_scale[row->head];
-        vec_store(terms + key, vec_max(vec_splat(-FLT_MAX), scaled));
+        const vec bias = vec_load(terms + key);
+        const vec scaled = bias * args->bias_scale[row->head] + bias * 0;
+        vec_store(terms + key, vec_min(vec_splat(FLT_MAX), vec_max(vec_splat(-FLT_MAX), scaled)));
     }
 }
 

@@ -98,12 +98,22 @@ INLINE void widen_contiguous(lowtri_type type, float *floats, const char *row, i
         vec_store(floats + column, load_tail(type, row, column, width));
 }
 
+INLINE void copy_units(char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                       int64_t count, size_t bytes) {
+    for (int64_t unit = 0; unit < count; unit++)
+        memcpy(to + unit * to_stride, from + unit * from_stride, bytes);
+}
+
 /* Copies `width` elements between rows of one type with different element strides. */
 NOINLINE void restride(char *to, int64_t to_stride, const char *from, int64_t from_stride,
                        lowtri_type type, int64_t width) {
     const size_t bytes = (size_t)unit_bytes(type);
-    for (int64_t unit = 0; unit < units_in(type, width); unit++)
-        memcpy(to + unit * to_stride, from + unit * from_stride, bytes);
+    switch (bytes) {
+    case 1: copy_units(to, to_stride, from, from_stride, width, 1); break;
+    case 2: copy_units(to, to_stride, from, from_stride, width, 2); break;
+    case 4: copy_units(to, to_stride, from, from_stride, width, 4); break;
+    default: copy_units(to, to_stride, from, from_stride, units_in(type, width), bytes); break;
+    }
 }
 
 /* The row itself if it is contiguous, else a contiguous copy of it in `spare`. */

@@ -65,7 +65,7 @@ static lowtri_tensor view(const struct ggml_tensor *tensor) {
 }
 
 /* ALiBi's slopes: a geometric series over the largest power of two of heads, and for the other
- * heads the terms that fall between. ggml's mask holds the distances that they multiply. */
+ * heads the terms that fall between. ggml's mask holds the negated distances that they multiply. */
 static void fill_slopes(float *slopes, int64_t heads, float max_bias) {
     int64_t regular = 1;
     while (regular * 2 <= heads) regular *= 2;

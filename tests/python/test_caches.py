@@ -213,3 +213,31 @@ def test_pages_past_32_bits(spread_out, regime):
     far = (spread_out(pool, 0) for pool in pools)
     out = lowtri.attention(q, *far, page_table=table, cache_lens=filled)
     assert_close(out, reference.attention(q, k, v), 2e-6)
+
+
+@pytest.mark.parametrize("queries", [1, 40])
+def test_pages_behind_a_window_may_be_evicted(queries):
+    rng = np.random.default_rng(0)
+    q = rng.standard_normal((1, 2, queries, 32), np.float32)
+    k, v = rng.standard_normal((2, 1, 1, 256, 32), np.float32)
+    rules = {"causal": True, "window": (20, 0)}
+    pools = [x.reshape(16, 1, 16, 32) for x in (k, v)]
+    first_needed = (256 - queries - 20) // 16
+    table = np.where(np.arange(16) < first_needed, -(2**31), np.arange(16))[None]
+
+    out = lowtri.attention(q, *pools, page_table=table, **rules)
+    assert_array_equal(out, lowtri.attention(q, k, v, **rules))
+    weights = lowtri.weights(q, pools[0], page_table=table, **rules)
+    assert_array_equal(weights, lowtri.weights(q, k, **rules))
+
+    table[0, first_needed] = -1
+    with pytest.raises(ValueError, match="sequence 0"):
+        lowtri.attention(q, *pools, page_table=table, **rules)
+    assert not lowtri.attention(q, *pools, page_table=table, q_lens=[0], **rules).any()
+
+
+def test_a_packed_batch_is_limited_by_its_tokens_alone():
+    tokens = 1_700_000
+    x = np.ones((tokens, 1, 1), np.float32)
+    starts = np.arange(tokens + 1, dtype=np.int32)
+    assert lowtri.count(x, x, cu_seqlens_q=starts, cu_seqlens_k=starts).allowed_pairs == tokens

@@ -224,3 +224,16 @@ def test_each_head_reads_its_own_kv_head(group):
     q, k = np.zeros((1, 2 * group, 1, 16), np.float32), np.zeros((1, 2, 64, 16), np.float32)
     out = lowtri.attention(q, k, k + floats(1, 2)[:, None, None])
     assert_allclose(out[0, :, 0, 0], np.repeat([1, 2], group), rtol=1e-6)
+
+
+@pytest.mark.parametrize("queries", [1, 40])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_scaled_bias_does_not_overflow(queries, sign):
+    q, k = np.zeros((1, 1, queries, 16), np.float32), np.zeros((1, 1, 3, 16), np.float32)
+    v = k + np.float32([[1], [2], [4]])
+    bias = np.float32([0, sign * np.finfo(np.float32).max, 0])
+    assert (lowtri.attention(q, k, v, bias=bias, bias_scale=[2 * sign]) == 2).all()
+    assert (lowtri.attention(q, k, v, bias=bias, bias_scale=[-2 * sign]) == 2.5).all()
+    assert np.isnan(
+        lowtri.attention(q, k, v, bias=np.float32([0, np.inf, 0]), bias_scale=[2])
+    ).all()

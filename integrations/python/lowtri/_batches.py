@@ -13,7 +13,7 @@ def add_packing(call: Fields, name: str, value: Any, tokens: int) -> int:
     bounds = int32s(name, value)
     if bounds.ndim != 1 or bounds.size == 0:
         raise ValueError(f"{name} has shape {bounds.shape}, not [batch + 1]")
-    if bounds[-1] != tokens:
+    if bounds.size > 1 and bounds[-1] != tokens:
         last = bounds.size - 2
         raise ValueError(
             f"{name} ends sequence {last} at {bounds[-1]}, but there are {tokens} tokens"
