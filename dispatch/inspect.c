@@ -43,6 +43,7 @@ lowtri_status lowtri_weights(lowtri_context *context, const lowtri_attention *ca
     TRY(lowtri_check_overlaps(&operands, error));
     TRY(check_rows(&valid.args, rows, row_count, error));
     if (!row_count || !keys) return LOWTRI_OK;
+    valid.args.v = valid.args.k; /* V may be NULL, yet decode lists its rows beside K's */
 
     const struct kernel_set *kernels = lowtri_context_kernels(context);
     struct job job = {.call = &valid,

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 static int64_t entry_or(const int32_t *array, const struct sequence *sequence, int64_t otherwise) {
     return array ? array[sequence->index] : otherwise;
@@ -79,9 +80,11 @@ static double score(const lowtri_attention *call, const struct sequence *sequenc
     return score;
 }
 
-/* One KV head of one sequence, widened: [filled_keys][width] and [filled_keys][value_width]. */
+/* One KV head of one sequence: [keys][width] and [keys][value_width]. A column is widened when a
+ * row first sees it, since an unseen one may lie in an evicted page. */
 struct cache {
     double *k, *v;
+    bool *is_widened;
     bool *is_seen; /* by the row at hand */
 };
 
@@ -89,16 +92,16 @@ static void widen(double *values, struct line line, int64_t count, double factor
     for (int64_t i = 0; i < count; i++) values[i] = load(line, i) * factor;
 }
 
-static void widen_cache(const lowtri_attention *call, const struct sequence *sequence,
-                        int64_t kv_head, const struct cache *cache) {
+static void widen_column(const lowtri_attention *call, const struct sequence *sequence,
+                         int64_t kv_head, int64_t column, const struct cache *cache) {
+    if (cache->is_widened[column]) return;
+    cache->is_widened[column] = true;
     const int64_t value_width = value_width_of(call);
     const int64_t at = sequence->index * kv_heads_of(call) + kv_head;
-    for (int64_t column = 0; column < sequence->filled_keys; column++) {
-        widen(cache->k + column * call->width, k_line(call, sequence, kv_head, column), call->width,
-              call->k_descale ? call->k_descale[at] : 1);
-        widen(cache->v + column * value_width, v_line(call, sequence, kv_head, column), value_width,
-              call->v_descale ? call->v_descale[at] : 1);
-    }
+    widen(cache->k + column * call->width, k_line(call, sequence, kv_head, column), call->width,
+          call->k_descale ? call->k_descale[at] : 1);
+    widen(cache->v + column * value_width, v_line(call, sequence, kv_head, column), value_width,
+          call->v_descale ? call->v_descale[at] : 1);
 }
 
 /* `row` starts out zero. */
@@ -112,6 +115,7 @@ static void attend_row(const lowtri_attention *call, const struct sequence *sequ
     for (int64_t column = 0; column < sequence->keys; column++) {
         cache->is_seen[column] = is_visible(call, sequence, head, query, column);
         if (!cache->is_seen[column]) continue;
+        widen_column(call, sequence, head / (call->heads / kv_heads_of(call)), column, cache);
         double product = 0;
         for (int64_t i = 0; i < width; i++) product += q[i] * cache->k[column * width + i];
         row->weights[column] = score(call, sequence, head, query, column, product);
@@ -150,11 +154,11 @@ struct expected_row *reference(struct scene *scene, const lowtri_attention *call
 
     const struct cache cache = {NEW(scene, double, call->keys * call->width),
                                 NEW(scene, double, call->keys *value_width),
-                                NEW(scene, bool, call->keys)};
+                                NEW(scene, bool, call->keys), NEW(scene, bool, call->keys)};
     for (int64_t index = 0; index < call->batch; index++) {
         const struct sequence sequence = sequence_of(call, index);
         for (int64_t head = 0; head < call->heads; head++) {
-            if (head % group == 0) widen_cache(call, &sequence, head / group, &cache);
+            if (head % group == 0) memset(cache.is_widened, 0, (size_t)call->keys);
             for (int64_t query = 0; query < sequence.queries; query++)
                 attend_row(call, &sequence, head, query, &cache,
                            &rows[first_row(call, index) + query * call->heads + head]);
