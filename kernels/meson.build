@@ -17,6 +17,10 @@ elif host_machine.cpu_family() == 'aarch64'
   }
 endif
 
+# The decode products hold a loop nest for each type and row count. Past 100 loops in a function, gcc
+# stops allocating registers loop by loop, and spills pointers in the hottest ones.
+kernel_flags = cc.get_id() == 'gcc' ? ['--param=ira-max-loops-num=2000'] : []
+
 isa_objects = []
 isa_dependencies = {}
 foreach name, isa : isas
@@ -32,6 +36,7 @@ foreach name, isa : isas
   isa_objects += static_library(
     'kernels_' + name,
     'kernels.c',
+    c_args: kernel_flags,
     dependencies: isa_dependency,
     gnu_symbol_visibility: 'hidden',
     pic: true,
