@@ -94,13 +94,26 @@ StoredReport read_report(std::string path) {
     }
 }
 
+/* The width that nine intervals in ten stay within. A busy host changes pace for seconds at a time,
+ * so a row that fell inside one such spell looks more certain than it is. */
+double usual_spread(const StoredReport &report) {
+    std::vector<double> widths;
+    widths.reserve(report.timings.size());
+    for (const Timing &timing : report.timings) widths.push_back(timing.high / timing.low);
+    std::sort(widths.begin(), widths.end());
+    return widths.empty() ? 1 : widths[(widths.size() - 1) * 9 / 10];
+}
+
 enum Change { SAME, NOISY, SLOWER, FASTER, DRIFTED, CHANGES };
 
 /* An interval covers the noise within a run, but not the machine's drift from one run to the next.
  * The probes see that, so a change must also exceed theirs. */
-Change judge(const Timing &before, const Timing &after, double tolerance, bool is_same_machine) {
+Change judge(const Timing &before, const Timing &after, double tolerance, double spread,
+             bool is_same_machine) {
     const double drift = is_same_machine ? before.limit / after.limit : 1;
     const double least = after.low / before.high, most = after.high / before.low;
+    const double gap = std::max(least, 1 / most);
+    if (gap > 1 + tolerance && gap <= spread) return NOISY;
     if (least > 1 + tolerance) return least > (1 + tolerance) * drift ? SLOWER : DRIFTED;
     if (most < 1 / (1 + tolerance)) return most < drift / (1 + tolerance) ? FASTER : DRIFTED;
     return most > 1.5 * least ? NOISY : SAME;
@@ -117,11 +130,12 @@ bool compare_reports(const std::string &old_path, const std::string &new_path, d
                 "Changed beyond the noise",
                 {"section", "mask", "keys", "contender", "old ms", "new ms", "time", "verdict"},
                 {}};
+    const double spread = std::max(usual_spread(before), usual_spread(after));
     int counts[CHANGES] = {}, shared = 0;
     for (const Timing &now : after.timings) {
         if (!earlier.count(now.key)) continue;
         const Timing &then = *earlier[now.key];
-        const Change change = judge(then, now, tolerance, before.machine == after.machine);
+        const Change change = judge(then, now, tolerance, spread, before.machine == after.machine);
         counts[change]++;
         shared++;
         if (change != SLOWER && change != FASTER) continue;
@@ -139,6 +153,9 @@ bool compare_reports(const std::string &old_path, const std::string &new_path, d
     if (!table.rows.empty()) print_table(table);
     std::printf("%d slower, %d faster, %d unchanged, %d too noisy for a verdict\n", counts[SLOWER],
                 counts[FASTER], counts[SAME], counts[NOISY]);
+    if (spread > 1 + tolerance)
+        std::printf("The machine was noisy, so a change of under %.0f%% gets no verdict\n",
+                    100 * (spread - 1));
     if (counts[DRIFTED])
         std::printf("%d moved only as far as the machine's probed limits did\n", counts[DRIFTED]);
     if (const auto alone =

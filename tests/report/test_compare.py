@@ -54,6 +54,18 @@ def test_a_change_within_the_noise_has_no_verdict(compare, changed):
     assert (done.returncode, "1 too noisy" in done.stdout) == (0, True)
 
 
+@pytest.mark.parametrize(("factor", "status"), [(1.3, 0), (2, 1)])
+def test_a_steady_row_must_move_by_more_than_the_others_wander(compare, changed, factor, status):
+    steady = slow_down(changed, factor)
+    for experiment in changed["experiments"]:
+        for entry in experiment["contenders"]:
+            if entry is not steady:
+                entry["high_ms"] = 1.5 * entry["low_ms"]
+    done = compare()
+    assert done.returncode == status
+    assert "a change of under 50% gets no verdict" in done.stdout
+
+
 def test_a_machine_that_slowed_down_is_no_regression(compare, changed):
     slow_down(changed, 1.3)["peak_gflops"] /= 1.3
     done = compare()
