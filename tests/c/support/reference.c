@@ -109,7 +109,7 @@ static void attend_row(const lowtri_attention *call, const struct sequence *sequ
                        int64_t query, const struct cache *cache, struct expected_row *row) {
     const int64_t width = call->width, value_width = value_width_of(call);
     const double sink = call->sinks ? call->sinks[head] : -INFINITY;
-    double q[LOWTRI_MAX_WIDTH], top = sink;
+    double q[LOWTRI_MAX_WIDTH], top = -INFINITY;
     widen(q, q_line(call, sequence, head, query), width, 1);
 
     for (int64_t column = 0; column < sequence->keys; column++) {
@@ -125,10 +125,11 @@ static void attend_row(const lowtri_attention *call, const struct sequence *sequ
     row->lse = sink;
     if (!row->visible_keys) return;
 
+    row->top_score = top;
+    top = fmax(top, sink);
     double total = exp(sink - top);
     for (int64_t column = 0; column < sequence->keys; column++)
         if (cache->is_seen[column]) total += row->weights[column] = exp(row->weights[column] - top);
-    row->top_score = top;
     row->lse = top + log(total);
 
     for (int64_t column = 0; column < sequence->keys; column++) {

@@ -54,8 +54,8 @@ bool is_near(double value, double expected, double tolerance) {
 }
 
 /* Half the gap between subnormals: no output can be nearer than this to a tiny value. */
-static double underflow_error(lowtri_type type) {
-    return type == LOWTRI_F16 ? 0x1p-25 : 0x1p-100;
+static double underflow_error(lowtri_type type, double expected) {
+    return type == LOWTRI_F16 && fabs(expected) < 0x1p-14 ? 0x1p-25 : 0x1p-100;
 }
 
 bool is_close(const lowtri_attention *call, const struct result *result,
@@ -76,9 +76,10 @@ bool is_close(const lowtri_attention *call, const struct result *result,
         for (int64_t i = 0; i < result->width; i++) {
             const double value = result->out[row * result->width + i];
             if (!isnan(want->out[i])) squares += want->out[i] * want->out[i];
-            if (!is_near(value, want->out[i],
-                         want->visible_keys ? underflow_error(call->out.type) : 0))
-                errors += (value - want->out[i]) * (value - want->out[i]);
+            const double rounding =
+                want->visible_keys ? underflow_error(call->out.type, want->out[i]) : 0;
+            if (!is_near(value, want->out[i], rounding))
+                errors += pow(fabs(value - want->out[i]) - rounding, 2);
         }
         errors /= growth * growth;
         squares = fmax(squares, want->term_squares);
