@@ -42,7 +42,8 @@ static void choose_method(const lowtri_context *context, const struct call *call
         .decodes = decodes,
         .uses_bf16_dot = !decodes && problem.allows_bf16_dot && plan->tiling.kernels->has_bf16_dot,
         .uses_int8_dot = decodes && allows_int8_dot(args, plan->tiling.kernels),
-        .computes_hidden = plan->tiling.computes_hidden,
+        /* The pages of hidden keys may be evicted. */
+        .computes_hidden = plan->tiling.computes_hidden && !args->pages.table,
         .key_tile = decodes ? DECODE_TILE_KEYS : plan->tiling.key_tile,
         .prefetch = decodes && problem.keys <= plan->tiling.prefetch ? 0 : plan->tiling.prefetch,
     };
