@@ -1,10 +1,14 @@
 """lowtri.torch.scaled_dot_product_attention against PyTorch's own."""
 
+from unittest import mock
+
 import pytest
 import torch
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as theirs
 
+import lowtri
+from lowtri import _native
 from lowtri.torch import scaled_dot_product_attention as ours
 
 torch.manual_seed(0)
@@ -107,3 +111,53 @@ def test_compiles_into_one_graph(backend):
         out, served = served_by_lowtri(compiled, ours, q[:, :, :rows], k, v)
         assert served
         torch.testing.assert_close(out, layer(theirs, q[:, :, :rows], k, v))
+
+
+def additive(real, hidden, dtype=torch.float32):
+    return torch.zeros(real.shape, dtype=dtype).masked_fill(~real, hidden)
+
+
+COLUMNS = torch.arange(33)
+PADDED = torch.stack([COLUMNS < 20, COLUMNS >= 5])[:, None, None]
+ONE_EMPTY = torch.stack([COLUMNS < 0, COLUMNS >= 5])[:, None, None]
+LOWEST = torch.finfo(torch.float32).min
+
+
+@pytest.mark.parametrize(
+    ("mask", "spans"),
+    [
+        (PADDED, ([0, 5], [20, 33])),
+        (PADDED.expand(2, 4, 20, 33), ([0, 5], [20, 33])),
+        (PADDED[0, 0], ([0, 0], [20, 20])),
+        (additive(PADDED, -torch.inf).repeat(1, 4, 1, 1), ([0, 5], [20, 33])),
+        (additive(PADDED, LOWEST), ([0, 5], [20, 33])),
+        (additive(PADDED, torch.finfo(torch.bfloat16).min, torch.bfloat16), ([0, 5], [20, 33])),
+        (additive(PADDED, -torch.inf, torch.float16), ([0, 5], [20, 33])),
+        (ONE_EMPTY, ([0, 5], [0, 33])),
+        (additive(ONE_EMPTY, LOWEST), None),
+        (additive(PADDED, -3), None),
+        (additive(PADDED, torch.finfo(torch.float16).min, torch.float16), None),
+        (PADDED & (COLUMNS != 9), None),
+        (torch.cat([PADDED, PADDED, PADDED, ~PADDED], 1), None),
+        (PADDED & SOME, None),
+        (PADDED[..., :1], None),
+    ],
+)
+def test_a_mask_that_only_pads_becomes_lengths(mask, spans):
+    tensors = inputs(dtype=mask.dtype if mask.is_floating_point() else torch.float32)
+    with mock.patch("lowtri._native.attend_directly", wraps=_native.attend_directly) as spy:
+        out = ours(*tensors, mask)
+    rules = spy.call_args.args[4]
+    assert (rules.get("key_starts"), rules.get("key_ends")) == (spans or (None, None))
+    assert bool(spans) == rules.keys().isdisjoint({"visible", "bias"})
+    close = {} if out.dtype == torch.float32 else {"atol": 2e-2, "rtol": 2e-2}
+    torch.testing.assert_close(out, theirs(*tensors, mask), **close)
+
+
+def test_compiled_code_finds_the_padding_of_each_call():
+    torch.compiler.reset()
+    compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
+    for mask, ends in ((PADDED, [20, 33]), (ONE_EMPTY, [0, 33])):
+        with mock.patch("lowtri.attention", wraps=lowtri.attention) as spy:
+            torch.testing.assert_close(compiled(*inputs(), mask), theirs(*inputs(), mask))
+        assert spy.call_args.kwargs["key_ends"] == ends

@@ -1,5 +1,6 @@
 """From what users pass to what C reads. C cannot see an array's length, so it is checked here."""
 
+import math
 import operator
 from typing import Any, TypeAlias, TypeVar
 
@@ -30,13 +31,14 @@ MAX_WIDTH = 1024
 _INT32, _FLOAT32 = np.dtype(np.int32), np.dtype(np.float32)
 
 
-def integer(name: str, value: Any, lowest: int = INT32_MIN, highest: int = INT32_MAX) -> int:
+def integer(name: str, value: Any, lowest: float = INT32_MIN, highest: float = INT32_MAX) -> int:
     try:
         number = operator.index(value)
     except TypeError:
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}") from None
     if not lowest <= number <= highest:
-        raise ValueError(f"{name} is {number}, outside {lowest} to {highest}")
+        bounds = f"below {lowest}" if highest == math.inf else f"outside {lowest} to {highest}"
+        raise ValueError(f"{name} is {number}, {bounds}")
     return number
 
 
@@ -64,6 +66,8 @@ def array_like(name: str, value: Any) -> Array:
         return _tensors.as_array(name, value)
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be lost")
+    if isinstance(value, list | tuple):
+        _tensors.check_listed(name, value)
     try:
         return np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -132,11 +136,16 @@ def per_sequence(name: str, value: Any, batch: int) -> Array:
     return spread(name, int32s(name, value), (batch,))
 
 
-def per_head(name: str, value: Any, heads: int) -> Array:
+def per_head(name: str, value: Any, batch: int, heads: int) -> Array:
+    """[heads], perhaps among axes of one where a tensor has them: [1, heads, 1, 1], say."""
     array = float32s(name, value)
-    if array.size != heads:
-        raise ValueError(f"{name} has {array.size} values for {heads} heads")
-    return array
+    shapes = [(heads,), (1, heads), (1, heads, 1), (1, heads, 1, 1), (heads, 1, 1)]
+    # With as many sequences as heads, a column could as well hold one value for each sequence.
+    if batch != heads:
+        shapes.append((heads, 1))
+    if array.shape not in shapes and not array.size == heads == 1:
+        raise ValueError(f"{name} has shape {array.shape}, not one value for each of {heads} heads")
+    return array.reshape(heads)
 
 
 def readable(array: Array) -> Array:
@@ -162,7 +171,7 @@ def tensor(
                 return array, usual
     elif isinstance(value, np.ndarray) or _tensors.is_tensor(value):
         array = array_like(name, value)
-        if written and not isinstance(value, np.ndarray):
+        if written:
             _tensors.mark_written(value)
     else:
         raise TypeError(f"{name} must be a NumPy array or torch tensor, not {type(value).__name__}")

@@ -6,7 +6,7 @@ from typing import Any, Literal, Unpack, overload
 import numpy as np
 
 from lowtri import _context, _native, _tensors
-from lowtri._arguments import MAX_THREADS, Data, Fields, add_outputs, integer
+from lowtri._arguments import MAX_THREADS, Data, add_outputs, integer
 from lowtri._rules import Rules, describe
 
 
@@ -97,24 +97,28 @@ def attention(
     Returns:
         [batch, heads, queries, value_width], of q's kind and type unless `out` is given.
     """
-    call = describe(q, k, v, rules)
-    result = add_outputs(call, q, call["q"], out, return_lse)
-    if threads is not None:
-        call["threads"] = integer("threads", threads, 1, MAX_THREADS)
-    if isinstance(q, np.ndarray):
-        _native.attend(_context.current(), call)
-    else:
-        _attend_on_torch_threads(call)
+    context = _context.current()
+    result = _native.attend_directly(context, q, k, v, rules, out, return_lse, threads, False)
+    if result is NotImplemented:
+        return _convert_and_attend(q, k, v, rules, out, return_lse, threads)
+    if out is not None:
+        _tensors.mark_written(out)
     return result
 
 
-def _attend_on_torch_threads(call: Fields) -> None:
-    threads = call.setdefault("threads", _tensors.thread_count())
-    entry = _tensors.openmp_entry()
-    if entry is None:
-        _native.attend(_context.current(), call)
-    else:
-        _native.attend_on_openmp(_context.current(), call, entry, threads)
+@_tensors.uncompiled
+def _convert_and_attend(
+    q: Any, k: Any, v: Any, rules: Rules, out: Any, return_lse: bool, threads: int | None
+) -> Any:
+    call = describe(q, k, v, rules)
+    result = add_outputs(call, q, call["q"], out, return_lse)
+    on_torch = not isinstance(q, np.ndarray)
+    if threads is not None:
+        call["threads"] = integer("threads", threads, 1, MAX_THREADS)
+    elif on_torch:
+        call["threads"] = _tensors.thread_count()
+    _native.attend(_context.current(), call, on_torch)
+    return result
 
 
 def _spelled_out(signature: inspect.Signature) -> inspect.Signature:

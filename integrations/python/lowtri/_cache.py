@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lowtri import _context, _native
+from lowtri import _context, _native, _tensors
 from lowtri._arguments import MAX_WIDTH, Fields, array_like, float32s, per_sequence, tensor
 from lowtri._batches import add_packing, add_pages
 from lowtri._dtypes import BLOCK, BLOCKS, FLOATS, STORED, Array, row_width, type_code, widen
@@ -49,6 +49,27 @@ def cache_append(
         cu_seqlens: [batch + 1] bounds of sequences packed into k and v.
         page_table, k_descale, v_descale: As for attention. Values are divided by their descale.
     """
+    usual = k_cache, v_cache, k, v, cache_lens, token_lens, page_table, k_descale, v_descale
+    if cu_seqlens is None and _native.append_directly(_context.current(), *usual) is None:
+        _tensors.mark_written(k_cache)
+        _tensors.mark_written(v_cache)
+    else:
+        _convert_and_append(*usual, cu_seqlens)
+
+
+@_tensors.uncompiled
+def _convert_and_append(
+    k_cache: Any,
+    v_cache: Any,
+    k: Any,
+    v: Any,
+    cache_lens: Values,
+    token_lens: Values,
+    page_table: Values,
+    k_descale: Values,
+    v_descale: Values,
+    cu_seqlens: Values,
+) -> None:
     call: Fields = {}
     packed = cu_seqlens is not None
     call["width"] = _add_tokens(call, "k", k, k_cache, packed)
@@ -81,6 +102,7 @@ def cache_append(
     _native.cache_append(_context.current(), call)
 
 
+@_tensors.uncompiled
 def convert(values: Values, dtype: DTypeLike) -> Array:
     """A new NumPy array of `values`, to or from any type that a cache can have.
 

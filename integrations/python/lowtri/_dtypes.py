@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from lowtri import _native
+
 Array: TypeAlias = NDArray[Any]
 
 # Opaque bytes rather than integers, so that NumPy refuses to do arithmetic on the bit patterns.
@@ -33,6 +35,14 @@ STORED = (*FLOATS, *BLOCKS, FP8)
 
 NATIVE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 _codes = NATIVE_CODES.copy()
+
+# With the integers, numbered as in native/view.h.
+_readable: dict[np.dtype[Any], int] = NATIVE_CODES | {np.dtype("i4"): 64, np.dtype("i8"): 65}
+_native.use_numpy(
+    np.ndarray,
+    np.empty,
+    {dtype: (code, dtype.itemsize) for dtype, code in _readable.items()},
+)
 
 
 def type_code(dtype: np.dtype[Any]) -> int | None:

@@ -7,6 +7,7 @@ import numpy as np
 from lowtri import _context, _native
 from lowtri._arguments import Data, empty_like, int32s
 from lowtri._rules import Rules, Values, describe
+from lowtri._tensors import uncompiled
 
 
 class Counts(NamedTuple):
@@ -19,12 +20,14 @@ class Counts(NamedTuple):
     skipped_tiles: int
 
 
+@uncompiled
 def count(q: Any, k: Any, v: Any = None, **rules: Unpack[Rules]) -> Counts:
     """Counts what attention(q, k, v, **rules) would compute. Of q, k and v, no value is read."""
     call = describe(q, k, k if v is None else v, rules)
     return Counts(*_native.count(_context.current(), call))
 
 
+@uncompiled
 def weights(q: Data, k: Any, *, rows: Values = None, **rules: Unpack[Rules]) -> Data:
     """The float32 attention weights. Hidden keys get exactly zero.
 

@@ -1,5 +1,6 @@
 """Dense masks, block masks and biases. Those that C can read in place are never copied."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ def add_block_mask(call: Fields, block_mask: Any, block_size: Any) -> None:
     if block_mask is None or block_size is None:
         raise ValueError("block_mask and block_size must be given together")
     rows, keys = (
-        min(integer("block_size", side, 1, 2**64), INT32_MAX)
+        min(integer("block_size", side, 1, math.inf), INT32_MAX)
         for side in pair("block_size", block_size)
     )
     call["block_rows"], call["block_keys"] = rows, keys

@@ -7,6 +7,7 @@ from lowtri import _context, _native
 from lowtri._arguments import Data, Fields, add_outputs, float32s, pair, per_head, tensor
 from lowtri._dtypes import FLOATS
 from lowtri._rules import Values
+from lowtri._tensors import uncompiled
 
 
 @overload
@@ -29,6 +30,7 @@ def merge(
 ) -> tuple[Data, Data]: ...
 
 
+@uncompiled
 def merge(
     parts: Iterable[tuple[Any, Any]],
     *,
@@ -66,7 +68,7 @@ def merge(
 
     call: Fields = {"batch": batch, "heads": heads, "queries": queries, "value_width": width}
     if sinks is not None:
-        call["sinks"] = per_head("sinks", sinks, heads)
+        call["sinks"] = per_head("sinks", sinks, batch, heads)
     result = add_outputs(call, model, first, out, return_lse)
     _native.merge(_context.current(), call, described)
     return result

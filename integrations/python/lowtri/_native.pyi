@@ -1,18 +1,67 @@
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+from numpy import dtype
 from numpy.typing import NDArray
 
 from lowtri._context import Info
 
 _Fields: TypeAlias = dict[str, Any]
 
+def use_numpy(
+    array_type: type,
+    empty: Callable[..., Any],
+    codes_and_sizes: dict[dtype[Any], tuple[int, int]],
+    /,
+) -> None: ...
+def use_torch(
+    tensor_type: type,
+    parameter_type: type,
+    to_dlpack: Callable[[Any], object],
+    empty_like: Callable[[Any], Any],
+    float32_keyword: dict[str, Any],
+    is_watched: Callable[[], bool],
+    is_grad_enabled: Callable[[], bool],
+    get_num_threads: Callable[[], int],
+    /,
+) -> None: ...
+def use_openmp(parallel: int, /) -> None: ...
 def create_context(isa: str | None, profile: bytes, threads: int, /) -> object: ...
 def info(context: object, /) -> Info: ...
-def attend(context: object, call: _Fields, /) -> None: ...
-def attend_on_openmp(context: object, call: _Fields, parallel: int, threads: int, /) -> None: ...
+def attend(context: object, call: _Fields, on_openmp: bool, /) -> None: ...
 def weights(
     context: object, call: _Fields, rows: NDArray[Any], row_count: int, out: NDArray[Any], /
 ) -> None: ...
 def count(context: object, call: _Fields, /) -> tuple[int, int, int, int, int]: ...
 def cache_append(context: object, call: _Fields, /) -> None: ...
 def merge(context: object, call: _Fields, parts: list[_Fields], /) -> None: ...
+
+# These take the user's own arguments, and return NotImplemented unless all have a usual form.
+def attend_directly(
+    context: object,
+    q: Any,
+    k: Any,
+    v: Any,
+    rules: Mapping[str, Any],
+    out: Any,
+    return_lse: bool,
+    threads: int | None,
+    token_major: bool,
+    /,
+) -> Any: ...
+def append_directly(
+    context: object,
+    k_cache: Any,
+    v_cache: Any,
+    k: Any,
+    v: Any,
+    cache_lens: Any,
+    token_lens: Any,
+    page_table: Any,
+    k_descale: Any,
+    v_descale: Any,
+    /,
+) -> Any: ...
+
+# The lists (key_starts, key_ends) that mean the same as a mask of PyTorch's, or NotImplemented.
+def key_spans(mask: Any, batch: int, heads: int, queries: int, keys: int, /) -> Any: ...

@@ -98,18 +98,28 @@ def _lengths(call: Fields, name: str, given: _Given) -> None:
 
 
 def _per_head(call: Fields, name: str, given: _Given) -> None:
-    call[name] = per_head(name, given[name], call["heads"])
+    call[name] = per_head(name, given[name], call["batch"], call["heads"])
 
 
 def add_descale(call: Fields, name: str, given: _Given) -> None:
     call[name] = spread(name, float32s(name, given[name]), (call["batch"], call["kv_heads"]))
 
 
+def _holds_positions(shape: tuple[int, ...], rows: int, tokens: int, of_queries: bool) -> bool:
+    """[tokens] or [rows, tokens], perhaps with the axes of one that line them up with scores."""
+    if shape == (rows,) and tokens == 1:
+        return True
+    if of_queries and shape == (tokens, 1) and tokens != rows:
+        return True
+    first, rest = (1, shape) if len(shape) < 2 else (shape[0], shape[1:])
+    return first in (1, rows) and math.prod(rest) == tokens and set(rest) <= {1, tokens}
+
+
 def _positions(call: Fields, name: str, given: _Given) -> None:
     axis, packing = ("queries", "cu_seqlens_q") if name[0] == "q" else ("keys", "cu_seqlens_k")
     rows, tokens = 1 if packing in call else call["batch"], call[axis]
     positions = int32s(name, given[name])
-    if positions.size not in (tokens, rows * tokens):
+    if not _holds_positions(positions.shape, rows, tokens, of_queries=axis == "queries"):
         raise ValueError(
             f"{name} has shape {positions.shape}, not [{tokens}] or [{rows}, {tokens}]"
         )
@@ -128,9 +138,13 @@ def _window_sides(given: _Given) -> Fields:
     left, right = pair("window", given["window"])
     sides = {}
     for field, side in (("window_left", left), ("window_right", right)):
-        endless = side is None or (isinstance(side, float) and side == math.inf)
-        if not endless and integer("window", side, 0, 2**128) < beyond_every_key:
-            sides[field] = integer("window", side)
+        if side is None or (isinstance(side, float) and side == math.inf):
+            continue
+        extent = integer("window", side, -math.inf, math.inf)
+        if extent < 0:
+            raise ValueError(f"window has a negative side, {extent}; an endless side is None")
+        if extent < beyond_every_key:
+            sides[field] = integer("window", extent, 0)
     return sides
 
 
@@ -147,7 +161,7 @@ def _global_keys(call: Fields, name: str, given: _Given) -> None:
 
 
 def _chunk(call: Fields, name: str, given: _Given) -> None:
-    highest = INT32_MAX if _freely_placed(given) else 2**128
+    highest = INT32_MAX if _freely_placed(given) else math.inf
     call[name] = min(integer(name, given[name], 1, highest), INT32_MAX)
 
 

@@ -3,11 +3,28 @@
 import ctypes
 import functools
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from lowtri import _native
 from lowtri._dtypes import Array, bfloat16, float8_e4m3fn
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def uncompiled(function: Function) -> Function:
+    """Keeps torch.compile out of a function. It would turn the NumPy in there into PyTorch."""
+    hidden: list[Function] = []
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if not hidden and "torch._dynamo" in sys.modules:
+            hidden.append(sys.modules["torch"].compiler.disable(function))
+        return (hidden[0] if hidden else function)(*arguments, **keywords)
+
+    return cast(Function, call)
 
 
 def is_tensor(value: object) -> bool:
@@ -37,14 +54,63 @@ class _Memory:
         }
 
 
-def as_array(name: str, tensor: Any) -> Array:
+def _is_recorded(torch: Any) -> bool:
+    """Whether a tracer is writing this thread's operations down, and would miss lowtri's."""
+    make_fx = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return bool(torch._C._is_tracing() or (make_fx and make_fx.get_proxy_mode() is not None))
+
+
+@functools.cache
+def watch_test() -> Callable[[], bool]:
+    """A quick test of whether any tracer, mode or transform follows this thread's operations."""
     torch = sys.modules["torch"]
-    if not tensor.is_cpu:
-        raise ValueError(f"{name} is on {tensor.device}, not the CPU")
+    core, forward_ad = torch._C, torch.autograd.forward_ad
+    traces, transforms = core._is_tracing, core._are_functorch_transforms_active
+    dispatch_modes = core._len_torch_dispatch_stack
+    function_modes = core._is_torch_function_mode_enabled
+
+    def is_watched() -> bool:
+        if forward_ad._current_level >= 0 or traces() or transforms() or dispatch_modes():
+            return True
+        return bool(function_modes() and _is_recorded(torch))
+
+    return is_watched
+
+
+def refuse_derivatives(name: str, tensor: Any) -> None:
+    """Raises if a derivative is being taken through this tensor, since lowtri would drop it."""
+    torch = sys.modules["torch"]
     if tensor.requires_grad and torch.is_grad_enabled():
         raise ValueError(
             f"{name} requires grad, but this is a forward pass only: "
             "detach it, or call under torch.no_grad()"
+        )
+    # vmap's wrapper cannot be asked. It has no memory either, so it is refused or taken apart.
+    mapped = torch._C._functorch.is_batchedtensor(tensor)
+    if not mapped and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise ValueError(f"{name} has a tangent, but lowtri has no forward derivative: detach it")
+
+
+def check_listed(name: str, values: Any) -> None:
+    """NumPy reads the tensors in a list by itself, and would drop their tangents."""
+    if "torch" in sys.modules and watch_test()():
+        for value in values:
+            if is_tensor(value):
+                as_array(name, value)
+            elif isinstance(value, list | tuple):
+                check_listed(name, value)
+
+
+def as_array(name: str, tensor: Any) -> Array:
+    torch = sys.modules["torch"]
+    introduce_torch()
+    if not tensor.is_cpu:
+        raise ValueError(f"{name} is on {tensor.device}, not the CPU")
+    refuse_derivatives(name, tensor)
+    if watch_test()() and _is_recorded(torch):
+        raise ValueError(
+            f"{name} is being traced, and the trace would leave this call out: "
+            "use lowtri.torch.attention, which can be traced"
         )
     dtype = _numpy_dtypes().get(tensor.dtype)
     if dtype is None:
@@ -57,7 +123,7 @@ def as_array(name: str, tensor: Any) -> Array:
         memory = _Memory(tensor, dtype.itemsize)
     except RuntimeError as error:
         raise TypeError(f"{name} has no memory of its own: {error}") from None
-    if not tensor.data_ptr():
+    if tensor.data_ptr() == tensor.storage_offset() * dtype.itemsize:
         raise TypeError(f"{name} is a {type(tensor).__name__} with no memory of its own")
     return np.asarray(memory).view(dtype)
 
@@ -67,10 +133,10 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     return sys.modules["torch"].empty(shape, dtype=torch_dtype, device="cpu")
 
 
-def mark_written(tensor: Any) -> None:
-    """Lets autograd notice that a tensor it saved has changed."""
-    if not tensor.is_inference():
-        sys.modules["torch"].autograd.graph.increment_version(tensor)
+def mark_written(value: Any) -> None:
+    """Lets autograd notice that a tensor it saved has changed. Arrays and None need nothing."""
+    if value is not None and not isinstance(value, np.ndarray) and not value.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(value)
 
 
 def thread_count() -> int:
@@ -83,3 +149,20 @@ def openmp_entry() -> int | None:
     library = ctypes.CDLL(sys.modules["torch"]._C.__file__)
     entry = getattr(library, "GOMP_parallel", None)
     return None if entry is None else ctypes.cast(entry, ctypes.c_void_p).value
+
+
+@functools.cache
+def introduce_torch() -> None:
+    """From here on, the extension reads plain tensors itself and runs on PyTorch's threads."""
+    torch = sys.modules["torch"]
+    _native.use_openmp(openmp_entry() or 0)
+    _native.use_torch(
+        torch.Tensor,
+        torch.nn.Parameter,
+        torch.utils.dlpack.to_dlpack,
+        torch.empty_like,
+        {"dtype": torch.float32},
+        watch_test(),
+        torch.is_grad_enabled,
+        torch.get_num_threads,
+    )

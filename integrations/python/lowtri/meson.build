@@ -1,7 +1,18 @@
 # The library is linked in whole and kept private, so that it cannot clash with another copy.
 python.extension_module(
   '_native',
-  files('../native/descriptor.c', '../native/module.c', '../native/openmp.c'),
+  files(
+    '../native/descriptor.c',
+    '../native/direct_append.c',
+    '../native/direct_attend.c',
+    '../native/key_spans.c',
+    '../native/module.c',
+    '../native/openmp.c',
+    '../native/values.c',
+    '../native/view.c',
+  ),
+  c_args: '-DPy_LIMITED_API=0x030A0000',
+  gnu_symbol_visibility: 'hidden',
   include_directories: public_include,
   link_with: internals,
   link_args: '-Wl,--exclude-libs,ALL',

@@ -2,7 +2,9 @@
 
 #include <string.h>
 
-enum kind { INT32, INT64, FLOAT, POINTER, TENSOR, MASK };
+#include "view.h"
+
+enum kind { INT32, INT64, FLOAT, POINTER, TENSOR };
 
 struct field {
     const char *name;
@@ -56,12 +58,12 @@ static const struct field attention_fields[] = {
     ATTENTION(window_right, INT32),
     ATTENTION(global_keys, INT32),
     ATTENTION(chunk, INT32),
-    ATTENTION(visible, MASK),
-    ATTENTION(blocked, MASK),
-    ATTENTION(block_mask, MASK),
+    ATTENTION(visible, TENSOR),
+    ATTENTION(blocked, TENSOR),
+    ATTENTION(block_mask, TENSOR),
     ATTENTION(block_rows, INT32),
     ATTENTION(block_keys, INT32),
-    ATTENTION(bias, MASK),
+    ATTENTION(bias, TENSOR),
     ATTENTION(bias_scale, POINTER),
     ATTENTION(has_mask_below, INT32),
     ATTENTION(mask_below, FLOAT),
@@ -109,38 +111,19 @@ static const struct field part_fields[] = {
 };
 
 bool lowtri_read_pointer(PyObject *array, void **pointer) {
-    Py_buffer view;
-    if (PyObject_GetBuffer(array, &view, PyBUF_SIMPLE) < 0) return false;
-    *pointer = view.buf;
-    PyBuffer_Release(&view);
+    struct view view;
+    if (!lowtri_view_array(array, &view)) return false;
+    *pointer = view.data;
     return true;
 }
 
-/* As in NumPy, axes line up at the right and an extent of one broadcasts. */
-static int64_t stride_from_right(const Py_buffer *view, int axes_after) {
-    int axis = view->ndim - 1 - axes_after;
-    return axis < 0 || view->shape[axis] == 1 ? 0 : view->strides[axis];
-}
-
-static bool read_tensor(PyObject *pair, enum kind kind, lowtri_tensor *tensor) {
+static bool read_tensor(PyObject *pair, lowtri_tensor *tensor) {
     PyObject *array;
     int type;
-    Py_buffer view;
-    if (!PyArg_Parse(pair, "(Oi)", &array, &type)) return false;
-    if (PyObject_GetBuffer(array, &view, PyBUF_STRIDES) < 0) return false;
-    *tensor = (lowtri_tensor){
-        .data = view.buf,
-        .type = type,
-        .layout = LOWTRI_STRIDED,
-        .batch_stride = stride_from_right(&view, 3),
-        .head_stride = stride_from_right(&view, 2),
-        .token_stride = stride_from_right(&view, 1),
-        .element_stride = stride_from_right(&view, 0),
-    };
-    /* A row of one element, or one quantised block, is contiguous. */
-    if (kind == TENSOR && view.ndim > 0 && view.shape[view.ndim - 1] == 1)
-        tensor->element_stride = view.itemsize;
-    PyBuffer_Release(&view);
+    struct view view;
+    if (!PyArg_Parse(pair, "(Oi)", &array, &type) || !lowtri_view_array(array, &view)) return false;
+    view.type = type;
+    *tensor = lowtri_view_as_tensor(&view);
     return true;
 }
 
@@ -150,14 +133,14 @@ static bool read_value(PyObject *value, enum kind kind, void *member) {
     case INT64: return (*(int64_t *)member = PyLong_AsLongLong(value)) != -1 || !PyErr_Occurred();
     case FLOAT: return PyArg_Parse(value, "f", member);
     case POINTER: return lowtri_read_pointer(value, member);
-    default: return read_tensor(value, kind, member);
+    default: return read_tensor(value, member);
     }
 }
 
 static bool read_fields(PyObject *fields, const struct field *table, void *descriptor) {
     PyObject *key, *value;
     for (Py_ssize_t at = 0; PyDict_Next(fields, &at, &key, &value);) {
-        const char *name = PyUnicode_AsUTF8(key);
+        const char *name = PyUnicode_AsUTF8AndSize(key, NULL);
         if (!name) return false;
         const struct field *field = table;
         while (field->name && (field->name[0] != name[0] || strcmp(field->name, name) != 0))

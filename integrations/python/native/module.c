@@ -1,8 +1,9 @@
 /* lowtri._native: the functions of lowtri.h, each run without the GIL. _native.pyi lists them. */
+#include "context.h"
 #include "descriptor.h"
+#include "direct.h"
 #include "openmp.h"
-
-static const char context_name[] = "lowtri_context";
+#include "view.h"
 
 static PyObject *raise_status(lowtri_status status, const lowtri_error *error) {
     PyObject *type = status == LOWTRI_OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_ValueError;
@@ -18,7 +19,7 @@ static PyObject *finish(PyThreadState *thread, lowtri_status status, const lowtr
 /* ---- Converters for PyArg_ParseTuple's "O&" -------------------------------------------------- */
 
 static int to_context(PyObject *capsule, void *context) {
-    *(lowtri_context **)context = PyCapsule_GetPointer(capsule, context_name);
+    *(lowtri_context **)context = lowtri_context_in(capsule);
     return *(lowtri_context **)context != NULL;
 }
 
@@ -33,13 +34,14 @@ static int to_pointer(PyObject *array, void *pointer) {
 /* ---- Contexts -------------------------------------------------------------------------------- */
 
 static void destroy_context(PyObject *capsule) {
-    lowtri_context_destroy(PyCapsule_GetPointer(capsule, context_name));
+    lowtri_context_destroy(lowtri_context_in(capsule));
 }
 
 static PyObject *create_context(PyObject *Py_UNUSED(module), PyObject *arguments) {
     lowtri_options options = {.size = sizeof options};
-    if (!PyArg_ParseTuple(arguments, "zyl", &options.isa, &options.profile, &options.threads))
-        return NULL;
+    long long threads;
+    if (!PyArg_ParseTuple(arguments, "zyL", &options.isa, &options.profile, &threads)) return NULL;
+    options.threads = threads;
     if (!options.profile[0]) options.profile = NULL;
 
     /* The GIL stays held: this reads the environment, which another Python thread could change. */
@@ -47,7 +49,7 @@ static PyObject *create_context(PyObject *Py_UNUSED(module), PyObject *arguments
     lowtri_error error;
     lowtri_status status = lowtri_context_create(&options, &context, &error);
     if (status != LOWTRI_OK) return raise_status(status, &error);
-    PyObject *capsule = PyCapsule_New(context, context_name, destroy_context);
+    PyObject *capsule = PyCapsule_New(context, CONTEXT_CAPSULE, destroy_context);
     if (!capsule) lowtri_context_destroy(context);
     return capsule;
 }
@@ -58,10 +60,7 @@ static PyObject *list_of_names(const char *const *names) {
     PyObject *list = PyList_New(count);
     for (Py_ssize_t i = 0; list && i < count; i++) {
         PyObject *name = PyUnicode_FromString(names[i]);
-        if (name)
-            PyList_SET_ITEM(list, i, name);
-        else
-            Py_CLEAR(list);
+        if (!name || PyList_SetItem(list, i, name) < 0) Py_CLEAR(list);
     }
     return list;
 }
@@ -74,10 +73,10 @@ static PyObject *info(PyObject *Py_UNUSED(module), PyObject *capsule) {
     lowtri_status status = lowtri_context_info(context, &facts, &error);
     if (status != LOWTRI_OK) return raise_status(status, &error);
     /* A path, and a reason that quotes one, need not be UTF-8. */
-    return Py_BuildValue("{ss sN ss sN sl s{sN ss sN}}", "version", facts.version, "cpu",
+    return Py_BuildValue("{ss sN ss sN sL s{sN ss sN}}", "version", facts.version, "cpu",
                          PyUnicode_DecodeFSDefault(facts.cpu), "isa", facts.isa, "usable_isas",
-                         list_of_names(facts.usable_isas), "threads", facts.threads, "profile",
-                         "path", PyUnicode_DecodeFSDefault(facts.profile_path), "status",
+                         list_of_names(facts.usable_isas), "threads", (long long)facts.threads,
+                         "profile", "path", PyUnicode_DecodeFSDefault(facts.profile_path), "status",
                          facts.profile_status, "reason",
                          PyUnicode_DecodeFSDefault(facts.profile_reason));
 }
@@ -87,35 +86,21 @@ static PyObject *info(PyObject *Py_UNUSED(module), PyObject *capsule) {
 static PyObject *attend(PyObject *Py_UNUSED(module), PyObject *arguments) {
     lowtri_context *context;
     lowtri_attention call;
-    if (!PyArg_ParseTuple(arguments, "O&O&", to_context, &context, to_attention, &call))
+    int on_openmp;
+    if (!PyArg_ParseTuple(arguments, "O&O&p", to_context, &context, to_attention, &call,
+                          &on_openmp))
         return NULL;
     lowtri_error error;
-    PyThreadState *thread = PyEval_SaveThread();
-    return finish(thread, lowtri_attend(context, &call, &error), &error);
-}
-
-static PyObject *attend_on_openmp(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    lowtri_context *context;
-    lowtri_attention call;
-    PyObject *address;
-    struct openmp_team team;
-    if (!PyArg_ParseTuple(arguments, "O&O&OI", to_context, &context, to_attention, &call, &address,
-                          &team.threads))
-        return NULL;
-    team.parallel = (openmp_parallel *)PyLong_AsVoidPtr(address);
-    if (PyErr_Occurred()) return NULL;
-    lowtri_runner runner = lowtri_openmp_runner(&team);
-    lowtri_error error;
-    PyThreadState *thread = PyEval_SaveThread();
-    return finish(thread, lowtri_attend_on(context, &call, &runner, &error), &error);
+    const lowtri_status status = lowtri_attend_without_gil(context, &call, on_openmp, &error);
+    return status == LOWTRI_OK ? Py_NewRef(Py_None) : raise_status(status, &error);
 }
 
 static PyObject *weights(PyObject *Py_UNUSED(module), PyObject *arguments) {
     lowtri_context *context;
     lowtri_attention call;
     void *rows, *out;
-    int64_t row_count;
-    if (!PyArg_ParseTuple(arguments, "O&O&O&lO&", to_context, &context, to_attention, &call,
+    long long row_count;
+    if (!PyArg_ParseTuple(arguments, "O&O&O&LO&", to_context, &context, to_attention, &call,
                           to_pointer, &rows, &row_count, to_pointer, &out))
         return NULL;
     lowtri_error error;
@@ -134,8 +119,9 @@ static PyObject *count(PyObject *Py_UNUSED(module), PyObject *arguments) {
     lowtri_status status = lowtri_count(context, &call, &counts, &error);
     PyEval_RestoreThread(thread);
     if (status != LOWTRI_OK) return raise_status(status, &error);
-    return Py_BuildValue("lllll", counts.allowed_pairs, counts.forbidden_pairs,
-                         counts.computed_pairs, counts.computed_tiles, counts.skipped_tiles);
+    return Py_BuildValue("LLLLL", (long long)counts.allowed_pairs,
+                         (long long)counts.forbidden_pairs, (long long)counts.computed_pairs,
+                         (long long)counts.computed_tiles, (long long)counts.skipped_tiles);
 }
 
 static PyObject *cache_append(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -157,14 +143,14 @@ static PyObject *merge(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O&OO!", to_context, &context, &fields, &PyList_Type, &list) ||
         !lowtri_read_merge(fields, &call))
         return NULL;
-    call.part_count = PyList_GET_SIZE(list);
+    call.part_count = PyList_Size(list);
     lowtri_part *parts = PyMem_Calloc((size_t)call.part_count, sizeof *parts);
     if (!parts) return PyErr_NoMemory();
     call.parts = parts;
 
     bool complete = true;
     for (int64_t i = 0; complete && i < call.part_count; i++)
-        complete = lowtri_read_part(PyList_GET_ITEM(list, i), &parts[i]);
+        complete = lowtri_read_part(PyList_GetItem(list, i), &parts[i]);
     PyObject *result = NULL;
     if (complete) {
         lowtri_error error;
@@ -176,14 +162,19 @@ static PyObject *merge(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 static PyMethodDef functions[] = {
+    {"use_numpy", lowtri_use_numpy, METH_VARARGS, NULL},
+    {"use_torch", lowtri_use_torch, METH_VARARGS, NULL},
+    {"use_openmp", lowtri_use_openmp, METH_O, NULL},
     {"create_context", create_context, METH_VARARGS, NULL},
     {"info", info, METH_O, NULL},
     {"attend", attend, METH_VARARGS, NULL},
-    {"attend_on_openmp", attend_on_openmp, METH_VARARGS, NULL},
     {"weights", weights, METH_VARARGS, NULL},
     {"count", count, METH_VARARGS, NULL},
     {"cache_append", cache_append, METH_VARARGS, NULL},
     {"merge", merge, METH_VARARGS, NULL},
+    {"attend_directly", (PyCFunction)(void (*)(void))lowtri_attend_directly, METH_FASTCALL, NULL},
+    {"append_directly", (PyCFunction)(void (*)(void))lowtri_append_directly, METH_FASTCALL, NULL},
+    {"key_spans", lowtri_key_spans, METH_VARARGS, NULL},
     {0},
 };
 

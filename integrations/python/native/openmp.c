@@ -2,6 +2,17 @@
 
 #include <stdatomic.h>
 
+/* GOMP_parallel: what gcc makes of `#pragma omp parallel`. LLVM and Intel provide it too. */
+typedef void openmp_parallel(void (*member)(void *), void *shared, unsigned threads,
+                             unsigned flags);
+
+static openmp_parallel *parallel;
+
+PyObject *lowtri_use_openmp(PyObject *Py_UNUSED(module), PyObject *address) {
+    parallel = (openmp_parallel *)PyLong_AsVoidPtr(address);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
 struct loop {
     _Atomic int64_t next;
     int64_t count;
@@ -17,20 +28,28 @@ static void run_member(void *shared) {
 }
 
 static void parallel_for(void *host, int64_t count, lowtri_body *body, void *work) {
-    const struct openmp_team *team = host;
+    const unsigned *team_size = host;
     struct loop loop = {.count = count, .body = body, .work = work};
     /* The whole team or none of it: libgomp ends the threads that a smaller team leaves out. */
     if (count > 1)
-        team->parallel(run_member, &loop, team->threads, 0);
+        parallel(run_member, &loop, *team_size, 0);
     else
         run_member(&loop);
 }
 
-lowtri_runner lowtri_openmp_runner(struct openmp_team *team) {
-    return (lowtri_runner){
-        .size = sizeof(lowtri_runner),
+lowtri_status lowtri_attend_without_gil(lowtri_context *context, const lowtri_attention *call,
+                                        bool on_openmp, lowtri_error *error) {
+    unsigned team_size = (unsigned)call->threads;
+    const lowtri_runner runner = {
+        .size = sizeof runner,
         .parallel_for = parallel_for,
-        .host = team,
-        .threads = team->threads,
+        .host = &team_size,
+        .threads = call->threads,
     };
+    PyThreadState *thread = PyEval_SaveThread();
+    const lowtri_status status = on_openmp && parallel
+                                     ? lowtri_attend_on(context, call, &runner, error)
+                                     : lowtri_attend(context, call, error);
+    PyEval_RestoreThread(thread);
+    return status;
 }

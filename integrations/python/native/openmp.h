@@ -1,20 +1,19 @@
-/* A lowtri_runner over an OpenMP runtime that the process has already loaded, such as PyTorch's.
- * Linking one of our own would start a second pool to fight it. */
+/* Runs calls on an OpenMP runtime that the process has already loaded: PyTorch's. Linking one of
+ * our own would start a second pool to fight it. */
 #ifndef LOWTRI_PYTHON_OPENMP_H
 #define LOWTRI_PYTHON_OPENMP_H
 
+#include <Python.h>
+#include <stdbool.h>
+
 #include "lowtri.h"
 
-/* GOMP_parallel: what gcc makes of `#pragma omp parallel`. LLVM's and Intel's runtimes have it too.
- */
-typedef void openmp_parallel(void (*member)(void *), void *shared, unsigned threads,
-                             unsigned flags);
+/* Takes the address of the runtime's GOMP_parallel. */
+PyObject *lowtri_use_openmp(PyObject *module, PyObject *address);
 
-struct openmp_team {
-    openmp_parallel *parallel;
-    unsigned threads;
-};
-
-lowtri_runner lowtri_openmp_runner(struct openmp_team *team);
+/* On a team of call->threads if `on_openmp` and there is a runtime, or else on the context's pool.
+ * The caller holds the GIL. */
+lowtri_status lowtri_attend_without_gil(lowtri_context *context, const lowtri_attention *call,
+                                        bool on_openmp, lowtri_error *error);
 
 #endif

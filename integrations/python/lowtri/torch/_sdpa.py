@@ -5,7 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lowtri.torch._op import autocast, serves
+from lowtri.torch._attention import attend
+from lowtri.torch._routing import autocast, mask_rules, obstacle
+from lowtri.torch._stats import hand_back
 
 # Bound now, so that lowtri's function can be assigned over PyTorch's and still fall back to it.
 _pytorch_attention = torch.nn.functional.scaled_dot_product_attention
@@ -17,21 +19,69 @@ def _four_axes(tensor: Tensor, batch: tuple[int, ...]) -> Tensor:
     return tensor.expand(*batch, -1, -1, -1).flatten(0, -4)
 
 
-def _plain_mask(mask: Tensor | None, q: Tensor, is_causal: bool) -> bool:
-    if mask is None:
-        return True
+def _plain_mask(mask: Tensor, q: Tensor, rank: int) -> bool:
     # CausalBias and its like stand for a mask without holding one.
     stands_in = type(mask).__module__ == "torch.nn.attention.bias"
-    return not (is_causal or stands_in) and mask.dtype in (torch.bool, torch.float32, q.dtype)
+    return (
+        not stands_in and mask.dtype in (torch.bool, torch.float32, q.dtype) and mask.ndim <= rank
+    )
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **rules: Any) -> Tensor:
+def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, rules: dict[str, Any]) -> Tensor:
     if mask is not None:
-        rules["visible" if mask.dtype == torch.bool else "bias"] = mask
+        rules.update(mask_rules(mask, q, k))
     # As in PyTorch, the result is laid out like the query.
-    token_major = bool(q.stride(1) < q.stride(2))
-    out: Tensor = torch.ops.lowtri.attention(q, k, v, token_major=token_major, **rules)
+    _, head_stride, token_stride, _ = q.stride()
+    out: Tensor = attend(q, k, v, rules, bool(head_stride < token_stride))
     return out
+
+
+def _attend_broadcasting(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, rules: dict[str, Any]
+) -> Tensor:
+    batch = torch.broadcast_shapes((1,), q.shape[:-3], k.shape[:-3], v.shape[:-3])
+    rank = max(q.ndim, k.ndim, v.ndim)
+    mask = None if mask is None else _four_axes(mask, batch)
+    out = _attend(_four_axes(q, batch), _four_axes(k, batch), _four_axes(v, batch), mask, rules)
+    return out.reshape((*batch, *out.shape[1:])[-rank:])
+
+
+def attempt(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout: float,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+) -> Tensor | str:
+    """The result, or the reason why this call is PyTorch's."""
+    if reason := obstacle(query, key, value, mask, dropout=dropout):
+        return reason
+    q, k, v = autocast(query, key, value)
+    if not q.dtype == k.dtype == v.dtype:
+        return "dtype"
+    if scale is not None and isinstance(scale, Tensor):
+        return "arguments"
+
+    q_shape, k_shape, v_shape = q.shape, k.shape, v.shape
+    four_axes = len(q_shape) == len(k_shape) == len(v_shape) == 4
+    if four_axes:
+        heads, k_heads, v_heads = q_shape[1], k_shape[1], v_shape[1]
+    else:
+        heads, k_heads, v_heads = (x.shape[-3] if x.ndim > 2 else 1 for x in (q, k, v))
+    if k_heads != v_heads or k_heads == 0 or heads == 0:
+        return "shape"
+    if k_heads != heads and k_heads != 1 and not (enable_gqa and heads % k_heads == 0):
+        return "shape"
+    if mask is not None and (is_causal or not _plain_mask(mask, q, max(q.ndim, k.ndim))):
+        return "mask"
+
+    rules = {"causal": is_causal, "q_offset": 0, "scale": scale}
+    if four_axes and q_shape[0] >= k_shape[0] and q_shape[0] >= v_shape[0]:
+        return _attend(q, k, v, mask, rules)
+    return _attend_broadcasting(q, k, v, mask, rules)
 
 
 def scaled_dot_product_attention(
@@ -46,30 +96,12 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """torch.nn.functional.scaled_dot_product_attention, computed by lowtri on PyTorch's threads.
 
-    Calls that need gradients or dropout, and tensors that lowtri does not take, go to PyTorch.
+    Calls that need derivatives or dropout, and tensors that lowtri does not take, go to PyTorch.
     """
-    if serves(query, key, value, attn_mask, dropout=dropout_p):
-        q, k, v = autocast(query, key, value)
-        heads, k_heads, v_heads = (x.shape[-3] if x.ndim > 2 else 1 for x in (q, k, v))
-        grouped = k_heads in (1, heads) or (enable_gqa and k_heads > 0 and heads % k_heads == 0)
-        if (
-            q.dtype == k.dtype == v.dtype
-            and grouped
-            and v_heads == k_heads > 0
-            and _plain_mask(attn_mask, q, is_causal)
-        ):
-            rules = {"causal": is_causal, "q_offset": 0, "scale": scale}
-            if q.ndim == k.ndim == v.ndim == 4 and q.shape[0] >= max(k.shape[0], v.shape[0]):
-                return _attend(q, k, v, attn_mask, **rules)
-
-            batch = torch.broadcast_shapes((1,), q.shape[:-3], k.shape[:-3], v.shape[:-3])
-            rank = max(q.ndim, k.ndim, v.ndim)
-            mask = None if attn_mask is None else _four_axes(attn_mask, batch)
-            out = _attend(
-                _four_axes(q, batch), _four_axes(k, batch), _four_axes(v, batch), mask, **rules
-            )
-            return out.reshape((*batch, *out.shape[1:])[-rank:])
-
+    outcome = attempt(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
+    if not isinstance(outcome, str):
+        return outcome
+    hand_back(outcome)
     return _pytorch_attention(
         query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
     )

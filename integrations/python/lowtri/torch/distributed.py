@@ -7,6 +7,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 import lowtri
+from lowtri._tensors import as_array, uncompiled
 
 # These would count a rank's own columns, which mean nothing to the other ranks.
 _COLUMN_RULES = {"cu_seqlens_q", "cu_seqlens_k", "q_offset", "out", "return_lse"}
@@ -22,6 +23,14 @@ def shard(tokens: int, rank: int, ranks: int) -> Tensor:
         raise ValueError(f"rank is {rank}, outside 0 to {ranks - 1}")
     spans = torch.arange(tokens, dtype=torch.int32).tensor_split(2 * ranks)
     return torch.cat([spans[rank], spans[-1 - rank]])
+
+
+@uncompiled
+def _check_tensors(**arguments: Any) -> None:
+    """Before any exchange: it would strip q of its derivatives, and leave other ranks waiting."""
+    for name, value in arguments.items():
+        if isinstance(value, Tensor):
+            as_array(name, value)
 
 
 def _partial(q: Tensor, k: Tensor, v: Tensor, rules: dict[str, Any]) -> Tensor:
@@ -55,6 +64,7 @@ def prefill(
 
     Returns the rows of this rank's queries. K and V never leave their rank.
     """
+    _check_tensors(q=q, k=k, v=v, sinks=sinks, **rules)
     rank, ranks = dist.get_rank(group), dist.get_world_size(group)
     shards = [shard(tokens, each, ranks) for each in range(ranks)]
     sizes = [len(positions) for positions in shards]
@@ -89,6 +99,7 @@ def attention(
 
     Every rank gets the whole result. `key_positions` are those of this rank's keys.
     """
+    _check_tensors(sinks=sinks)
     sent = _partial(q, k, v, rules | {"q_positions": q_positions, "key_positions": key_positions})
     received = sent.new_empty(dist.get_world_size(group), *sent.shape)
     dist.all_gather(list(received), sent, group)

@@ -1,4 +1,14 @@
-foreach source : files('__init__.py', '_op.py', '_sdpa.py', 'distributed.py')
+sources = files(
+  '__init__.py',
+  '_attention.py',
+  '_op.py',
+  '_routing.py',
+  '_sdpa.py',
+  '_stats.py',
+  'distributed.py',
+)
+
+foreach source : sources
   if install_package
     python.install_sources(source, subdir: 'lowtri/torch')
   else

@@ -1,0 +1,60 @@
+"""Which calls are for lowtri, and how PyTorch's conventions read in its terms."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from lowtri import _native
+from lowtri._arguments import MAX_WIDTH
+
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+
+
+def obstacle(q: Tensor, k: Tensor, v: Tensor, *others: Tensor | None, dropout: float) -> str | None:
+    """Why PyTorch's own kernel should take this call, as a reason for hand_back(), or None."""
+    differentiates = torch.is_grad_enabled()
+    for tensor in (q, k, v, *others):
+        if tensor is None:
+            continue
+        if not isinstance(tensor, Tensor) or tensor.is_nested:
+            return "layout"
+        if not tensor.is_cpu:
+            return "device"
+        if differentiates and tensor.requires_grad:
+            return "gradients"
+    # A transform's wrapper does not tell whether the tensor inside it needs a derivative.
+    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        return "transform"
+    if dropout:
+        return "dropout"
+    if q.dtype not in _FLOATS or k.dtype not in _FLOATS or v.dtype not in _FLOATS:
+        return "dtype"
+    if q.ndim < 2 or k.ndim < 2 or v.ndim < 2:
+        return "shape"
+    return None if 0 < q.shape[-1] <= MAX_WIDTH and 0 < v.shape[-1] <= MAX_WIDTH else "shape"
+
+
+def autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """The tensors as PyTorch's own attention would receive them."""
+    if not torch.is_autocast_enabled("cpu"):
+        return tensors
+    return tuple(tensor.to(torch.get_autocast_dtype("cpu")) for tensor in tensors)
+
+
+def mask_rules(mask: Tensor, q: Tensor, k: Any) -> dict[str, Any]:
+    """An attn_mask as rules: lengths if it only pads the keys, and otherwise the mask itself.
+
+    key_starts moves the origin of positions, which chunk, prefix_lens and global_keys would notice.
+    """
+    if torch.compiler.is_compiling():
+        return {"attn_mask": mask}  # the op comes back here when there are values to look at
+    batch, heads, queries, _ = q.shape
+    keys = k.shape[2]
+    # Under a tracer, extents may be symbols or tensors.
+    if type(batch) is type(heads) is type(queries) is type(keys) is int:
+        spans = _native.key_spans(mask, batch, heads, queries, keys)
+        if spans is not NotImplemented:
+            return {"key_starts": spans[0], "key_ends": spans[1]}
+    return {"visible" if mask.dtype == torch.bool else "bias": mask}

@@ -1,0 +1,64 @@
+"""How many calls lowtri served, and why the others went back to PyTorch."""
+
+import warnings
+from collections import Counter
+from typing import TypedDict
+
+_EXPLANATIONS = {
+    "gradients": "an input requires grad; for inference, call under torch.no_grad()",
+    "transform": "it runs under torch.func or forward-mode differentiation",
+    "dropout": "it has dropout; for inference, call eval() on the model",
+    "device": "a tensor is not on the CPU",
+    "dtype": "q, k and v are not all float32, all float16 or all bfloat16",
+    "layout": "an input is not a dense tensor",
+    "shape": "a head is wider than 1024, or the heads of q, k and v do not form groups",
+    "mask": "its mask is a CausalBias, has another type or shape, or comes with is_causal",
+    "arguments": "lowtri refused one of its arguments",
+}
+
+
+class HandBackWarning(UserWarning):
+    """PyTorch computed a call that lowtri was offered. Given once for each reason."""
+
+
+class Stats(TypedDict):
+    served: int
+    handed_back: dict[str, int]
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.served = 0
+        self.handed_back: Counter[str] = Counter()
+
+
+tally = _Tally()
+
+
+def hand_back(reason: str, explanation: str | None = None) -> None:
+    """Counts a call that goes to PyTorch. A reason that is not listed above explains itself."""
+    tally.handed_back[reason] += 1
+    if tally.handed_back[reason] == 1:
+        why = explanation or _EXPLANATIONS.get(reason, reason)
+        message = f"lowtri handed an attention call back to PyTorch ({reason}): {why}"
+        warnings.warn(message, HandBackWarning, stacklevel=3)
+
+
+# As torch.compiler.assume_constant_result marks it, without the seconds that importing the
+# compiler takes. It runs once while tracing, where a traced count would recompile on every call.
+vars(hand_back)["_dynamo_marked_constant"] = True
+
+
+def stats(*, reset: bool = False) -> Stats:
+    """The calls that lowtri.torch has served in this process, and those handed back, by reason.
+
+    Compiled code counts a served call each time that it runs, and a hand-back once, as it compiles.
+
+    Args:
+        reset: Count from zero after this, and warn of each reason once more.
+    """
+    counts = Stats(served=tally.served, handed_back=dict(tally.handed_back))
+    if reset:
+        tally.served = 0
+        tally.handed_back.clear()
+    return counts

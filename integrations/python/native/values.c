@@ -1,0 +1,141 @@
+#include "values.h"
+
+#include <string.h>
+
+PyObject *lowtri_finish_reading(struct reader *reader, PyObject *result) {
+    while (reader->copy_count) PyMem_Free(reader->copies[--reader->copy_count]);
+    if (result || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))) return result;
+    PyErr_Clear();
+    Py_RETURN_NOTIMPLEMENTED;
+}
+
+/* Room for [rows, columns] of int32 or float, until the call is finished. */
+static void *new_copy(struct reader *reader, int64_t rows, int64_t columns) {
+    if (reader->copy_count == MAX_COPIES || rows > INT32_MAX / columns) return NULL;
+    return reader->copies[reader->copy_count++] = PyMem_Malloc((size_t)(rows * columns) * 4);
+}
+
+bool lowtri_read_int(PyObject *value, int64_t lowest, int32_t *number) {
+    if (!PyLong_CheckExact(value)) return false;
+    int overflow;
+    const long long wide = PyLong_AsLongLongAndOverflow(value, &overflow);
+    *number = (int32_t)wide;
+    return !overflow && wide >= lowest && wide <= INT32_MAX;
+}
+
+bool lowtri_read_float(PyObject *value, float *number) {
+    int32_t whole;
+    if (PyFloat_CheckExact(value))
+        *number = (float)PyFloat_AsDouble(value);
+    else if (lowtri_read_int(value, INT32_MIN, &whole))
+        *number = (float)whole;
+    else
+        return false;
+    return true;
+}
+
+bool lowtri_read_rows(struct reader *reader, PyObject *value, struct view *view) {
+    return lowtri_view(value, &reader->access, view) && view->rank == AXES &&
+           view->type < TYPE_INT32;
+}
+
+/* ---- Views of one or two axes, as contiguous arrays ------------------------------------------ */
+
+static bool is_contiguous(const struct view *view) {
+    const int64_t rows = view->shape[TOKENS], columns = view->shape[WIDTH];
+    return (columns == 1 || view->strides[WIDTH] == view->item_bytes) &&
+           (rows == 1 || view->strides[TOKENS] == columns * view->item_bytes);
+}
+
+static const char *entry_at(const struct view *view, int64_t index) {
+    const int64_t row = index / view->shape[WIDTH], column = index % view->shape[WIDTH];
+    return view->data + row * view->strides[TOKENS] + column * view->strides[WIDTH];
+}
+
+static const int32_t *as_ints(struct reader *reader, const struct view *view) {
+    if (view->type == TYPE_INT32 && is_contiguous(view)) return (const int32_t *)view->data;
+    if (view->type != TYPE_INT64) return NULL;
+    int32_t *ints = new_copy(reader, view->shape[TOKENS], view->shape[WIDTH]);
+    for (int64_t i = 0; ints && i < view->shape[TOKENS] * view->shape[WIDTH]; i++) {
+        int64_t wide;
+        memcpy(&wide, entry_at(view, i), sizeof wide);
+        if (wide < INT32_MIN || wide > INT32_MAX) return NULL;
+        ints[i] = (int32_t)wide;
+    }
+    return ints;
+}
+
+static const float *as_floats(struct reader *reader, const struct view *view) {
+    if (view->type == LOWTRI_F32 && is_contiguous(view)) return (const float *)view->data;
+    if (view->type != LOWTRI_BF16) return NULL;
+    float *floats = new_copy(reader, view->shape[TOKENS], view->shape[WIDTH]);
+    for (int64_t i = 0; floats && i < view->shape[TOKENS] * view->shape[WIDTH]; i++) {
+        uint16_t upper_half;
+        memcpy(&upper_half, entry_at(view, i), sizeof upper_half);
+        const uint32_t bits = (uint32_t)upper_half << 16;
+        memcpy(&floats[i], &bits, sizeof bits);
+    }
+    return floats;
+}
+
+static bool view_vector(struct reader *reader, PyObject *value, int64_t count, struct view *view) {
+    return lowtri_view(value, &reader->access, view) && view->rank == 1 &&
+           view->shape[WIDTH] == count;
+}
+
+static bool view_table(struct reader *reader, PyObject *value, int64_t rows, struct view *view) {
+    return lowtri_view(value, &reader->access, view) && view->rank == 2 &&
+           view->shape[TOKENS] == rows;
+}
+
+/* ---- Arguments ------------------------------------------------------------------------------- */
+
+const int32_t *lowtri_read_ints(struct reader *reader, PyObject *value, int64_t count) {
+    const bool is_list = PyList_CheckExact(value);
+    if (!is_list && !PyLong_CheckExact(value)) {
+        struct view view;
+        return view_vector(reader, value, count, &view) ? as_ints(reader, &view) : NULL;
+    }
+    if (is_list && PyList_Size(value) != count) return NULL;
+    int32_t *ints = new_copy(reader, 1, count);
+    for (int64_t i = 0; ints && i < count; i++) {
+        if (!lowtri_read_int(is_list ? PyList_GetItem(value, i) : value, INT32_MIN, &ints[i]))
+            return NULL;
+    }
+    return ints;
+}
+
+const int32_t *lowtri_read_int_table(struct reader *reader, PyObject *value, int64_t rows,
+                                     int64_t *columns) {
+    struct view view;
+    if (!view_table(reader, value, rows, &view)) return NULL;
+    *columns = view.shape[WIDTH];
+    return as_ints(reader, &view);
+}
+
+const float *lowtri_read_floats(struct reader *reader, PyObject *value, int64_t count) {
+    struct view view;
+    return view_vector(reader, value, count, &view) ? as_floats(reader, &view) : NULL;
+}
+
+const float *lowtri_read_float_table(struct reader *reader, PyObject *value, int64_t rows,
+                                     int64_t columns) {
+    float number;
+    if (lowtri_read_float(value, &number)) {
+        float *floats = new_copy(reader, rows, columns);
+        for (int64_t i = 0; floats && i < rows * columns; i++) floats[i] = number;
+        return floats;
+    }
+    struct view view;
+    const bool fits = view_table(reader, value, rows, &view) && view.shape[WIDTH] == columns;
+    return fits ? as_floats(reader, &view) : NULL;
+}
+
+bool lowtri_read_pages(struct reader *reader, PyObject *table, const struct view *pool,
+                       int64_t batch, lowtri_pages *pages, int64_t *keys) {
+    *pages = (lowtri_pages){.page_size = pool->shape[TOKENS], .page_count = pool->shape[BATCH]};
+    pages->table = lowtri_read_int_table(reader, table, batch, &pages->stride);
+    if (!pages->table || pages->stride > LOWTRI_MAX_TOKENS / pages->page_size) return false;
+    *keys = pages->stride * pages->page_size;
+    return true;
+}

@@ -1,0 +1,195 @@
+#include "view.h"
+
+#include "foreign.h"
+
+enum { VALUES_PER_BLOCK = 32 };
+
+/* Borrowed from the arguments of use_numpy and use_torch, which are kept for ever. */
+static struct { PyObject *array_type, *empty, *type_codes; } numpy;
+
+static struct {
+    PyObject *tensor_type, *parameter_type, *to_dlpack, *empty_like, *float32_keyword;
+    PyObject *is_watched, *is_grad_enabled, *get_num_threads;
+    PyObject *is_neg, *requires_grad, *storage_offset; /* attribute names */
+} torch;
+
+PyObject *lowtri_use_numpy(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    if (!PyArg_ParseTuple(arguments, "OOO", &numpy.array_type, &numpy.empty, &numpy.type_codes))
+        return NULL;
+    Py_INCREF(arguments);
+    Py_RETURN_NONE;
+}
+
+PyObject *lowtri_use_torch(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    if (!(torch.is_neg = PyUnicode_InternFromString("is_neg")) ||
+        !(torch.storage_offset = PyUnicode_InternFromString("storage_offset")) ||
+        !(torch.requires_grad = PyUnicode_InternFromString("requires_grad")) ||
+        !PyArg_ParseTuple(arguments, "OOOOOOOO", &torch.tensor_type, &torch.parameter_type,
+                          &torch.to_dlpack, &torch.empty_like, &torch.float32_keyword,
+                          &torch.is_watched, &torch.is_grad_enabled, &torch.get_num_threads))
+        return NULL;
+    Py_INCREF(arguments);
+    Py_RETURN_NONE;
+}
+
+/* ---- Reading --------------------------------------------------------------------------------- */
+
+static void set_axis(struct view *view, int axis, int64_t extent, int64_t stride) {
+    view->shape[AXES - view->rank + axis] = extent;
+    view->strides[AXES - view->rank + axis] = extent == 1 ? 0 : stride;
+}
+
+bool lowtri_view_array(PyObject *object, struct view *view) {
+    const struct numpy_array *array = (const struct numpy_array *)object;
+    if ((PyObject *)Py_TYPE(object) != numpy.array_type || array->rank > AXES) {
+        PyErr_SetString(PyExc_TypeError, "expected a NumPy array of at most four axes");
+        return false;
+    }
+    *view = (struct view){.data = array->data,
+                          .type = TYPE_OTHER,
+                          .rank = array->rank,
+                          .shape = {1, 1, 1, 1},
+                          .writable = array->flags & NUMPY_WRITEABLE};
+    for (int axis = 0; axis < array->rank; axis++)
+        set_axis(view, axis, array->shape[axis], array->strides[axis]);
+    return true;
+}
+
+static bool view_typed_array(PyObject *object, struct view *view) {
+    PyObject *dtype = ((const struct numpy_array *)object)->dtype;
+    PyObject *facts = PyDict_GetItemWithError(numpy.type_codes, dtype);
+    if (!facts || !lowtri_view_array(object, view)) return false;
+    view->type = (int)PyLong_AsLong(PyTuple_GetItem(facts, 0));
+    view->item_bytes = PyLong_AsLong(PyTuple_GetItem(facts, 1));
+    return true;
+}
+
+static int type_of(const struct dlpack_tensor *tensor) {
+    switch (tensor->lanes == 1 ? DLPACK_TYPE(tensor->kind, tensor->bits) : 0) {
+    case DLPACK_TYPE(DLPACK_FLOAT, 32): return LOWTRI_F32;
+    case DLPACK_TYPE(DLPACK_FLOAT, 16): return LOWTRI_F16;
+    case DLPACK_TYPE(DLPACK_BFLOAT, 16): return LOWTRI_BF16;
+    case DLPACK_TYPE(DLPACK_E4M3FN, 8): return LOWTRI_FP8;
+    case DLPACK_TYPE(DLPACK_BOOL, 8): return LOWTRI_BOOL;
+    case DLPACK_TYPE(DLPACK_INT, 32): return TYPE_INT32;
+    case DLPACK_TYPE(DLPACK_INT, 64): return TYPE_INT64;
+    default: return TYPE_OTHER;
+    }
+}
+
+static bool view_dlpack(const struct dlpack_tensor *tensor, struct view *view) {
+    if (!tensor || tensor->device != DLPACK_CPU || tensor->rank > AXES ||
+        (tensor->rank && !tensor->strides))
+        return false;
+    *view = (struct view){.data = tensor->data + tensor->byte_offset,
+                          .type = type_of(tensor),
+                          .rank = tensor->rank,
+                          .shape = {1, 1, 1, 1},
+                          .item_bytes = tensor->bits / 8,
+                          .is_tensor = true,
+                          .writable = true};
+    for (int axis = 0; axis < tensor->rank; axis++)
+        set_axis(view, axis, tensor->shape[axis], tensor->strides[axis] * view->item_bytes);
+    return view->type != TYPE_OTHER;
+}
+
+/* Takes over the reference. A failed call is not False. */
+static bool is_false(PyObject *answer) {
+    const bool denied = answer == Py_False;
+    Py_XDECREF(answer);
+    return denied;
+}
+
+/* A tensor that only stands for values has the address of its offset from NULL. */
+static bool has_memory(PyObject *tensor, const struct view *view) {
+    PyObject *offset = PyObject_CallMethodObjArgs(tensor, torch.storage_offset, NULL);
+    const int64_t elements = offset ? PyLong_AsLongLong(offset) : -1;
+    Py_XDECREF(offset);
+    return elements >= 0 && (uintptr_t)view->data != (uintptr_t)(elements * view->item_bytes);
+}
+
+static bool view_tensor(PyObject *tensor, struct tensor_access *access, struct view *view) {
+    if (!access->asked) {
+        access->asked = true;
+        access->allowed = is_false(PyObject_CallNoArgs(torch.is_watched));
+        access->grad_enabled =
+            access->allowed && !is_false(PyObject_CallNoArgs(torch.is_grad_enabled));
+    }
+    if (!access->allowed ||
+        (access->grad_enabled && !is_false(PyObject_GetAttr(tensor, torch.requires_grad))) ||
+        !is_false(PyObject_CallMethodObjArgs(tensor, torch.is_neg, NULL)))
+        return false;
+    PyObject *capsule = PyObject_CallFunctionObjArgs(torch.to_dlpack, tensor, NULL);
+    const bool seen = capsule && view_dlpack(PyCapsule_GetPointer(capsule, "dltensor"), view);
+    Py_XDECREF(capsule);
+    return seen && has_memory(tensor, view);
+}
+
+bool lowtri_view(PyObject *object, struct tensor_access *access, struct view *view) {
+    const PyObject *type = (PyObject *)Py_TYPE(object);
+    const bool is_tensor = type == torch.tensor_type || type == torch.parameter_type;
+    if (is_tensor ? !view_tensor(object, access, view)
+                  : type != numpy.array_type || !view_typed_array(object, view))
+        return false;
+    return view->shape[BATCH] && view->shape[HEADS] && view->shape[TOKENS] && view->shape[WIDTH];
+}
+
+lowtri_tensor lowtri_view_as_tensor(const struct view *view) {
+    return (lowtri_tensor){
+        .data = view->data,
+        .type = view->type,
+        .layout = LOWTRI_STRIDED,
+        .batch_stride = view->strides[BATCH],
+        .head_stride = view->strides[HEADS],
+        .token_stride = view->strides[TOKENS],
+        .element_stride = view->strides[WIDTH],
+    };
+}
+
+int64_t lowtri_view_width(const struct view *view) {
+    const bool in_blocks = view->type == LOWTRI_Q8_0 || view->type == LOWTRI_Q4_0;
+    return view->shape[WIDTH] * (in_blocks ? VALUES_PER_BLOCK : 1);
+}
+
+/* ---- Allocating ------------------------------------------------------------------------------ */
+
+PyObject *lowtri_new_output(PyObject *model, const struct view *seen, int64_t width,
+                            bool token_major) {
+    const long long batch = seen->shape[BATCH], heads = seen->shape[HEADS];
+    const long long tokens = seen->shape[TOKENS], row = width;
+    if (!seen->is_tensor)
+        return PyObject_CallFunction(numpy.empty, "(LLLL)O", batch, heads, tokens, row,
+                                     ((const struct numpy_array *)model)->dtype);
+    if ((double)heads * (double)tokens * (double)row > 0x1p62) return PyErr_NoMemory();
+
+    const long long strides[AXES] = {heads * tokens * row, token_major ? row : tokens * row,
+                                     token_major ? heads * row : row, 1};
+    bool like_the_model = width == seen->shape[WIDTH];
+    for (int axis = 0; axis < AXES; axis++)
+        like_the_model &=
+            seen->shape[axis] == 1 || seen->strides[axis] / seen->item_bytes == strides[axis];
+    /* It has no sizes to parse, and takes half the time. */
+    if (like_the_model) return PyObject_CallFunctionObjArgs(torch.empty_like, model, NULL);
+    return PyObject_CallMethod(model, "new_empty_strided", "(LLLL)(LLLL)", batch, heads, tokens,
+                               row, strides[0], strides[1], strides[2], strides[3]);
+}
+
+PyObject *lowtri_new_lse(PyObject *model, const struct view *seen) {
+    const long long batch = seen->shape[BATCH], heads = seen->shape[HEADS];
+    const long long tokens = seen->shape[TOKENS];
+    if (!seen->is_tensor)
+        return PyObject_CallFunction(numpy.empty, "(LLL)s", batch, heads, tokens, "f4");
+    PyObject *shape = Py_BuildValue("((LLL))", batch, heads, tokens);
+    PyObject *new_empty = shape ? PyObject_GetAttrString(model, "new_empty") : NULL;
+    PyObject *lse = new_empty ? PyObject_Call(new_empty, shape, torch.float32_keyword) : NULL;
+    Py_XDECREF(new_empty);
+    Py_XDECREF(shape);
+    return lse;
+}
+
+int64_t lowtri_torch_threads(void) {
+    PyObject *count = PyObject_CallNoArgs(torch.get_num_threads);
+    const int64_t threads = count ? PyLong_AsLongLong(count) : -1;
+    Py_XDECREF(count);
+    return threads;
+}
