@@ -66,13 +66,11 @@ lowtri_dep = declare_dependency(link_with: lowtri, include_directories: public_i
 meson.override_dependency('lowtri', lowtri_dep)
 
 if not get_option('python')
-  subdir('integrations/packaging')
+  subdir('packaging')
 endif
 if tools.allowed()
-  subdir('tune/workload')
-  subdir('bench/peers')
+  subdir('measure')
   subdir('tune')
-  subdir('bench/tuning')
   subdir('bench')
 endif
 if get_option('python') or tests.enabled()

@@ -2,7 +2,7 @@
 #ifndef LOWTRI_KERNELS_DENSE_MASK_H
 #define LOWTRI_KERNELS_DENSE_MASK_H
 
-#include "kernels/job.h"
+#include "kernels/contract/job.h"
 #include "kernels/widen.h"
 
 /* Bits `begin` to `end` of a word; either may lie outside it. */

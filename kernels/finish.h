@@ -4,7 +4,7 @@
 
 #include <sleef.h>
 
-#include "kernels/job.h"
+#include "kernels/contract/job.h"
 #include "kernels/narrow.h"
 #include "kernels/row_set.h"
 #include "kernels/transcendental.h"

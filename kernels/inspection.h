@@ -2,8 +2,8 @@
 #ifndef LOWTRI_KERNELS_INSPECTION_H
 #define LOWTRI_KERNELS_INSPECTION_H
 
+#include "kernels/contract/kernel_set.h"
 #include "kernels/decode.h"
-#include "kernels/kernel_set.h"
 #include "kernels/prefill.h"
 
 /* The first pass finds the row's top and sum, and the second writes its weights. */

@@ -1,8 +1,8 @@
 /* Compiled once for each ISA, with that ISA's flags, its folder on the include path for "vec.h",
  * and its name as KERNEL_SET. */
+#include "kernels/contract/kernel_set.h"
 #include "kernels/decode.h"
 #include "kernels/inspection.h"
-#include "kernels/kernel_set.h"
 #include "kernels/prefill.h"
 
 static size_t scratch_bytes(const struct job *job) {

@@ -2,7 +2,7 @@
 #ifndef LOWTRI_KERNELS_KV_ROWS_H
 #define LOWTRI_KERNELS_KV_ROWS_H
 
-#include "kernels/job.h"
+#include "kernels/contract/job.h"
 
 /* Stands in for a row that must not be read. Zero bytes are zeros in every type. */
 static const alignas(CACHE_LINE) char zero_row[LOWTRI_MAX_WIDTH * sizeof(float)];

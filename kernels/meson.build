@@ -29,7 +29,7 @@ foreach name, isa : isas
       '-DKERNEL_SET=lowtri_kernels_' + name,
       '-DKERNEL_SET_NAME="@0@"'.format(name),
     ],
-    include_directories: [internal_include, include_directories(isa[0])],
+    include_directories: [internal_include, include_directories('simd' / isa[0])],
     dependencies: sleef,
   )
   isa_dependencies += {name: isa_dependency}

@@ -3,8 +3,8 @@
 #ifndef LOWTRI_KERNELS_ROW_PRODUCTS_H
 #define LOWTRI_KERNELS_ROW_PRODUCTS_H
 
+#include "kernels/contract/job.h"
 #include "kernels/int8_scores.h"
-#include "kernels/job.h"
 #include "kernels/lookahead.h"
 #include "kernels/widen.h"
 

@@ -2,7 +2,7 @@
 #ifndef LOWTRI_KERNELS_ROW_SET_H
 #define LOWTRI_KERNELS_ROW_SET_H
 
-#include "kernels/rules.h"
+#include "kernels/contract/reach.h"
 #include "vec.h"
 
 /* lowtri_decodes adds rows past DECODE_ROWS only while they fill under three vectors. */

@@ -3,7 +3,8 @@ if not cmocka.found()
   subdir_done()
 endif
 
-subdir('c')
+subdir('oracle')
+subdir('api')
 subdir('kernels')
 subdir('machine')
 if tools.allowed()

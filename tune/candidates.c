@@ -1,6 +1,6 @@
 #include "tune/candidates.h"
 
-#include "dispatch/context_state.h"
+#include "dispatch/api/context_state.h"
 
 bool lowtri_is_same_tiling(const struct tiling *a, const struct tiling *b) {
     return a->kernels == b->kernels && a->query_tile == b->query_tile &&

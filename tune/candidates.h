@@ -2,7 +2,7 @@
 #ifndef LOWTRI_TUNE_CANDIDATES_H
 #define LOWTRI_TUNE_CANDIDATES_H
 
-#include "dispatch/tiling.h"
+#include "dispatch/profile/tiling.h"
 
 /* In the order of the search: the best value of each depends mostly on those before it. */
 enum axis {

@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dispatch/context_state.h"
+#include "dispatch/api/context_state.h"
 #include "dispatch/error.h"
+#include "measure/timing.h"
 #include "tune/progress.h"
 #include "tune/show.h"
 #include "tune/tuning.h"
-#include "tune/workload/timing.h"
 
 enum { EXIT_USAGE = 2, EXIT_SIGNAL_BASE = 128 };
 

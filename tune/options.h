@@ -2,7 +2,7 @@
 #ifndef LOWTRI_TUNE_OPTIONS_H
 #define LOWTRI_TUNE_OPTIONS_H
 
-#include "tune/workload/shape.h"
+#include "measure/shape.h"
 
 enum action { ACTION_TUNE, ACTION_SHOW, ACTION_HELP, ACTION_VERSION };
 

@@ -9,9 +9,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "dispatch/context_state.h"
+#include "dispatch/api/context_state.h"
 #include "dispatch/error.h"
-#include "tune/workload/shape.h"
+#include "measure/shape.h"
 
 /* ---- JSON ------------------------------------------------------------------------------------ */
 

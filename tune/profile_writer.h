@@ -2,7 +2,7 @@
 #ifndef LOWTRI_TUNE_PROFILE_WRITER_H
 #define LOWTRI_TUNE_PROFILE_WRITER_H
 
-#include "dispatch/profile.h"
+#include "dispatch/profile/profile.h"
 
 /* Puts `entry` last, in place of any that was tuned for its class in the same way, and keeps all
  * the rest. A file that is there but rejected is left alone, and is an error.

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "tune/workload/timing.h"
+#include "measure/timing.h"
 
 static volatile sig_atomic_t caught_signal;
 

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "dispatch/context.h"
+#include "dispatch/api/context.h"
 #include "dispatch/error.h"
 #include "tune/candidates.h"
 #include "tune/targets.h"

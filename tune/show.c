@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "dispatch/context_state.h"
+#include "dispatch/api/context_state.h"
 #include "tune/candidates.h"
 
 __attribute__((format(printf, 2, 3))) static void add(struct text *text, const char *format, ...) {

@@ -1,9 +1,9 @@
 #include "tune/targets.h"
 
-#include "dispatch/context.h"
+#include "dispatch/api/context.h"
 #include "dispatch/error.h"
-#include "dispatch/nearest.h"
-#include "tune/workload/model.h"
+#include "dispatch/profile/nearest.h"
+#include "measure/model.h"
 
 /* Applies the type flags, and keeps the shape unless its class is already listed. */
 static lowtri_status add(const lowtri_context *context, const struct tune_options *options,

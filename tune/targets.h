@@ -2,7 +2,7 @@
 #ifndef LOWTRI_TUNE_TARGETS_H
 #define LOWTRI_TUNE_TARGETS_H
 
-#include "dispatch/tiling.h"
+#include "dispatch/profile/tiling.h"
 #include "tune/options.h"
 
 enum { MAX_TARGETS = 4 * SUITE_SIZE };

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "dispatch/context.h"
-#include "tune/workload/check.h"
+#include "dispatch/api/context.h"
+#include "measure/check.h"
 
 static void run(void *argument) {
     struct trial *trial = argument;

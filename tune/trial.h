@@ -2,9 +2,9 @@
 #ifndef LOWTRI_TUNE_TRIAL_H
 #define LOWTRI_TUNE_TRIAL_H
 
-#include "dispatch/tiling.h"
-#include "tune/workload/timing.h"
-#include "tune/workload/workload.h"
+#include "dispatch/profile/tiling.h"
+#include "measure/timing.h"
+#include "measure/workload.h"
 
 struct trial {
     lowtri_context *context;

@@ -4,13 +4,13 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "dispatch/context_state.h"
+#include "dispatch/api/context_state.h"
 #include "dispatch/error.h"
+#include "measure/probe.h"
 #include "tune/profile_writer.h"
 #include "tune/progress.h"
 #include "tune/search.h"
 #include "tune/show.h"
-#include "tune/workload/probe.h"
 
 struct row {
     struct problem problem;

@@ -1,9 +1,9 @@
 /* What the peer comparison needs from C, as plain exported functions for ctypes. */
 #include <stdlib.h>
 
-#include "tune/workload/check.h"
-#include "tune/workload/timing.h"
-#include "tune/workload/workload.h"
+#include "measure/check.h"
+#include "measure/timing.h"
+#include "measure/workload.h"
 
 /* Returns the row's name, or NULL past the end of the suite. */
 LOWTRI_API const char *lowtri_peers_suite_row(int index, int64_t extents[6]) {

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import lowtri
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
-PROBES = "tune/workload/liblowtri_probes.so"
+PROBES = "measure/liblowtri_probes.so"
 PEERS = "bench/peers/liblowtri_peers.so"
 TYPES = ("f32", "f16", "bf16", "q8_0")  # in the order of lowtri_type
 MAX_ROUNDS = 512

@@ -1,6 +1,6 @@
 #include "bench/report/context_view.h"
 
-#include "dispatch/context_state.h"
+#include "dispatch/api/context_state.h"
 
 const char *lowtri_view_cpu_model(const lowtri_context *context) {
     return context->topology.cpu_model;

@@ -2,7 +2,7 @@
 #ifndef LOWTRI_BENCH_REPORT_CONTEXT_VIEW_H
 #define LOWTRI_BENCH_REPORT_CONTEXT_VIEW_H
 
-#include "dispatch/context.h"
+#include "dispatch/api/context.h"
 
 /* Vendor and part numbers, which tell machines apart when a hypervisor blurs their names. */
 const char *lowtri_view_cpu_model(const lowtri_context *context);

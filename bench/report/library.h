@@ -9,15 +9,15 @@
 
 extern "C" {
 #include "bench/report/context_view.h"
-#include "dispatch/inspect.h"
-#include "dispatch/isa.h"
-#include "dispatch/json_file.h"
-#include "tune/workload/check.h"
-#include "tune/workload/model.h"
-#include "tune/workload/probe.h"
-#include "tune/workload/random.h"
-#include "tune/workload/timing.h"
-#include "tune/workload/workload.h"
+#include "dispatch/api/inspect.h"
+#include "dispatch/machine/tiers.h"
+#include "dispatch/profile/json_file.h"
+#include "measure/check.h"
+#include "measure/model.h"
+#include "measure/probe.h"
+#include "measure/random.h"
+#include "measure/timing.h"
+#include "measure/workload.h"
 }
 
 /* Calls a function whose last parameter is a lowtri_error, and throws its message. */

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "bench/tuning/rows.h"
-#include "dispatch/context_state.h"
+#include "dispatch/api/context_state.h"
 
 enum { EXIT_MISSED = 1, EXIT_BROKEN = 2 };
 

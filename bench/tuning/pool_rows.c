@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "bench/tuning/rows.h"
-#include "dispatch/context_state.h"
+#include "dispatch/api/context_state.h"
+#include "measure/probe.h"
 #include "tune/targets.h"
-#include "tune/workload/probe.h"
 
 static bool has_two_cores(const lowtri_context *context) {
     if (context->threads < 2) printf("  skipped: it needs two cores\n");

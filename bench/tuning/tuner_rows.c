@@ -3,11 +3,11 @@
 #include <stdlib.h>
 
 #include "bench/tuning/rows.h"
-#include "dispatch/context_state.h"
+#include "dispatch/api/context_state.h"
+#include "measure/probe.h"
 #include "tune/candidates.h"
 #include "tune/search.h"
 #include "tune/show.h"
-#include "tune/workload/probe.h"
 
 enum {
     MAX_TILINGS = MAX_KERNEL_SETS * (MAX_QUERY_TILE / TILE_STEP) * (MAX_KEY_TILE / TILE_STEP) * 2

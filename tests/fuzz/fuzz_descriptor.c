@@ -1,11 +1,11 @@
 /* The input chooses a valid call, then damages it. What is accepted must match float64; what is
  * refused must say why and write nothing. */
 
-#include "dispatch/context.h"
-#include "dispatch/isa.h"
-#include "tests/c/support/random_call.h"
-#include "tests/c/support/result.h"
+#include "dispatch/api/context.h"
+#include "dispatch/machine/tiers.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/oracle/random_call.h"
+#include "tests/oracle/result.h"
 
 enum { WORK = 600000 };
 

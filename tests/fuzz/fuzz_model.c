@@ -1,8 +1,8 @@
 /* Any text as a model's config.json: it is refused with a reason, or gives shapes that can run. */
 #include <math.h>
 
+#include "measure/model.h"
 #include "tests/fuzz/fuzz.h"
-#include "tune/workload/model.h"
 
 static bool is_width(int64_t width) {
     return width > 0 && width <= LOWTRI_MAX_WIDTH;

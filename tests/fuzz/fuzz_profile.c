@@ -1,5 +1,5 @@
 /* Any text as a tuning profile: it is refused with a reason, or every entry is safe to run. */
-#include "dispatch/profile_format.h"
+#include "dispatch/profile/format.h"
 #include "tests/fuzz/fuzz.h"
 
 static const struct identity example_machine = {{

@@ -8,9 +8,9 @@
 #include <cmocka.h>
 #include <sleef.h>
 
-#include "dispatch/float_mode.h"
-#include "dispatch/isa.h"
-#include "kernels/job.h"
+#include "dispatch/machine/tiers.h"
+#include "kernels/contract/float_mode.h"
+#include "kernels/contract/job.h"
 #include "tests/kernels/inline_functions.h"
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)

@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "dispatch/quota.h"
+#include "dispatch/os/quota.h"
 #include "tests/machine/support.h"
 
 #define V2_MOUNT "30 24 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw\n"

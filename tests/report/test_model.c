@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "tune/workload/model.h"
+#include "measure/model.h"
 
 /* json-c takes single quotes, which keeps these readable. */
 #define PLAIN "'num_attention_heads': 32, 'hidden_size': 4096, 'num_hidden_layers': 24"

@@ -5,8 +5,8 @@
 
 #include <cmocka.h>
 
-#include "tune/workload/random.h"
-#include "tune/workload/timing.h"
+#include "measure/random.h"
+#include "measure/timing.h"
 
 static void quantiles_interpolate(void **state) {
     (void)state;

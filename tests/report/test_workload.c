@@ -6,10 +6,10 @@
 
 #include <cmocka.h>
 
-#include "dispatch/isa.h"
-#include "tune/workload/check.h"
-#include "tune/workload/probe.h"
-#include "tune/workload/workload.h"
+#include "dispatch/machine/tiers.h"
+#include "measure/check.h"
+#include "measure/probe.h"
+#include "measure/workload.h"
 
 static lowtri_context *context;
 static lowtri_error error;

@@ -3,11 +3,11 @@
 #include <string.h>
 #include <time.h>
 
+#include "measure/check.h"
+#include "measure/random.h"
 #include "tests/machine/support.h"
 #include "tune/candidates.h"
 #include "tune/search.h"
-#include "tune/workload/check.h"
-#include "tune/workload/random.h"
 
 static struct machine {
     double now, stop_time;

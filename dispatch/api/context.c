@@ -1,0 +1,139 @@
+#include "dispatch/api/context.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "dispatch/api/context_state.h"
+#include "dispatch/error.h"
+
+/* An empty string counts as unset, in an option or a variable. */
+static const char *setting(const char *option, const char *variable) {
+    const char *value = option && *option ? option : secure_getenv(variable);
+    return value && *value ? value : NULL;
+}
+
+static lowtri_status choose_kernels(lowtri_context *context, const char *option,
+                                    lowtri_error *error) {
+    const struct kernel_set *usable[MAX_KERNEL_SETS];
+    const int count = lowtri_usable_kernels(usable);
+    for (int i = 0; i < count; i++) context->usable_isas[i] = usable[i]->name;
+    context->kernels = usable[0];
+
+    const char *name = setting(option, "LOWTRI_ISA");
+    context->isa_is_fixed = name != NULL;
+    if (name)
+        TRY(lowtri_find_kernels(name, name == option ? "options.isa" : "LOWTRI_ISA",
+                                &context->kernels, error));
+
+    /* Intel's bf16 dot products are reported slower than its FMA, so there they must win a tuning.
+     */
+    const bool avoids_dots = !name && context->topology.is_intel && usable[0]->has_bf16_dot;
+    context->bf16_kernels = avoids_dots ? usable[1] : context->kernels;
+    return LOWTRI_OK;
+}
+
+static lowtri_status choose_threads(lowtri_context *context, int64_t option, lowtri_error *error) {
+    if (option < 0 || option > LOWTRI_MAX_THREADS)
+        return REFUSE(error,
+                      "options.threads is %" PRId64 "; expected 1 to %d, or 0 for the default",
+                      option, LOWTRI_MAX_THREADS);
+    int64_t threads = option;
+    const char *text = setting(NULL, "LOWTRI_THREADS");
+    if (!threads && text) {
+        char *rest = NULL;
+        threads = strtoll(text, &rest, 10);
+        if (rest[strspn(rest, " \t\r\n")] || threads < 1 || threads > LOWTRI_MAX_THREADS)
+            return REFUSE(error,
+                          "LOWTRI_THREADS is \"%.64s\"; expected a whole number from 1 to %d", text,
+                          LOWTRI_MAX_THREADS);
+    }
+    context->threads = threads ? (int)threads : lowtri_default_threads(&context->topology);
+    return LOWTRI_OK;
+}
+
+static lowtri_status load_profile(lowtri_context *context, const char *option,
+                                  lowtri_error *error) {
+    const struct identity identity = lowtri_identify(&context->topology);
+    const char *path = setting(option, "LOWTRI_PROFILE");
+    if (!path)
+        lowtri_locate_profile(&identity, SYSTEM_PROFILE_FOLDER, context->profile.path);
+    else if (snprintf(context->profile.path, PATH_MAX, "%s", path) >= PATH_MAX)
+        return REFUSE(error, "%s is longer than %d bytes",
+                      path == option ? "options.profile" : "LOWTRI_PROFILE", PATH_MAX - 1);
+    TRY(lowtri_load_profile(&context->profile, &identity, NULL, error));
+    return lowtri_index_entries(context, error);
+}
+
+static lowtri_status set_up(lowtri_context *context, const lowtri_options *options,
+                            lowtri_error *error) {
+    TRY(lowtri_topology_detect(&context->topology, error));
+    TRY(choose_kernels(context, options->isa, error));
+    TRY(choose_threads(context, options->threads, error));
+    TRY(load_profile(context, options->profile, error));
+    context->pool = lowtri_pool_create(&context->topology, context->threads);
+    if (!context->pool) return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory for the pool");
+    return LOWTRI_OK;
+}
+
+lowtri_status lowtri_context_create(const lowtri_options *options, lowtri_context **context,
+                                    lowtri_error *error) {
+    if (!context) return REFUSE(error, "context is NULL");
+    lowtri_options chosen = {0};
+    if (options) TRY(lowtri_read_descriptor(&chosen, sizeof chosen, options, "options", error));
+
+    lowtri_context *made = calloc(1, sizeof *made);
+    if (!made) return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory for the context");
+    const lowtri_status status = set_up(made, &chosen, error);
+    if (status == LOWTRI_OK)
+        *context = made;
+    else
+        lowtri_context_destroy(made);
+    return status;
+}
+
+void lowtri_context_destroy(lowtri_context *context) {
+    if (!context) return;
+    lowtri_pool_destroy(context->pool);
+    for (int slot = 0; slot < WORKSPACE_SLOTS; slot++) free(context->spare_workspaces[slot]);
+    free(context->index.items);
+    free(context->profile.entries.items);
+    lowtri_topology_free(&context->topology);
+    free(context);
+}
+
+lowtri_status lowtri_context_info(const lowtri_context *context, lowtri_info *info,
+                                  lowtri_error *error) {
+    if (!context) return REFUSE(error, "context is NULL");
+    static const char *const statuses[] = {[PROFILE_MISSING] = "missing",
+                                           [PROFILE_LOADED] = "loaded",
+                                           [PROFILE_REJECTED] = "rejected"};
+    const lowtri_info facts = {
+        .version = LOWTRI_VERSION,
+        .cpu = context->topology.cpu_name,
+        .isa = context->kernels->name,
+        .usable_isas = context->usable_isas,
+        .threads = context->threads,
+        .profile_path = context->profile.path,
+        .profile_status = statuses[context->profile.status],
+        .profile_reason = context->profile.reason.message,
+    };
+    return lowtri_write_descriptor(info, &facts, sizeof facts, "info", error);
+}
+
+const struct kernel_set *lowtri_context_kernels(const lowtri_context *context) {
+    return context->kernels;
+}
+
+int lowtri_context_threads(const lowtri_context *context) {
+    return context->threads;
+}
+
+struct pool *lowtri_context_pool(lowtri_context *context) {
+    return context->pool;
+}
+
+void lowtri_context_force_tiling(lowtri_context *context, const struct tiling *tiling) {
+    context->forced = tiling ? *tiling : (struct tiling){0};
+}

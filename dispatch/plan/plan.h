@@ -1,0 +1,47 @@
+/* A whole call as phases of independent tasks, laid out in one piece of memory. */
+#ifndef LOWTRI_DISPATCH_PLAN_PLAN_H
+#define LOWTRI_DISPATCH_PLAN_PLAN_H
+
+#include "dispatch/plan/sequence_plan.h"
+
+/* The rows of one dense mask, with its broadcast axes counted once. */
+struct mask_scan {
+    int64_t heads, queries, row_count;
+    int64_t task_count;
+};
+
+struct lowtri_plan {
+    struct call call;
+    const struct kernel_set *kernels; /* for scanning */
+    int64_t workers;
+    size_t scratch_bytes; /* for each worker */
+    char *scratch;
+
+    int64_t scanned_keys, rows_per_scan_task, scan_task_count;
+    struct mask_scan scans[MAX_DENSE_MASKS];
+
+    int64_t sequence_count, task_count;
+    struct sequence_plan *sequences; /* in the order of their tasks */
+};
+
+/* What a call needs, known before there is memory for it. */
+struct plan_needs {
+    size_t shared_bytes, scratch_bytes;
+    int64_t useful_workers; /* with more, waking them would cost more than they save */
+    int64_t pool_threads;   /* the tuned limit for the context's own pool, or zero */
+    enum placement placement;
+};
+
+struct plan_needs lowtri_measure_plan(const lowtri_context *context, const struct call *call,
+                                      int64_t workers);
+
+/* For as many workers as were measured, or fewer. SIZE_MAX if that overflows. */
+size_t lowtri_plan_bytes(const struct plan_needs *needs, int64_t workers);
+
+lowtri_plan *lowtri_build_plan(const lowtri_context *context, const struct call *call,
+                               int64_t workers, void *memory);
+
+/* lowtri_plan_run, without its checks. */
+void lowtri_run_task(lowtri_plan *plan, int64_t phase, int64_t task, int64_t worker);
+
+#endif

@@ -1,0 +1,16 @@
+/* JSON from a user's file, with messages that name the cause. Release results with json_object_put.
+ */
+#ifndef LOWTRI_DISPATCH_PROFILE_JSON_FILE_H
+#define LOWTRI_DISPATCH_PROFILE_JSON_FILE_H
+
+#include <json.h>
+
+#include "lowtri.h"
+
+/* The text must hold one object. It needs no terminator. */
+lowtri_status lowtri_json_parse(const char *text, size_t length, size_t max_bytes,
+                                json_object **object, lowtri_error *error);
+lowtri_status lowtri_json_read(const char *path, size_t max_bytes, json_object **object,
+                               lowtri_error *error);
+
+#endif

@@ -1,0 +1,107 @@
+#include "dispatch/profile/nearest.h"
+
+#include <stdlib.h>
+
+#include "dispatch/api/context_state.h"
+#include "dispatch/error.h"
+
+/* Twice the width is too far on its own; eight times both lengths is still near. */
+enum { MAX_DISTANCE = 7 };
+
+struct indexed_entry {
+    struct coordinates at;
+    bool has_our_cores;
+    const struct profile_entry *entry;
+};
+
+/* Steps up at 2, 3, 4, 6, 8, 12 and so on. */
+static uint8_t half_octaves(int64_t size) {
+    if (size < 2) return 0;
+    const int top_bit = 63 - __builtin_clzll((uint64_t)size);
+    return (uint8_t)(2 * top_bit + (size >> (top_bit - 1) & 1));
+}
+
+/* Each power of two is in the middle of its bucket. */
+static uint8_t octaves(int64_t size) {
+    return (uint8_t)((half_octaves(size) + 1) / 2);
+}
+
+struct problem_class lowtri_classify(const struct problem *problem, int decode_rows) {
+    const bool decodes = problem->queries * problem->group <= decode_rows;
+    return (struct problem_class){
+        .kind = 4 * (int)problem->key_type + 2 * problem->allows_bf16_dot + decodes,
+        .at = {{2 * half_octaves(problem->width), 2 * half_octaves(problem->value_width),
+                half_octaves(problem->group), octaves(problem->kv_heads), octaves(problem->queries),
+                octaves(problem->keys)}},
+    };
+}
+
+static int distance(const struct coordinates *a, const struct coordinates *b) {
+    int sum = 0;
+    for (size_t axis = 0; axis < sizeof a->along; axis++)
+        sum += abs(a->along[axis] - b->along[axis]);
+    return sum;
+}
+
+static bool is_no_larger(const struct coordinates *a, const struct coordinates *b) {
+    for (size_t axis = 0; axis < sizeof a->along; axis++) {
+        if (a->along[axis] > b->along[axis]) return false;
+    }
+    return true;
+}
+
+bool lowtri_is_same_class(const struct problem *a, const struct problem *b, int decode_rows) {
+    const struct problem_class first = lowtri_classify(a, decode_rows);
+    const struct problem_class second = lowtri_classify(b, decode_rows);
+    return first.kind == second.kind && distance(&first.at, &second.at) == 0;
+}
+
+/* A fixed ISA is never changed, and a tuning that had no choice of ISA never makes one. */
+static bool is_usable(const lowtri_context *context, const struct profile_entry *entry) {
+    if (entry->is_stale) return false;
+    return context->isa_is_fixed ? entry->tiling.kernels == context->kernels : !entry->isa_is_fixed;
+}
+
+lowtri_status lowtri_index_entries(lowtri_context *context, lowtri_error *error) {
+    const struct profile_entries *entries = &context->profile.entries;
+    struct entry_index *index = &context->index;
+    *index = (struct entry_index){.decode_rows = context->kernels->decode_rows};
+    if (entries->count == 0) return LOWTRI_OK;
+    index->items = calloc((size_t)entries->count, sizeof *index->items);
+    if (!index->items) return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory for the profile");
+
+    const int cores = lowtri_default_threads(&context->topology);
+    int count = 0;
+    for (int kind = 0; kind < PROBLEM_KINDS; kind++) {
+        for (int i = 0; i < entries->count; i++) {
+            const struct profile_entry *entry = &entries->items[i];
+            const struct problem_class class = lowtri_classify(&entry->problem, index->decode_rows);
+            if (class.kind != kind || !is_usable(context, entry)) continue;
+            const bool is_ours = entry->cores == cores && entry->pool_threads == context->threads;
+            index->items[count++] = (struct indexed_entry){class.at, is_ours, entry};
+        }
+        index->starts[kind + 1] = count;
+    }
+    return LOWTRI_OK;
+}
+
+struct nearest_entries lowtri_nearest_entries(const struct entry_index *index,
+                                              const struct problem *problem) {
+    struct nearest_entries nearest = {0};
+    if (!index->items) return nearest;
+    const struct problem_class class = lowtri_classify(problem, index->decode_rows);
+    int tiles_distance = MAX_DISTANCE, layout_distance = MAX_DISTANCE;
+    for (int i = index->starts[class.kind]; i < index->starts[class.kind + 1]; i++) {
+        const struct indexed_entry *item = &index->items[i];
+        const int away = distance(&class.at, &item->at);
+        if (away <= tiles_distance) {
+            tiles_distance = away;
+            nearest.tiles = item->entry;
+        }
+        if (item->has_our_cores && away <= layout_distance && is_no_larger(&class.at, &item->at)) {
+            layout_distance = away;
+            nearest.layout = item->entry;
+        }
+    }
+    return nearest;
+}

@@ -1,0 +1,163 @@
+#include "measure/shape.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "dispatch/error.h"
+
+#define CAUSAL(name_, heads_, kv_heads_, width_, queries_, keys_, window_)                  \
+    {                                                                                       \
+        .name = (name_), .batch = 1, .heads = (heads_), .kv_heads = (kv_heads_),            \
+        .queries = (queries_), .keys = (keys_), .width = (width_), .value_width = (width_), \
+        .causal = true, .window = (window_)                                                 \
+    }
+
+const struct shape lowtri_suite[SUITE_SIZE] = {
+    CAUSAL("gpt2-256", 12, 12, 64, 256, 256, 0),   CAUSAL("1b-1k", 32, 8, 64, 1024, 1024, 0),
+    CAUSAL("8b-2k", 32, 8, 128, 2048, 2048, 0),    CAUSAL("chunk", 32, 8, 128, 256, 8192, 0),
+    CAUSAL("window", 8, 4, 256, 4096, 4096, 1024), CAUSAL("verify", 32, 8, 128, 8, 4096, 0),
+    CAUSAL("dec-8b", 32, 8, 128, 1, 8192, 0),      CAUSAL("dec-qwen", 14, 2, 64, 1, 4096, 0),
+    CAUSAL("dec-mha", 32, 32, 128, 1, 2048, 0),
+};
+
+static const struct {
+    const char *name;
+    int64_t block_elements, block_bytes;
+} types[] = {
+    [LOWTRI_F32] = {"f32", 1, 4},     [LOWTRI_F16] = {"f16", 1, 2},
+    [LOWTRI_BF16] = {"bf16", 1, 2},   [LOWTRI_Q8_0] = {"q8_0", 32, 34},
+    [LOWTRI_Q4_0] = {"q4_0", 32, 18}, [LOWTRI_FP8] = {"fp8", 1, 1},
+};
+
+const char *lowtri_shape_type_name(lowtri_type type) {
+    return types[type].name;
+}
+
+lowtri_status lowtri_shape_parse_type(const char *name, const char *source, lowtri_type *type,
+                                      lowtri_error *error) {
+    for (size_t i = 0; i < sizeof types / sizeof *types; i++) {
+        if (strcmp(name, types[i].name) == 0) {
+            *type = (lowtri_type)i;
+            return LOWTRI_OK;
+        }
+    }
+    return REFUSE(error, "%s is \"%.64s\"; expected f32, f16, bf16, q8_0, q4_0 or fp8", source,
+                  name);
+}
+
+int64_t lowtri_shape_row_bytes(lowtri_type type, int64_t width) {
+    return width / types[type].block_elements * types[type].block_bytes;
+}
+
+static lowtri_status within(const char *name, int64_t value, int64_t least, int64_t most,
+                            lowtri_error *error) {
+    if (least <= value && value <= most) return LOWTRI_OK;
+    return REFUSE(error, "%s is %" PRId64 "; expected %" PRId64 " to %" PRId64, name, value, least,
+                  most);
+}
+
+lowtri_status lowtri_shape_validate(const struct shape *shape, lowtri_error *error) {
+    TRY(within("batch", shape->batch, 1, INT32_MAX, error));
+    TRY(within("heads", shape->heads, 1, INT32_MAX, error));
+    TRY(within("kv_heads", shape->kv_heads, 1, shape->heads, error));
+    TRY(within("keys", shape->keys, 1, LOWTRI_MAX_TOKENS, error));
+    TRY(within("queries", shape->queries, 1, LOWTRI_MAX_TOKENS, error));
+    TRY(within("width", shape->width, 1, LOWTRI_MAX_WIDTH, error));
+    TRY(within("value_width", shape->value_width, 1,
+               shape->value_in_key ? shape->width : LOWTRI_MAX_WIDTH, error));
+    TRY(within("window", shape->window, 0, LOWTRI_MAX_TOKENS, error));
+    TRY(within("chunk", shape->chunk, 0, LOWTRI_MAX_TOKENS, error));
+    if (shape->heads % shape->kv_heads)
+        return REFUSE(error, "kv_heads is %" PRId64 ", which does not divide the %" PRId64 " heads",
+                      shape->kv_heads, shape->heads);
+    if (shape->query_type > LOWTRI_BF16)
+        return REFUSE(error, "queries cannot be %s, only f32, f16 or bf16",
+                      types[shape->query_type].name);
+    const int64_t block = types[shape->key_type].block_elements;
+    if (shape->width % block || shape->value_width % block)
+        return REFUSE(error,
+                      "%s needs widths that are multiples of %" PRId64 ", not %" PRId64
+                      " and %" PRId64,
+                      types[shape->key_type].name, block, shape->width, shape->value_width);
+    return LOWTRI_OK;
+}
+
+lowtri_attention lowtri_shape_call(const struct shape *shape) {
+    lowtri_attention call = {
+        .size = sizeof call,
+        .batch = shape->batch,
+        .heads = shape->heads,
+        .kv_heads = shape->kv_heads,
+        .queries = shape->queries,
+        .keys = shape->keys,
+        .width = shape->width,
+        .value_width = shape->value_width,
+        .q.type = shape->query_type,
+        .k.type = shape->key_type,
+        .v.type = shape->key_type,
+        .out.type = shape->query_type,
+        .precision = shape->precision,
+        .causal = shape->causal,
+        .softcap = shape->softcap,
+        .has_window_left = shape->window > 0,
+        .window_left = shape->window > 0 ? (int32_t)shape->window - 1 : 0,
+        .chunk = (int32_t)shape->chunk,
+    };
+    if (shape->value_in_key) {
+        call.v.layout = LOWTRI_STRIDED;
+        call.v.element_stride = types[shape->key_type].block_bytes;
+        call.v.token_stride = lowtri_shape_row_bytes(shape->key_type, shape->width);
+        call.v.head_stride = call.v.token_stride * shape->keys;
+        call.v.batch_stride = call.v.head_stride * shape->kv_heads;
+    }
+    return call;
+}
+
+struct key_range {
+    int64_t first, end;
+};
+
+static struct key_range keys_seen_by(const struct shape *shape, int64_t query) {
+    const int64_t position = query + shape->keys - shape->queries;
+    struct key_range seen = {0, shape->causal ? position + 1 : shape->keys};
+    if (shape->window && position >= shape->window) seen.first = position - shape->window + 1;
+    if (shape->chunk) {
+        const int64_t start = position < 0 ? -shape->chunk : position - position % shape->chunk;
+        if (seen.first < start) seen.first = start;
+        if (seen.end > start + shape->chunk) seen.end = start + shape->chunk;
+    }
+    if (seen.end < seen.first) seen.end = seen.first;
+    return seen;
+}
+
+double lowtri_shape_flops(const struct shape *shape) {
+    int64_t pairs = 0;
+    for (int64_t query = 0; query < shape->queries; query++) {
+        const struct key_range seen = keys_seen_by(shape, query);
+        pairs += seen.end - seen.first;
+    }
+    return 2.0 * (double)(shape->width + shape->value_width) * (double)pairs *
+           (double)(shape->batch * shape->heads);
+}
+
+double lowtri_shape_cache_bytes(const struct shape *shape) {
+    const int64_t elements = shape->width + (shape->value_in_key ? 0 : shape->value_width);
+    return (double)lowtri_shape_row_bytes(shape->key_type, elements) *
+           (double)(shape->keys - keys_seen_by(shape, 0).first) *
+           (double)(shape->batch * shape->kv_heads);
+}
+
+struct problem lowtri_shape_problem(const struct shape *shape) {
+    return (struct problem){
+        .query_type = shape->query_type,
+        .key_type = shape->key_type,
+        .allows_bf16_dot = lowtri_allows_bf16_dot(shape->precision, shape->query_type,
+                                                  shape->key_type, shape->key_type),
+        .width = (int32_t)shape->width,
+        .value_width = (int32_t)shape->value_width,
+        .kv_heads = shape->kv_heads,
+        .group = shape->heads / shape->kv_heads,
+        .queries = shape->queries,
+        .keys = shape->keys,
+    };
+}

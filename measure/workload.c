@@ -1,0 +1,184 @@
+#include "measure/workload.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "dispatch/error.h"
+#include "measure/random.h"
+
+enum { ALIGNMENT = 64, TOKENS_PER_FILL = 256 };
+
+/* Doubles, so that an absurd shape is measured and refused instead of overflowing. */
+struct sizes {
+    double q, out, k, cache, cache_count;
+};
+
+static double tensor_bytes(const struct shape *shape, lowtri_type type, int64_t heads,
+                           int64_t tokens, int64_t width) {
+    const double bytes = (double)shape->batch * (double)heads * (double)tokens *
+                         (double)lowtri_shape_row_bytes(type, width);
+    return ceil(bytes / ALIGNMENT) * ALIGNMENT;
+}
+
+static struct sizes sizes_of(const struct shape *s) {
+    struct sizes sizes = {
+        .q = tensor_bytes(s, s->query_type, s->heads, s->queries, s->width),
+        .out = tensor_bytes(s, s->query_type, s->heads, s->queries, s->value_width),
+        .k = tensor_bytes(s, s->key_type, s->kv_heads, s->keys, s->width),
+        .cache_count = 1,
+    };
+    sizes.cache = sizes.k;
+    if (!s->value_in_key)
+        sizes.cache += tensor_bytes(s, s->key_type, s->kv_heads, s->keys, s->value_width);
+    if (s->queries <= DECODE_QUERIES) {
+        /* A window reads little of each cache, so it takes more of them, up to a point. */
+        sizes.cache_count = ceil(fmin((double)ROTATION_BYTES / lowtri_shape_cache_bytes(s),
+                                      4 * (double)ROTATION_BYTES / sizes.cache));
+    }
+    return sizes;
+}
+
+double lowtri_workload_bytes(const struct shape *shape) {
+    const struct sizes sizes = sizes_of(shape);
+    return sizes.q + sizes.out + sizes.cache * sizes.cache_count;
+}
+
+/* The number after `label` at the start of a line, or infinity. */
+static double number_in_file(const char *path, const char *label) {
+    double number = INFINITY;
+    char line[128], *end = NULL;
+    FILE *file = fopen(path, "re");
+    if (!file) return number;
+    while (fgets(line, sizeof line, file)) {
+        if (strncmp(line, label, strlen(label)) != 0) continue;
+        const double value = strtod(line + strlen(label), &end);
+        if (end != line + strlen(label)) number = value;
+        break;
+    }
+    (void)fclose(file);
+    return number;
+}
+
+/* Linux grants memory that it does not have, and kills the process that touches it. */
+static double available_bytes(void) {
+    const double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    const double unused = 1024 * number_in_file("/proc/meminfo", "MemAvailable:");
+    const double container =
+        fmin(number_in_file("/sys/fs/cgroup/memory.max", ""),
+             number_in_file("/sys/fs/cgroup/memory/memory.limit_in_bytes", ""));
+    const double address_space = number_in_file("/proc/self/limits", "Max address space");
+    return fmin(fmin(installed, unused), fmin(container, address_space));
+}
+
+lowtri_status lowtri_workload_validate(const struct shape *shape, lowtri_error *error) {
+    TRY(lowtri_shape_validate(shape, error));
+    const double needed = lowtri_workload_bytes(shape), available = available_bytes();
+    if (needed <= available) return LOWTRI_OK;
+    return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY,
+                       "%lld queries by %lld keys at batch %lld need %.1f GiB of memory, and "
+                       "%.1f GiB is available",
+                       (long long)shape->queries, (long long)shape->keys, (long long)shape->batch,
+                       needed / 0x1p30, available / 0x1p30);
+}
+
+/* The sum of four uniform numbers is close enough to normal, and far quicker to draw. */
+static float random_normal(uint64_t *state) {
+    const uint64_t bits = next_random(state);
+    const uint64_t sum =
+        (bits & 0xffff) + (bits >> 16 & 0xffff) + (bits >> 32 & 0xffff) + (bits >> 48);
+    return ((float)sum - 2 * 0xffff) * (1.7320508f / 0x10000);
+}
+
+/* Draws `rows` rows, and has the library round or quantise them. */
+static lowtri_status fill(const lowtri_context *context, lowtri_tensor tensor, int64_t rows,
+                          int64_t width, uint64_t *state, lowtri_error *error) {
+    float *drawn = malloc(TOKENS_PER_FILL * (size_t)width * sizeof *drawn);
+    if (!drawn) return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory for test data");
+    lowtri_status status = LOWTRI_OK;
+    for (int64_t row = 0; row < rows && status == LOWTRI_OK; row += TOKENS_PER_FILL) {
+        const int32_t count =
+            rows - row < TOKENS_PER_FILL ? (int32_t)(rows - row) : TOKENS_PER_FILL;
+        for (int64_t i = 0; i < count * width; i++) drawn[i] = random_normal(state);
+        const lowtri_append append = {
+            .size = sizeof append,
+            .batch = 1,
+            .kv_heads = 1,
+            .tokens = count,
+            .keys = count,
+            .width = width,
+            .k.data = drawn,
+            .k_cache.data =
+                (const char *)tensor.data + row * lowtri_shape_row_bytes(tensor.type, width),
+            .k_cache.type = tensor.type,
+            .cache_lens = &count,
+        };
+        status = lowtri_cache_append(context, &append, error);
+    }
+    free(drawn);
+    return status;
+}
+
+static lowtri_status fill_inputs(const lowtri_context *context, const struct workload *workload,
+                                 uint64_t seed, lowtri_error *error) {
+    const lowtri_attention *call = &workload->call;
+    const int64_t key_rows = call->batch * call->kv_heads * call->keys;
+    TRY(fill(context, call->q, call->batch * call->heads * call->queries, call->width, &seed,
+             error));
+    TRY(fill(context, call->k, key_rows, call->width, &seed, error));
+    if (!workload->shape.value_in_key)
+        TRY(fill(context, call->v, key_rows, call->value_width, &seed, error));
+    for (int64_t copy = 1; copy < workload->cache_count; copy++)
+        memcpy(workload->caches + copy * workload->cache_bytes, workload->caches,
+               (size_t)workload->cache_bytes);
+    return LOWTRI_OK;
+}
+
+lowtri_status lowtri_workload_create(const lowtri_context *context, const struct shape *shape,
+                                     uint64_t seed, struct workload *workload,
+                                     lowtri_error *error) {
+    *workload = (struct workload){0};
+    TRY(lowtri_workload_validate(shape, error));
+    const struct sizes sizes = sizes_of(shape);
+    const double bytes = lowtri_workload_bytes(shape);
+    char *memory = aligned_alloc(ALIGNMENT, (size_t)bytes);
+    if (!memory)
+        return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "cannot allocate %.1f GiB of test data",
+                           bytes / 0x1p30);
+    *workload = (struct workload){
+        .shape = *shape,
+        .call = lowtri_shape_call(shape),
+        .caches = memory,
+        .cache_count = (int64_t)sizes.cache_count,
+        .cache_bytes = (int64_t)sizes.cache,
+    };
+    const char *after_caches = memory + workload->cache_count * workload->cache_bytes;
+    workload->call.k.data = memory;
+    workload->call.v.data = shape->value_in_key ? memory : memory + (size_t)sizes.k;
+    workload->call.q.data = after_caches;
+    workload->call.out.data = after_caches + (size_t)sizes.q;
+    const lowtri_status status = fill_inputs(context, workload, seed, error);
+    if (status != LOWTRI_OK) lowtri_workload_destroy(workload);
+    return status;
+}
+
+void lowtri_workload_destroy(struct workload *workload) {
+    free(workload->caches);
+    *workload = (struct workload){0};
+}
+
+void lowtri_workload_rotate(struct workload *workload, lowtri_attention *call) {
+    const ptrdiff_t value_offset = (const char *)call->v.data - (const char *)call->k.data;
+    const char *cache = workload->caches + workload->next_cache * workload->cache_bytes;
+    call->k.data = cache;
+    call->v.data = cache + value_offset;
+    workload->next_cache = (workload->next_cache + 1) % workload->cache_count;
+}
+
+lowtri_status lowtri_workload_run(struct workload *workload, lowtri_context *context,
+                                  lowtri_error *error) {
+    lowtri_workload_rotate(workload, &workload->call);
+    return lowtri_attend(context, &workload->call, error);
+}

@@ -1,0 +1,43 @@
+harness = static_library(
+  'harness',
+  'harness.c',
+  'runners.c',
+  include_directories: internal_include,
+  dependencies: cmocka,
+)
+
+test_isas = ['portable'] + {
+  'x86_64': ['avx2', 'avx512', 'avx512bf16'],
+  'aarch64': ['neon', 'neonbf16'],
+}.get(host_machine.cpu_family(), [])
+
+counted_calls = '-Wl'
+foreach name : ['malloc', 'calloc', 'realloc', 'aligned_alloc', 'posix_memalign', 'pthread_create']
+  counted_calls += ',--wrap=' + name
+endforeach
+
+foreach name : [
+  'random_calls',
+  'same_bits',
+  'known_answers',
+  'append',
+  'merge',
+  'inspection',
+  'float_state',
+  'memory',
+  'refusals',
+]
+  program = executable(
+    'test_' + name,
+    'test_' + name + '.c',
+    link_with: [harness, oracle],
+    link_args: name == 'memory' ? counted_calls : [],
+    dependencies: [internals_dep, cmocka],
+  )
+  suites = name == 'append' ? ['c', 'subnormals'] : ['c']
+  foreach isa : name == 'refusals' ? ['portable'] : test_isas
+    test(name + '-' + isa, program, args: isa, suite: suites + isa, timeout: 600)
+  endforeach
+endforeach
+
+executable('print_isa', 'print_isa.c', dependencies: lowtri_dep)

@@ -1,0 +1,157 @@
+/* What a call allocates, and how far it reaches. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "tests/api/harness.h"
+
+static _Atomic int allocations, threads_started;
+
+/* The linker's --wrap sends the library's calls through these. */
+#define COUNTED(counter, result, name, parameters, arguments) \
+    result __real_##name parameters;                          \
+    result __wrap_##name parameters {                         \
+        (counter)++;                                          \
+        return __real_##name arguments;                       \
+    }
+
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+COUNTED(allocations, void *, malloc, (size_t bytes), (bytes))
+COUNTED(allocations, void *, calloc, (size_t count, size_t bytes), (count, bytes))
+COUNTED(allocations, void *, realloc, (void *old, size_t bytes), (old, bytes))
+COUNTED(allocations, void *, aligned_alloc, (size_t step, size_t bytes), (step, bytes))
+COUNTED(allocations, int, posix_memalign, (void **to, size_t step, size_t bytes), (to, step, bytes))
+COUNTED(threads_started, int, pthread_create,
+        (pthread_t * thread, const pthread_attr_t *options, void *(*run)(void *), void *argument),
+        (thread, options, run, argument))
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+static lowtri_attention causal_call(int64_t heads, int64_t queries, int64_t keys, int64_t width) {
+    return (lowtri_attention){.size = sizeof(lowtri_attention),
+                              .batch = 1,
+                              .heads = heads,
+                              .queries = queries,
+                              .keys = keys,
+                              .width = width,
+                              .causal = true};
+}
+
+TEST(small_calls_start_no_thread_and_steady_calls_allocate_nothing) {
+    lowtri_attention small = causal_call(12, 1, 64, 64), large = causal_call(8, 256, 256, 64);
+    small.k.type = small.v.type = LOWTRI_F16;
+    add_plain_tensors(scene, &small);
+    add_plain_tensors(scene, &large);
+    threads_started = 0;
+    lowtri_context *fresh = new_context();
+
+    allocations = 0;
+    assert_ok(lowtri_attend(fresh, &small, &error));
+    assert_int_equal(allocations, 0);
+    assert_int_equal(threads_started, 0);
+
+    assert_ok(lowtri_attend(fresh, &large, &error));
+    assert_true(allocations > 0 && threads_started > 0);
+    allocations = threads_started = 0;
+    assert_ok(lowtri_attend(fresh, &small, &error));
+    assert_ok(lowtri_attend(fresh, &large, &error));
+    assert_int_equal(allocations + threads_started, 0);
+    lowtri_context_destroy(fresh);
+}
+
+static size_t prefill_memory(int64_t tokens, lowtri_type type, int64_t workers) {
+    lowtri_attention call = causal_call(32, tokens, tokens, 128);
+    call.kv_heads = 8;
+    const int64_t bytes = call.heads * tokens * call.width * 4;
+    const lowtri_type query_type = is_blocked(type) ? LOWTRI_F32 : type;
+    call.q = (lowtri_tensor){.data = sparse(scene, bytes), .type = query_type};
+    call.k = call.v = (lowtri_tensor){.data = call.q.data, .type = type};
+    call.out = (lowtri_tensor){.data = sparse(scene, bytes), .type = query_type};
+    size_t memory = 0;
+    assert_ok(lowtri_plan_size(context, &call, workers, &memory, &error));
+    free_buffers(scene);
+    return memory;
+}
+
+TEST(working_memory_is_small_and_does_not_grow_with_length) {
+    for (lowtri_type type = LOWTRI_F32; type <= LOWTRI_Q8_0; type++) {
+        for (int64_t workers = 1; workers <= 8; workers *= 8) {
+            const size_t memory = prefill_memory(4096, type, workers);
+            assert_in_range(memory, 1, workers * (2 << 20));
+            assert_int_equal(prefill_memory(40960, type, workers), memory);
+        }
+    }
+}
+
+/* Spreads one axis of a contiguous tensor, whose extent is `extent`, over more than 2^32 bytes. */
+static void spread(lowtri_tensor *tensor, int64_t *stride, int64_t extent) {
+    const int64_t step = (INT64_C(5) << 30) / (extent - 1) / 4096 * 4096;
+    tensor->data = sparse(scene, step * (extent - 1) + (1 << 20));
+    *stride = step;
+}
+
+static void check_far_offsets(int64_t queries, bool is_paged) {
+    lowtri_attention near = causal_call(2, queries, 24, 32);
+    near.batch = 2;
+    if (is_paged)
+        near.pages =
+            (lowtri_pages){.table = INTS(5, 0, 3, 1, 4, 2), .page_size = 8, .page_count = 6};
+    add_plain_tensors(scene, &near);
+
+    lowtri_attention far = near;
+    const struct shape q_shape = query_shape(&near, near.width),
+                       k_shape = key_shape(&near, near.width);
+    far.q = far.out = with_strides(near.q, q_shape);
+    far.k = far.v = with_strides(near.k, k_shape);
+    spread(&far.q, &far.q.head_stride, q_shape.heads);
+    spread(&far.k, &far.k.token_stride, k_shape.tokens);
+    spread(&far.v, &far.v.batch_stride, k_shape.batch);
+    spread(&far.out, &far.out.token_stride, q_shape.tokens);
+    far.bias = with_strides((lowtri_tensor){0}, mask_shape(&near));
+    spread(&far.bias, &far.bias.token_stride, queries);
+    store_normal(scene, line_at(far.bias, mask_shape(&far), 1, 1, queries - 1), far.keys, 1);
+    store_inputs(scene, &far);
+    assert_ok(lowtri_attend(context, &far, &error));
+
+    /* Looking for stray writes would touch all of the far output, so its rows are brought near. */
+    for (int64_t row = 0; row < row_count(&near); row++) {
+        const int64_t plane = row / queries;
+        memcpy(line_at(near.out, q_shape, plane / 2, plane % 2, row % queries).data,
+               line_at(far.out, q_shape, plane / 2, plane % 2, row % queries).data,
+               near.width * sizeof(float));
+    }
+    const struct result result = take_result(scene, &near);
+    assert_close(&far, result, reference(scene, &far));
+    free_buffers(scene);
+}
+
+TEST(offsets_past_four_gibibytes) {
+    for (int is_paged = 0; is_paged < 2; is_paged++) {
+        check_far_offsets(2, is_paged);
+        check_far_offsets(20, is_paged);
+    }
+}
+
+TEST(the_unfilled_part_of_a_cache_is_never_read) {
+    for (int64_t queries = 1; queries <= 21; queries += 20) {
+        for (int32_t filled = 21; filled < 700; filled += 97) {
+            lowtri_attention call = causal_call(1, queries, filled, 20);
+            add_plain_tensors(scene, &call);
+            const struct expected_row *expected = reference(scene, &call);
+            call.k = with_strides(call.k, key_shape(&call, call.width));
+            call.v = with_strides(call.v, key_shape(&call, call.width));
+            call.keys = filled + 30; /* into the guard page */
+            call.cache_lens = &filled;
+            assert_close(&call, attend(&call), expected);
+        }
+    }
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        CASE(small_calls_start_no_thread_and_steady_calls_allocate_nothing),
+        CASE(working_memory_is_small_and_does_not_grow_with_length),
+        CASE(offsets_past_four_gibibytes),
+        CASE(the_unfilled_part_of_a_cache_is_never_read),
+    };
+    return run_on_isa(argc, argv, tests, COUNT(tests));
+}

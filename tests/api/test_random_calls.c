@@ -1,0 +1,162 @@
+/* Random calls against float64. */
+#include <math.h>
+
+#include "dispatch/api/context.h"
+#include "tests/api/harness.h"
+
+static void check_any_call(void) {
+    const lowtri_attention call = random_call(scene, one_in(scene, 6) ? LARGE_WORK : SMALL_WORK);
+    const struct expected_row *expected = reference(scene, &call);
+    assert_close(&call, attend(&call), expected);
+
+    const struct tiling tiling = random_tiling(scene, lowtri_context_kernels(context));
+    lowtri_context_force_tiling(context, &tiling);
+    assert_close(&call, attend(&call), expected);
+}
+
+TEST(any_call_matches_under_any_tiling) {
+    for_random_cases(300, check_any_call);
+}
+
+/* Narrow heads make room for enough keys to be split, under either kernel. */
+static void check_long_cache(void) {
+    lowtri_attention call = {.size = sizeof call, .batch = 1, .kv_heads = 1, .threads = 2};
+    call.heads = PICK(scene, 1, 2, 7);
+    call.queries = PICK(scene, 1, 2, 20 / call.heads, 64 / call.heads);
+    call.keys = choose(scene, 513, call.queries > 2 ? 2000 : 8192);
+    call.width = PICK(scene, 8, 19, 32);
+    add_random_lengths(scene, &call);
+    add_random_rules(scene, &call);
+    add_random_tensors(scene, &call);
+    assert_matches_reference(&call);
+}
+
+TEST(split_keys_match) {
+    for_random_cases(40, check_long_cache);
+}
+
+static void check_latent_cache(void) {
+    lowtri_attention call = {.size = sizeof call, .batch = 1, .kv_heads = 1, .causal = true};
+    call.width = 576;
+    call.value_width = 512;
+    call.heads = PICK(scene, 4, 16);
+    call.queries = PICK(scene, 1, 3);
+    call.keys = choose(scene, 3, 150);
+    call.k.type = call.v.type = random_cache_type(scene, call.width);
+    if (one_in(scene, 2)) add_random_pages(scene, &call);
+    add_plain_tensors(scene, &call);
+    call.v = with_strides(call.k, key_shape(&call, call.width));
+    assert_matches_reference(&call);
+}
+
+TEST(v_may_be_a_view_of_k) {
+    for_random_cases(8, check_latent_cache);
+}
+
+TEST(every_pair_of_cache_types_matches_in_both_kernels) {
+    for (int32_t k_type = LOWTRI_F32; k_type <= LOWTRI_FP8; k_type++) {
+        for (int32_t v_type = LOWTRI_F32; v_type <= LOWTRI_FP8; v_type++) {
+            for (int variant = 0; variant < 4; variant++) {
+                lowtri_attention call = {
+                    .size = sizeof call,
+                    .batch = 1,
+                    .heads = 2,
+                    .kv_heads = 1,
+                    .keys = 35,
+                    .width = 64,
+                    .value_width = 32,
+                    .causal = true,
+                    .k.type = k_type,
+                    .v.type = v_type,
+                };
+                call.queries = variant % 2 ? 9 : 2;
+                call.precision = variant / 2 ? LOWTRI_PRECISION_FAST : LOWTRI_PRECISION_DEFAULT;
+                add_plain_tensors(scene, &call);
+                assert_matches_reference(&call);
+            }
+        }
+    }
+}
+
+struct spoiled_key {
+    struct line line;
+    int64_t width;
+};
+
+static struct spoiled_key random_key(const lowtri_attention *call) {
+    const struct sequence sequence = sequence_of(call, choose(scene, 0, call->batch - 1));
+    if (!sequence.filled_keys) return (struct spoiled_key){.width = 0};
+    const int64_t head = choose(scene, 0, kv_heads_of(call) - 1), last = sequence.filled_keys - 1;
+    const int64_t column = last - choose(scene, 0, last / PICK(scene, 1, 8));
+    if (one_in(scene, 2))
+        return (struct spoiled_key){k_line(call, &sequence, head, column), call->width};
+    return (struct spoiled_key){v_line(call, &sequence, head, column), value_width_of(call)};
+}
+
+static void assert_spared_rows_match(const lowtri_attention *call, struct result clean,
+                                     struct result spoiled, const struct expected_row *with_nan) {
+    for (int64_t row = 0; row < clean.rows; row++)
+        if (!isnan(with_nan[row].term_squares))
+            assert_same_bits(call, rows_of(clean, row, 1), rows_of(spoiled, row, 1));
+}
+
+static void check_spoiled_keys(void) {
+    const lowtri_attention call = random_call(scene, SMALL_WORK);
+    const struct result clean = attend(&call);
+
+    struct spoiled_key keys[2];
+    for (int64_t i = 0; i < COUNT(keys); i++) {
+        keys[i] = random_key(&call);
+        blank(keys[i].line, keys[i].width);
+    }
+    const struct expected_row *with_nan = reference(scene, &call);
+    const struct result spoiled = attend(&call);
+    assert_close(&call, spoiled, with_nan);
+    assert_spared_rows_match(&call, clean, spoiled, with_nan);
+
+    const float junk = one_in(scene, 2) ? INFINITY : -1e30f;
+    for (int64_t i = 0; i < COUNT(keys); i++)
+        fill(keys[i].line, is_blocked(keys[i].line.type) ? 1e30f : junk, keys[i].width);
+    assert_spared_rows_match(&call, clean, attend(&call), with_nan);
+}
+
+TEST(junk_reaches_the_rows_that_see_it_and_no_bit_of_the_others) {
+    for_random_cases(100, check_spoiled_keys);
+}
+
+static void check_token_by_token(void) {
+    lowtri_attention call = {.size = sizeof call, .batch = 1, .heads = 4, .kv_heads = 2};
+    call.causal = true;
+    call.width = 32;
+    call.queries = call.keys = choose(scene, 20, 80);
+    call.has_window_left = true;
+    call.window_left = (int32_t)choose(scene, 0, 100);
+    add_plain_tensors(scene, &call);
+    const struct expected_row *expected = reference(scene, &call);
+    assert_close(&call, attend(&call), expected);
+
+    lowtri_attention step = call;
+    step.queries = 1;
+    step.q = with_strides(call.q, query_shape(&call, call.width));
+    for (int32_t filled = 1; filled <= call.keys; filled++) {
+        step.cache_lens = &filled;
+        assert_close(&step, attend(&step), expected + (filled - 1) * call.heads);
+        step.q.data = (const char *)step.q.data + step.q.token_stride;
+    }
+}
+
+TEST(decoding_token_by_token_equals_one_pass) {
+    for_random_cases(3, check_token_by_token);
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        CASE(any_call_matches_under_any_tiling),
+        CASE(split_keys_match),
+        CASE(v_may_be_a_view_of_k),
+        CASE(every_pair_of_cache_types_matches_in_both_kernels),
+        CASE(junk_reaches_the_rows_that_see_it_and_no_bit_of_the_others),
+        CASE(decoding_token_by_token_equals_one_pass),
+    };
+    return run_on_isa(argc, argv, tests, COUNT(tests));
+}

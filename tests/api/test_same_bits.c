@@ -1,0 +1,178 @@
+/* A sequence's result depends on nothing but the sequence. */
+#include <pthread.h>
+
+#include "dispatch/api/context.h"
+#include "tests/api/runners.h"
+
+static const int32_t thread_counts[] = {1, 2, 3, MOST_THREADS};
+
+static void check_threads(void) {
+    lowtri_attention call = random_call(scene, LARGE_WORK);
+    const struct result first = attend(&call);
+    for (int64_t i = 0; i < COUNT(thread_counts); i++) {
+        call.threads = thread_counts[i];
+        assert_same_bits(&call, first, attend(&call));
+    }
+}
+
+TEST(whatever_the_thread_count) {
+    for_random_cases(30, check_threads);
+}
+
+static void check_hosts(void) {
+    const lowtri_attention call = random_call(scene, one_in(scene, 3) ? LARGE_WORK : SMALL_WORK);
+    const struct result first = attend(&call);
+    for (enum host host = 0; host < HOSTS; host++) {
+        const int64_t threads = thread_counts[choose(scene, 0, COUNT(thread_counts) - 1)];
+        assert_same_bits(&call, first, attend_on(&call, host, threads));
+        assert_same_bits(&call, first, run_plan(&call, new_plan(&call, threads), host, threads));
+    }
+}
+
+TEST(whatever_the_host_and_api_level) {
+    for_random_cases(30, check_hosts);
+}
+
+static void reverse_keys(const lowtri_attention *call, lowtri_tensor mask) {
+    if (!mask.data) return;
+    float *values = NEW(scene, float, call->keys);
+    for (int64_t row = 0; row < call->queries; row++) {
+        const struct line line = line_at(mask, mask_shape(call), 0, 0, row);
+        for (int64_t i = 0; i < call->keys; i++) values[i] = (float)load(line, call->keys - 1 - i);
+        store(line, values, call->keys);
+    }
+}
+
+static void check_second_run(void) {
+    const lowtri_attention call = random_call(scene, SMALL_WORK);
+    lowtri_plan *plan = new_plan(&call, 3);
+    run_plan(&call, plan, SERIAL, 3);
+    store_inputs(scene, &call);
+    reverse_keys(&call, call.visible);
+    reverse_keys(&call, call.blocked);
+    reverse_keys(&call, call.bias);
+    const struct result again = run_plan(&call, plan, REVERSED, 3);
+    assert_same_bits(&call, again, attend(&call));
+}
+
+TEST(a_plan_runs_again_on_new_contents) {
+    for_random_cases(30, check_second_run);
+}
+
+static void check_tilings(void) {
+    const lowtri_attention call = random_call(scene, LARGE_WORK / 2);
+    struct tiling tiling = random_tiling(scene, lowtri_context_kernels(context));
+    tiling.computes_hidden = false;
+    lowtri_context_force_tiling(context, &tiling);
+    const struct result first = attend(&call);
+
+    struct tiling other = random_tiling(scene, tiling.kernels);
+    other.computes_hidden = false;
+    other.key_tile = tiling.key_tile;
+    lowtri_context_force_tiling(context, &other);
+    assert_same_bits(&call, first, attend(&call));
+}
+
+TEST(whatever_the_tiling_but_for_its_key_tile) {
+    for_random_cases(30, check_tilings);
+}
+
+static void move_origin(lowtri_tensor *tensor, struct shape shape, int64_t batch, int64_t token) {
+    if (!tensor->data) return;
+    *tensor = with_strides(*tensor, shape);
+    tensor->data = line_at(*tensor, shape, batch, 0, token).data;
+}
+
+#define ADVANCE(array, count) ((array) = (array) ? (array) + (count) : NULL)
+
+/* One sequence as a call of its own: unpacked, and without its padding where that moves nothing. */
+static lowtri_attention alone(const lowtri_attention *call, int64_t index) {
+    const struct sequence sequence = sequence_of(call, index);
+    lowtri_attention one = *call;
+    one.batch = 1;
+    one.queries = call->cache_lens ? sequence.live_queries : sequence.queries;
+    one.keys = call->key_starts || call->key_ends || call->prefix_lens ? sequence.keys
+                                                                       : sequence.filled_keys;
+    one.cu_seqlens_q = one.cu_seqlens_k = NULL;
+
+    const int64_t key_batch = call->pages.table ? 0 : sequence.key_batch;
+    move_origin(&one.q, query_shape(call, call->width), sequence.query_batch, sequence.first_query);
+    move_origin(&one.k, key_shape(call, call->width), key_batch, sequence.first_key);
+    move_origin(&one.v, key_shape(call, value_width_of(call)), key_batch, sequence.first_key);
+    move_origin(&one.visible, mask_shape(call), index, 0);
+    move_origin(&one.blocked, mask_shape(call), index, 0);
+    move_origin(&one.bias, mask_shape(call), index, 0);
+    if (call->block_mask.data) move_origin(&one.block_mask, block_mask_shape(call), index, 0);
+
+    ADVANCE(one.q_offsets, index), ADVANCE(one.cache_lens, index), ADVANCE(one.q_lens, index);
+    ADVANCE(one.key_starts, index), ADVANCE(one.key_ends, index), ADVANCE(one.prefix_lens, index);
+    ADVANCE(one.k_descale, index * kv_heads_of(call));
+    ADVANCE(one.v_descale, index * kv_heads_of(call));
+    ADVANCE(one.q_positions, sequence.query_batch * call->queries + sequence.first_query);
+    ADVANCE(one.key_positions, sequence.key_batch * call->keys + sequence.first_key);
+    ADVANCE(one.pages.table, index * page_stride_of(call));
+
+    one.out = plain_tensor(scene, call->out.type, query_shape(&one, value_width_of(call)));
+    if (call->lse) one.lse = NEW(scene, float, row_count(&one));
+    return one;
+}
+
+static void check_batch(void) {
+    lowtri_attention call = random_shape(scene, LARGE_WORK / 4);
+    call.batch = choose(scene, 2, 4);
+    add_random_lengths(scene, &call);
+    add_random_rules(scene, &call);
+    add_random_tensors(scene, &call);
+    const struct result together = attend(&call);
+    for (int64_t index = 0; index < call.batch; index++) {
+        const lowtri_attention one = alone(&call, index);
+        assert_same_bits(&call, rows_of(together, first_row(&call, index), row_count(&one)),
+                         attend(&one));
+    }
+}
+
+TEST(whatever_the_rest_of_the_batch) {
+    for_random_cases(50, check_batch);
+}
+
+struct caller {
+    pthread_t thread;
+    lowtri_attention call;
+    struct result alone;
+    int failures;
+};
+
+static void *call_repeatedly(void *argument) {
+    struct caller *caller = argument;
+    for (int i = 0; i < 3; i++)
+        caller->failures += lowtri_attend(context, &caller->call, NULL) != LOWTRI_OK;
+    return NULL;
+}
+
+static void check_callers(void) {
+    struct caller callers[4];
+    for (int64_t i = 0; i < COUNT(callers); i++) {
+        callers[i] = (struct caller){.call = random_call(scene, LARGE_WORK)};
+        callers[i].alone = attend(&callers[i].call);
+    }
+    for (int64_t i = 0; i < COUNT(callers); i++)
+        assert_int_equal(pthread_create(&callers[i].thread, NULL, call_repeatedly, &callers[i]), 0);
+    for (int64_t i = 0; i < COUNT(callers); i++) pthread_join(callers[i].thread, NULL);
+    for (int64_t i = 0; i < COUNT(callers); i++) {
+        assert_int_equal(callers[i].failures, 0);
+        assert_same_bits(&callers[i].call, callers[i].alone, take_result(scene, &callers[i].call));
+    }
+}
+
+TEST(whoever_else_uses_the_context) {
+    for_random_cases(5, check_callers);
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        CASE(whatever_the_thread_count),         CASE(whatever_the_host_and_api_level),
+        CASE(a_plan_runs_again_on_new_contents), CASE(whatever_the_tiling_but_for_its_key_tile),
+        CASE(whatever_the_rest_of_the_batch),    CASE(whoever_else_uses_the_context),
+    };
+    return run_on_isa(argc, argv, tests, COUNT(tests));
+}

@@ -1,0 +1,135 @@
+#include "tests/oracle/formats.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "tests/oracle/scene.h"
+
+struct small_float {
+    int fraction_bits, exponent_bias;
+    unsigned sign, largest; /* bit patterns */
+    bool has_infinity;      /* without one, large values saturate */
+};
+
+static const struct small_float small_floats[] = {
+    [LOWTRI_F16] = {10, 15, 0x8000, 0x7bff, true},
+    [LOWTRI_BF16] = {7, 127, 0x8000, 0x7f7f, true},
+    [LOWTRI_FP8] = {3, 7, 0x80, 0x7e, false},
+};
+
+static double power_of_two(int exponent) {
+    const union {
+        uint64_t bits;
+        double value;
+    } power = {(uint64_t)(exponent + 1023) << 52};
+    return power.value;
+}
+
+static double decode(lowtri_type type, const uint8_t *bytes) {
+    const struct small_float *format = &small_floats[type];
+    const unsigned bits = type == LOWTRI_FP8 ? bytes[0] : bytes[0] | bytes[1] << 8;
+    const unsigned size = bits & (format->sign - 1);
+    const double sign = bits & format->sign ? -1 : 1;
+    if (size > format->largest)
+        return format->has_infinity && size == format->largest + 1 ? sign * INFINITY : NAN;
+    /* Subnormals share the scale of the first binade. */
+    const int field = (int)size >> format->fraction_bits, binade = field ? field - 1 : 0;
+    return sign * (size - (binade << format->fraction_bits)) *
+           power_of_two(binade + 1 - format->exponent_bias - format->fraction_bits);
+}
+
+static void encode(lowtri_type type, uint8_t *bytes, float value) {
+    const struct small_float *format = &small_floats[type];
+    unsigned bits = format->largest + format->has_infinity;
+    if (isnan(value)) {
+        bits = format->sign - 1;
+    } else if (isfinite(value)) {
+        const int lowest = 1 - format->exponent_bias, own = value != 0 ? ilogbf(value) : lowest;
+        const int exponent = own > lowest ? own : lowest;
+        const unsigned size =
+            ((exponent - lowest) << format->fraction_bits) +
+            (unsigned)lrint(fabsf(value) * power_of_two(format->fraction_bits - exponent));
+        if (size < bits) bits = size;
+    }
+    if (signbit(value)) bits |= format->sign;
+    bytes[0] = (uint8_t)bits;
+    if (type != LOWTRI_FP8) bytes[1] = (uint8_t)(bits >> 8);
+}
+
+/* A block is an f16 scale, then 32 signed bytes, or 16 bytes holding elements i and i + 16. */
+static void encode_block(lowtri_type type, uint8_t *block, const float *values) {
+    float extreme = 0;
+    for (int i = 0; i < BLOCK; i++)
+        if (fabsf(values[i]) > fabsf(extreme)) extreme = values[i];
+    const float scale = type == LOWTRI_Q8_0 ? fabsf(extreme) / 127 : extreme / -8;
+    const float inverse = scale != 0 ? 1 / scale : 0;
+    encode(LOWTRI_F16, block, scale);
+    memset(block + 2, 0, unit_bytes(type) - 2);
+    for (int i = 0; i < BLOCK; i++) {
+        const float steps = values[i] * inverse;
+        if (type == LOWTRI_Q8_0)
+            block[2 + i] = (uint8_t)lroundf(steps);
+        else
+            block[2 + i % 16] |= (int)fminf(15, steps + 8.5f) << (i / 16 * 4);
+    }
+}
+
+bool is_blocked(lowtri_type type) {
+    return type == LOWTRI_Q8_0 || type == LOWTRI_Q4_0;
+}
+
+int64_t unit_bytes(lowtri_type type) {
+    static const int64_t bytes[] = {
+        [LOWTRI_F32] = 4,   [LOWTRI_F16] = 2, [LOWTRI_BF16] = 2, [LOWTRI_Q8_0] = 34,
+        [LOWTRI_Q4_0] = 18, [LOWTRI_FP8] = 1, [LOWTRI_BOOL] = 1};
+    return bytes[type];
+}
+
+int64_t unit_count(lowtri_type type, int64_t elements) {
+    return is_blocked(type) ? elements / BLOCK : elements;
+}
+
+double load(struct line line, int64_t index) {
+    const uint8_t *unit = line.data + unit_count(line.type, index) * line.stride;
+    const int64_t i = index % BLOCK;
+    switch (line.type) {
+    case LOWTRI_F32: return *(const float *)unit;
+    case LOWTRI_BOOL: return *unit != 0;
+    case LOWTRI_Q8_0: return decode(LOWTRI_F16, unit) * (int8_t)unit[2 + i];
+    case LOWTRI_Q4_0:
+        return decode(LOWTRI_F16, unit) * ((unit[2 + i % 16] >> (i / 16 * 4) & 15) - 8);
+    default: return decode(line.type, unit);
+    }
+}
+
+void store(struct line line, const float *values, int64_t count) {
+    for (int64_t i = 0; i < unit_count(line.type, count); i++) {
+        uint8_t *unit = line.data + i * line.stride;
+        if (is_blocked(line.type))
+            encode_block(line.type, unit, values + i * BLOCK);
+        else if (line.type == LOWTRI_F32)
+            memcpy(unit, &values[i], sizeof *values);
+        else if (line.type == LOWTRI_BOOL)
+            *unit = (uint8_t)values[i];
+        else
+            encode(line.type, unit, values[i]);
+    }
+}
+
+void fill(struct line line, float value, int64_t count) {
+    float values[LOWTRI_MAX_WIDTH] = {0};
+    for (int64_t i = 0; i < count; i++) values[i] = value;
+    store(line, values, count);
+}
+
+void blank(struct line line, int64_t count) {
+    for (int64_t i = 0; i < unit_count(line.type, count); i++)
+        memset(line.data + i * line.stride, BLANK, unit_bytes(line.type));
+}
+
+double rounded(lowtri_type type, float value) {
+    float storage = 0;
+    const struct line line = {(uint8_t *)&storage, 0, type};
+    store(line, &value, 1);
+    return load(line, 0);
+}

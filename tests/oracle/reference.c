@@ -1,0 +1,169 @@
+#include "tests/oracle/reference.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int64_t entry_or(const int32_t *array, const struct sequence *sequence, int64_t otherwise) {
+    return array ? array[sequence->index] : otherwise;
+}
+
+static int64_t query_position(const lowtri_attention *call, const struct sequence *sequence,
+                              int64_t query) {
+    if (call->q_positions)
+        return call
+            ->q_positions[sequence->query_batch * call->queries + sequence->first_query + query];
+    const int64_t aligned = call->cache_lens ? sequence->filled_keys - sequence->live_queries
+                                             : sequence->keys - sequence->queries;
+    const int64_t offset =
+        entry_or(call->q_offsets, sequence, call->has_q_offset ? call->q_offset : aligned);
+    return query + offset - entry_or(call->key_starts, sequence, 0);
+}
+
+static int64_t key_position(const lowtri_attention *call, const struct sequence *sequence,
+                            int64_t column) {
+    if (call->key_positions)
+        return call->key_positions[sequence->key_batch * call->keys + sequence->first_key + column];
+    return column - entry_or(call->key_starts, sequence, 0);
+}
+
+static int64_t divide_down(int64_t position, int64_t step) {
+    return position / step - (position % step < 0);
+}
+
+static double mask_entry(const lowtri_attention *call, lowtri_tensor mask,
+                         const struct sequence *sequence, int64_t head, int64_t query,
+                         int64_t column) {
+    return load(line_at(mask, mask_shape(call), sequence->index, head, query), column);
+}
+
+bool is_visible(const lowtri_attention *call, const struct sequence *sequence, int64_t head,
+                int64_t query, int64_t column) {
+    if (query >= sequence->live_queries || column >= sequence->filled_keys) return false;
+    if (column < entry_or(call->key_starts, sequence, 0)) return false;
+    if (column >= entry_or(call->key_ends, sequence, sequence->keys)) return false;
+
+    const int64_t p = query_position(call, sequence, query);
+    const int64_t j = key_position(call, sequence, column);
+    if (call->causal && j > p && j >= entry_or(call->prefix_lens, sequence, 0)) return false;
+    if (j >= call->global_keys) {
+        if (call->has_window_left && j < p - call->window_left) return false;
+        if (call->has_window_right && j > p + call->window_right) return false;
+    }
+    if (call->chunk && divide_down(j, call->chunk) != divide_down(p, call->chunk)) return false;
+
+    if (call->block_mask.data) {
+        const struct line blocks = line_at(call->block_mask, block_mask_shape(call),
+                                           sequence->index, head, query / call->block_rows);
+        if (load(blocks, column / call->block_keys) == 0) return false;
+    }
+    if (call->visible.data && mask_entry(call, call->visible, sequence, head, query, column) == 0)
+        return false;
+    if (call->blocked.data && mask_entry(call, call->blocked, sequence, head, query, column) != 0)
+        return false;
+    if (!call->bias.data) return true;
+    const double limit =
+        call->has_mask_below ? rounded(call->bias.type, call->mask_below) : -INFINITY;
+    return !(mask_entry(call, call->bias, sequence, head, query, column) <= limit);
+}
+
+static double score(const lowtri_attention *call, const struct sequence *sequence, int64_t head,
+                    int64_t query, int64_t column, double product) {
+    double score = product * (call->has_scale ? call->scale : 1 / sqrt((double)call->width));
+    if (call->softcap != 0) score = call->softcap * tanh(score / call->softcap);
+    if (call->bias.data)
+        score += mask_entry(call, call->bias, sequence, head, query, column) *
+                 (call->bias_scale ? call->bias_scale[head] : 1);
+    if (call->alibi_slopes)
+        score -= call->alibi_slopes[head] * (double)llabs(query_position(call, sequence, query) -
+                                                          key_position(call, sequence, column));
+    return score;
+}
+
+/* One KV head of one sequence: [keys][width] and [keys][value_width]. A column is widened when a
+ * row first sees it, since an unseen one may lie in an evicted page. */
+struct cache {
+    double *k, *v;
+    bool *is_widened;
+    bool *is_seen; /* by the row at hand */
+};
+
+static void widen(double *values, struct line line, int64_t count, double factor) {
+    for (int64_t i = 0; i < count; i++) values[i] = load(line, i) * factor;
+}
+
+static void widen_column(const lowtri_attention *call, const struct sequence *sequence,
+                         int64_t kv_head, int64_t column, const struct cache *cache) {
+    if (cache->is_widened[column]) return;
+    cache->is_widened[column] = true;
+    const int64_t value_width = value_width_of(call);
+    const int64_t at = sequence->index * kv_heads_of(call) + kv_head;
+    widen(cache->k + column * call->width, k_line(call, sequence, kv_head, column), call->width,
+          call->k_descale ? call->k_descale[at] : 1);
+    widen(cache->v + column * value_width, v_line(call, sequence, kv_head, column), value_width,
+          call->v_descale ? call->v_descale[at] : 1);
+}
+
+/* `row` starts out zero. */
+static void attend_row(const lowtri_attention *call, const struct sequence *sequence, int64_t head,
+                       int64_t query, const struct cache *cache, struct expected_row *row) {
+    const int64_t width = call->width, value_width = value_width_of(call);
+    const double sink = call->sinks ? call->sinks[head] : -INFINITY;
+    double q[LOWTRI_MAX_WIDTH], top = -INFINITY;
+    widen(q, q_line(call, sequence, head, query), width, 1);
+
+    for (int64_t column = 0; column < sequence->keys; column++) {
+        cache->is_seen[column] = is_visible(call, sequence, head, query, column);
+        if (!cache->is_seen[column]) continue;
+        widen_column(call, sequence, head / (call->heads / kv_heads_of(call)), column, cache);
+        double product = 0;
+        for (int64_t i = 0; i < width; i++) product += q[i] * cache->k[column * width + i];
+        row->weights[column] = score(call, sequence, head, query, column, product);
+        top = fmax(top, row->weights[column]);
+        row->visible_keys++;
+    }
+    row->lse = sink;
+    if (!row->visible_keys) return;
+
+    row->top_score = top;
+    top = fmax(top, sink);
+    double total = exp(sink - top);
+    for (int64_t column = 0; column < sequence->keys; column++)
+        if (cache->is_seen[column]) total += row->weights[column] = exp(row->weights[column] - top);
+    row->lse = top + log(total);
+
+    for (int64_t column = 0; column < sequence->keys; column++) {
+        if (!cache->is_seen[column]) continue;
+        const double weight = row->weights[column] /= total;
+        double squares = 0;
+        for (int64_t i = 0; i < value_width; i++) {
+            const double term = weight * cache->v[column * value_width + i];
+            row->out[i] += term;
+            squares += term * term;
+        }
+        row->term_squares += squares;
+    }
+}
+
+struct expected_row *reference(struct scene *scene, const lowtri_attention *call) {
+    const int64_t value_width = value_width_of(call), group = call->heads / kv_heads_of(call);
+    const int64_t count = row_count(call), row_length = value_width + call->keys;
+    struct expected_row *rows = NEW(scene, struct expected_row, count);
+    double *zeros = sparse(scene, count * row_length * (int64_t)sizeof(double));
+    for (int64_t i = 0; i < count; i++, zeros += row_length)
+        rows[i] = (struct expected_row){.out = zeros, .weights = zeros + value_width};
+
+    const struct cache cache = {NEW(scene, double, call->keys * call->width),
+                                NEW(scene, double, call->keys *value_width),
+                                NEW(scene, bool, call->keys), NEW(scene, bool, call->keys)};
+    for (int64_t index = 0; index < call->batch; index++) {
+        const struct sequence sequence = sequence_of(call, index);
+        for (int64_t head = 0; head < call->heads; head++) {
+            if (head % group == 0) memset(cache.is_widened, 0, (size_t)call->keys);
+            for (int64_t query = 0; query < sequence.queries; query++)
+                attend_row(call, &sequence, head, query, &cache,
+                           &rows[first_row(call, index) + query * call->heads + head]);
+        }
+    }
+    return rows;
+}
