@@ -35,6 +35,7 @@ sources = files(
   '_native.pyi',
   '_rules.py',
   '_tensors.py',
+  'flash_attn.py',
   'py.typed',
 )
 

@@ -2,6 +2,7 @@
 
 from lowtri import _tensors
 from lowtri.torch import _transformers
+from lowtri.torch._activation import activate, deactivate
 from lowtri.torch._attention import attention
 from lowtri.torch._sdpa import scaled_dot_product_attention
 from lowtri.torch._stats import HandBackWarning, stats
@@ -9,4 +10,11 @@ from lowtri.torch._stats import HandBackWarning, stats
 _tensors.introduce_torch()
 _transformers.register()
 
-__all__ = ["HandBackWarning", "attention", "scaled_dot_product_attention", "stats"]
+__all__ = [
+    "HandBackWarning",
+    "activate",
+    "attention",
+    "deactivate",
+    "scaled_dot_product_attention",
+    "stats",
+]

@@ -15,6 +15,8 @@ from lowtri._rules import Rules
 from lowtri.torch._op import empty_output
 from lowtri.torch._stats import tally
 
+PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+
 _REALS = ("scale", "softcap", "mask_below")
 _INTEGERS = ("global_keys", "chunk")
 _FLOAT_ARRAYS = ("bias", "bias_scale", "alibi_slopes", "sinks", "k_descale", "v_descale")
@@ -90,7 +92,7 @@ def _needs_the_op(q: Tensor, k: Any, v: Any, rules: dict[str, Any], profiles: bo
     if profiles or _is_watched() or q.is_meta or "attn_mask" in rules:
         return True
     return any(
-        isinstance(value, Tensor) and type(value) not in (Tensor, torch.nn.Parameter)
+        isinstance(value, Tensor) and type(value) not in PLAIN_TENSORS
         for value in (q, k, v, *rules.values())
     )
 

@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 from lowtri import _native
 from lowtri._arguments import MAX_WIDTH
 
-_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def obstacle(q: Tensor, k: Tensor, v: Tensor, *others: Tensor | None, dropout: float) -> str | None:
@@ -29,7 +29,7 @@ def obstacle(q: Tensor, k: Tensor, v: Tensor, *others: Tensor | None, dropout: f
         return "transform"
     if dropout:
         return "dropout"
-    if q.dtype not in _FLOATS or k.dtype not in _FLOATS or v.dtype not in _FLOATS:
+    if q.dtype not in FLOATS or k.dtype not in FLOATS or v.dtype not in FLOATS:
         return "dtype"
     if q.ndim < 2 or k.ndim < 2 or v.ndim < 2:
         return "shape"

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lowtri.torch._attention import attend
 from lowtri.torch._routing import autocast, mask_rules, obstacle
-from lowtri.torch._stats import hand_back
+from lowtri.torch._stats import hand_back, tally
 
 # Bound now, so that lowtri's function can be assigned over PyTorch's and still fall back to it.
 _pytorch_attention = torch.nn.functional.scaled_dot_product_attention
@@ -101,7 +101,8 @@ def scaled_dot_product_attention(
     outcome = attempt(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
     if not isinstance(outcome, str):
         return outcome
-    hand_back(outcome)
+    if not tally.intercepts:
+        hand_back(outcome)
     return _pytorch_attention(
         query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
     )

@@ -13,6 +13,9 @@ _EXPLANATIONS = {
     "layout": "an input is not a dense tensor",
     "shape": "a head is wider than 1024, or the heads of q, k and v do not form groups",
     "mask": "its mask is a CausalBias, has another type or shape, or comes with is_causal",
+    "need_weights": "nn.MultiheadAttention was asked for its weights; pass need_weights=False",
+    "sdpa_kernel": "sdpa_kernel() has switched the fused kernel off",
+    "unfused": "PyTorch compiles it into plain operations, as it has dropout or is not 4-D",
     "arguments": "lowtri refused one of its arguments",
 }
 
@@ -30,6 +33,7 @@ class _Tally:
     def __init__(self) -> None:
         self.served = 0
         self.handed_back: Counter[str] = Counter()
+        self.intercepts = False  # activate() is on, and counts what reaches PyTorch's function
 
 
 tally = _Tally()

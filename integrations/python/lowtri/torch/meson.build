@@ -1,6 +1,11 @@
 sources = files(
   '__init__.py',
+  '__main__.py',
+  '_activation.py',
   '_attention.py',
+  '_flash.py',
+  '_kernels.py',
+  '_multi_head.py',
   '_op.py',
   '_routing.py',
   '_sdpa.py',

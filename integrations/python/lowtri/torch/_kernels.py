@@ -1,0 +1,99 @@
+"""What activate() puts in the place of PyTorch's scaled_dot_product_attention, at two depths.
+
+Eager code is met at the top, before masks are converted. Tracers pass through, so that compiled
+graphs, and PyTorch's caches of them, are the same with and without lowtri: such a graph calls the
+fused CPU kernel, and is met there each time that it runs.
+"""
+
+import math
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lowtri.torch._attention import PLAIN_TENSORS, attend
+from lowtri.torch._routing import mask_rules, obstacle
+from lowtri.torch._sdpa import attempt
+from lowtri.torch._stats import hand_back
+
+
+class _ThisThread(threading.local):
+    hands_back = False
+
+
+_this_thread = _ThisThread()
+
+
+def sdpa(
+    stock: Callable[..., Any],
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    arguments = query, key, value, attn_mask, dropout_p, is_causal
+    if type(query) not in PLAIN_TENSORS or torch._C._len_torch_dispatch_stack():
+        if dropout_p or not query.ndim == key.ndim == value.ndim == 4:
+            hand_back("unfused")
+        return stock(*arguments, scale=scale, enable_gqa=enable_gqa)
+
+    try:
+        chosen = torch._C._get_flash_sdp_enabled()
+        outcome = attempt(*arguments, scale, enable_gqa) if chosen else "sdpa_kernel"
+    except (ValueError, TypeError):
+        outcome = "arguments"  # if PyTorch refuses them too, it does so in its own words
+    if not isinstance(outcome, str):
+        return outcome
+    hand_back(outcome)
+    _this_thread.hands_back = True
+    try:
+        return stock(*arguments, scale=scale, enable_gqa=enable_gqa)
+    finally:
+        _this_thread.hands_back = False
+
+
+def _attempt_fused(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, rules: dict[str, Any]
+) -> tuple[Tensor, Tensor] | str:
+    if reason := obstacle(q, k, v, mask, dropout=dropout):
+        return reason
+    if not q.dtype == k.dtype == v.dtype:
+        return "dtype"
+    if mask is not None:
+        rules.update(mask_rules(mask, q, k))
+    out, lse = attend(q, k, v, rules, False, return_lse=True, out=torch.empty_like(q))
+    # As PyTorch's backward pass reads it: tokens ahead of heads, and zero where a row sees nothing.
+    _, heads, queries = lse.shape
+    theirs = lse.new_empty_strided(lse.shape, (queries * heads, 1, heads))
+    return out, torch.nan_to_num(lse, nan=math.nan, posinf=math.inf, neginf=0, out=theirs)
+
+
+def fused_sdpa(
+    stock: Callable[..., Any],
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> Any:
+    if not _this_thread.hands_back:
+        rules = {"causal": is_causal, "q_offset": 0, "scale": scale}
+        try:
+            with torch.no_grad():  # autograd has been here already, and has a backward pass
+                outcome = _attempt_fused(query, key, value, attn_mask, dropout_p, rules)
+        except (ValueError, TypeError):
+            outcome = "arguments"
+        if not isinstance(outcome, str):
+            return outcome
+        hand_back(outcome)
+    return stock(query, key, value, dropout_p, is_causal, attn_mask=attn_mask, scale=scale)
