@@ -1,4 +1,4 @@
-"""Times lowtri against PyTorch, ggml, ONNX Runtime and OpenVINO, and against itself.
+"""Times lowtri against PyTorch, ggml, ONNX Runtime and OpenVINO, itself, or another commit.
 
 Prints Markdown. Lists are separated by commas. LOWTRI_ISA and LOWTRI_THREADS apply.
 """
@@ -10,9 +10,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
+import builds
 import comparisons
 import native
 import peer
+import section_against
 import section_llama
 import section_real
 import section_small
@@ -55,8 +57,11 @@ def parse_flags() -> argparse.Namespace:
     rows = [*native.suite(), *comparisons.EXTRA_ROWS, *section_sweep.AXES, *section_llama.ROWS]
     add_list(parser, "--sections", SECTIONS, "default: all but llama.cpp; with a list below, suite")
     add_list(parser, "--rows", rows, "the first column of a table; default: all")
-    add_list(parser, "--types", native.TYPES, "for suite, memory, sweep and llama.cpp")
+    add_list(parser, "--types", native.TYPES, "for --against, suite, memory, sweep and llama.cpp")
     add_list(parser, "--peers", [*peer.NAMES, "none"], "default: all")
+    parser.add_argument(
+        "--against", metavar="COMMIT", help="time the suite beside that commit, in place of peers"
+    )
     parser.add_argument("--effort", type=float, default=1, help="multiplies the number of samples")
     parser.add_argument("--chart", type=Path, default=native.BUILD / "sweep.html", metavar="FILE")
     parser.add_argument("--verbose", action="store_true", help="list each form that a peer tried")
@@ -67,6 +72,10 @@ def parse_flags() -> argparse.Namespace:
         parser.error(f"--effort is {flags.effort}, not a positive number")
     if flags.chart.is_dir() or not flags.chart.parent.is_dir():
         parser.error(f"--chart is {flags.chart}, not a file in a folder that exists")
+    if flags.against is not None:
+        if flags.sections or flags.peers:
+            parser.error("--against times the suite alone, so takes no --sections or --peers")
+        flags.sections, flags.peers = ["suite"], ["none"]
     if not flags.sections:
         narrowed = flags.rows or flags.types or flags.peers
         flags.sections = ["suite"] if narrowed else [s for s in SECTIONS if s != "llama.cpp"]
@@ -82,13 +91,16 @@ def main() -> None:
     if flags.needs:  # scripts/peers.sh installs only what these need
         print(*flags.sections, *flags.peers)
         return
+    settings = Settings(
+        flags.rows, flags.types, flags.peers, flags.effort, flags.chart, flags.verbose
+    )
+    if flags.against is not None:
+        section_against.run(builds.resolve(flags.against), settings)
+        return
     info = lowtri.info()
     print(
         f"lowtri {info['version']} on {info['cpu']}: {info['isa']}, {info['threads']} threads, "
-        f"profile {info['profile']['status']}. A figure in bold misses its aim."
-    )
-    settings = Settings(
-        flags.rows, flags.types, flags.peers, flags.effort, flags.chart, flags.verbose
+        f"profile {info['profile']['status']}."
     )
     for section in flags.sections:
         SECTIONS[section](settings)

@@ -10,6 +10,7 @@ import native
 import numpy as np
 import timing
 from data import Array
+from descriptor import Attention
 from native import Shape
 
 import lowtri
@@ -38,7 +39,7 @@ class Call:
         self._rules = own if rules is None else dict(rules)
         extents = (1, shape.heads, shape.queries, shape.width)
         self.q = data.normal(int(np.prod(extents)), data.query_kind(kind), True).reshape(extents)
-        self._out = data.aligned(extents, self.q.dtype)
+        self.out = data.aligned(extents, self.q.dtype)
 
         cache = self.k, self.v = self._next_cache()
         self._caches: Iterator[tuple[Array, Array]] = repeat(cache)
@@ -56,9 +57,15 @@ class Call:
         bias, softcap = self._rules.get("bias"), self._rules.get("softcap")
         self.answer = data.Answer(self.q, self.k, self.v, seen, bias=bias, softcap=softcap)
         self._run(cache)
-        error = self.answer.error(self._out)
-        if not error <= data.ERROR_BOUNDS[self._rules.get("precision", kind)]:
-            raise RuntimeError(f"lowtri is {error:.1e} from float64 on {shape} in {kind}")
+        self.check("lowtri")
+
+    def check(self, author: str) -> None:
+        """Of the output as it stands, which must come from the first cache."""
+        error = self.answer.error(self.out)
+        if not error <= data.ERROR_BOUNDS[self._rules.get("precision", self.kind)]:
+            raise RuntimeError(
+                f"{author} is {error:.1e} from float64 on {self.shape} in {self.kind}"
+            )
 
     def _take(self) -> Array:
         take, shape = data.arena(self.kind).take, self.shape
@@ -73,10 +80,23 @@ class Call:
         return self._take(), self._take()
 
     def _run(self, cache: tuple[Array, Array]) -> None:
-        lowtri.attention(self.q, *cache, out=self._out, **self._rules)
+        lowtri.attention(self.q, *cache, out=self.out, **self._rules)
 
     def sample(self) -> float:
         return timing.sample(self._run, self._caches)
+
+    def descriptor(self, *cache: Array) -> Attention:
+        """The shape's own rules, for the C API. By default it reads the first cache."""
+        return data.describe(
+            *(self.q, *(cache or (self.k, self.v))),
+            out=data.tensor(self.out),
+            causal=True,
+            has_window_left=self.shape.window > 0,
+            window_left=max(self.shape.window - 1, 0),
+        )
+
+    def descriptors(self) -> Iterator[Attention]:
+        return (self.descriptor(*cache) for cache in self._caches)
 
     def probes(self) -> dict[str, timing.Sampler]:
         """To be interleaved with the call."""

@@ -1,6 +1,5 @@
 """lowtri against itself: what a mask, a type or a cache layout costs beside a baseline."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +13,6 @@ from data import Visibility
 from native import Shape
 from settings import Settings
 
-MIN_ROUNDS = 8  # the fewest that give an interval
 EXTRA_ROWS = {
     "8b-512": Shape(32, 8, 128, 512, 512),
     "4k": Shape(8, 2, 128, 4096, 4096),
@@ -24,12 +22,8 @@ EXTRA_ROWS = {
 
 @dataclass
 class Variant:
-    """Its speed over the baseline's should be from `least` to `most`."""
-
     name: str
     make: Callable[[], Call]
-    least: float = 0
-    most: float = math.inf
     per_pair: bool = False
 
 
@@ -50,14 +44,14 @@ def _plain(row: str, kind: str, *variants: Variant) -> Group:
 
 
 def causal() -> Iterator[Group]:
-    for row, least in (("8b-512", 1.7), ("8b-2k", 1.9)):
+    for row in ("8b-512", "8b-2k"):
         full = partial(Call, _at(row), rules={}, visibility=lambda p, j: j >= 0)
-        yield Group(row, "full", full, [Variant("causal", partial(Call, _at(row)), least)])
+        yield Group(row, "full", full, [Variant("causal", partial(Call, _at(row)))])
 
 
 def types() -> Iterator[Group]:
     for row in ("1b-1k", "8b-2k"):
-        yield _plain(row, "f32", Variant("f16", partial(Call, _at(row), "f16"), 1 / 1.05))
+        yield _plain(row, "f32", Variant("f16", partial(Call, _at(row), "f16")))
 
 
 def _structured_masks() -> Group:
@@ -84,7 +78,7 @@ def _structured_masks() -> Group:
         ),
     }
     variants = [
-        Variant(name, partial(Call, _at("4k"), rules=rules, visibility=seen), 0.8, per_pair=True)
+        Variant(name, partial(Call, _at("4k"), rules=rules, visibility=seen), per_pair=True)
         for name, (rules, seen) in masks.items()
     ]
     return Group("4k", "causal", partial(Call, _at("4k")), variants)
@@ -100,30 +94,30 @@ def masks() -> Iterator[Group]:
         "dense f16 with -inf": {"bias": np.where(seen, 0, -np.inf).astype(np.float16)},
         "dense -1e9": {"bias": np.where(seen, 0, -1e9).astype(np.float32), "mask_below": -1e9},
     }
-    variants = [Variant(name, partial(call, rules=rules), 1 / 1.1) for name, rules in dense.items()]
+    variants = [Variant(name, partial(call, rules=rules)) for name, rules in dense.items()]
     softcap = partial(call, rules={"causal": True, "softcap": 30.0})
-    yield Group("8b-2k", "causal", call, [*variants, Variant("softcap", softcap, 1 / 1.2)])
+    yield Group("8b-2k", "causal", call, [*variants, Variant("softcap", softcap)])
 
     def biased(value: float) -> Call:
         bias = np.where(np.arange(_at("1b-1k").keys) % 16, value, 0).astype(np.float32)
         return Call(_at("1b-1k"), rules={"causal": True, "bias": bias})
 
-    variants = [Variant(f"bias of {value:g}", partial(biased, value), 1) for value in (-95, -1e30)]
+    variants = [Variant(f"bias of {value:g}", partial(biased, value)) for value in (-95, -1e30)]
     yield Group("1b-1k", "bias of -1 on 15 keys in 16", partial(biased, -1), variants)
 
 
 def caches() -> Iterator[Group]:
-    for row, least in (("8b-2k", 1 / 1.1), ("dec-8b", 1)):
+    for row in ("8b-2k", "dec-8b"):
         paged = partial(Call, _at(row), "f16", layout="paged")
         yield _plain(
             row,
             "f16",
-            Variant("q8_0", partial(Call, _at(row), "q8_0"), least),
-            Variant("f16 in shuffled pages of 16", paged, 1 / 1.1),
+            Variant("q8_0", partial(Call, _at(row), "q8_0")),
+            Variant("f16 in shuffled pages of 16", paged),
         )
     lengths = [_at("long")._replace(keys=keys << 10) for keys in (16, 32, 64, 128)]
     variants = [
-        Variant(f"{shape.keys} keys", partial(Call, shape, "f16"), 0.8, 1.25, per_pair=True)
+        Variant(f"{shape.keys} keys", partial(Call, shape, "f16"), per_pair=True)
         for shape in lengths
     ]
     yield Group("long", "8192 keys", partial(Call, _at("long"), "f16"), variants)
@@ -131,32 +125,25 @@ def caches() -> Iterator[Group]:
 
 def fast() -> Iterator[Group]:
     rules = {"causal": True, "precision": "fast"}
-    for row, kind, least in (("8b-2k", "f16", 1.6), ("dec-8b", "q8_0", 1.5)):
+    for row, kind in (("8b-2k", "f16"), ("dec-8b", "q8_0")):
         call = partial(Call, _at(row), kind, rules=rules)
-        yield _plain(row, "f16", Variant(f"{kind}, fast", call, least))
+        yield _plain(row, "f16", Variant(f"{kind}, fast", call))
 
 
 def heading(title: str) -> None:
-    output.heading(title, "Row", "Variant", "Baseline", "Speed", "99% interval", "Aim")
-
-
-def print_speed(
-    labels: tuple[str, str, str], speed: native.Interval, least: float, most: float = math.inf
-) -> None:
-    figure = output.marked(f"{speed.median:.3f}x", least <= speed.median <= most)
-    aim = f"{least:.3g}x" + (f" to {most:.3g}x" if most < math.inf else "")
-    output.row(*labels, figure, f"{speed.low:.3f} to {speed.high:.3f}", aim)
+    output.heading(title, "Row", "Variant", "Baseline", "Speed", "99% interval")
 
 
 def _compare(group: Group, effort: float) -> None:
     calls = [group.baseline(), *(variant.make() for variant in group.variants)]
     samplers = dict(enumerate(call.sample for call in calls))
-    samples = timing.interleave(samplers, effort * len(calls), round(MIN_ROUNDS * max(effort, 1)))
+    rounds = round(native.MIN_ROUNDS * max(effort, 1))
+    samples = timing.interleave(samplers, effort * len(calls), rounds)
     for index, variant in enumerate(group.variants, 1):
         work = calls[index].pairs / calls[0].pairs if variant.per_pair else 1
         speed = native.paired_ratio([seconds * work for seconds in samples[0]], samples[index])
         baseline = group.baseline_name + (", per visible pair" if variant.per_pair else "")
-        print_speed((group.row, variant.name, baseline), speed, variant.least, variant.most)
+        output.row(group.row, variant.name, baseline, *output.ratio_cells(speed))
 
 
 def run(title: str, groups: Callable[[], Iterator[Group]], settings: Settings) -> None:

@@ -1,12 +1,14 @@
 """Seeded inputs, and the float64 answer that every output is compared with before it is timed."""
 
+import ctypes
 import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from native import Shape
+from descriptor import STRIDED, Attention, Tensor
+from native import TYPES, Shape
 from numpy.typing import NDArray
 
 import lowtri
@@ -54,6 +56,19 @@ def widen(array: Array) -> Array:
     if array.dtype.kind != "f":
         array = lowtri.convert(array, np.float32)
     return array.astype(np.float64)
+
+
+def tensor(array: Array) -> Tensor:
+    """A view of the array's four axes, which does not keep it alive."""
+    kind = next(kind for kind, dtype in DTYPES.items() if dtype == array.dtype)
+    return Tensor(array.ctypes.data, TYPES.index(kind), STRIDED, *array.strides)
+
+
+def describe(q: Array, k: Array, v: Array, **fields: Any) -> Attention:
+    batch, heads, queries, width = q.shape
+    _, kv_heads, keys, _ = k.shape
+    extents = (batch, heads, kv_heads, queries, keys, width, width)
+    return Attention(ctypes.sizeof(Attention), *extents, *map(tensor, (q, k, v)), **fields)
 
 
 @functools.cache

@@ -13,6 +13,7 @@ BUILD = Path(__file__).resolve().parents[2] / "build"
 PROBES = "measure/liblowtri_probes.so"
 PEERS = "bench/peers/liblowtri_peers.so"
 TYPES = ("f32", "f16", "bf16", "q8_0")  # in the order of lowtri_type
+MIN_ROUNDS = 8  # the fewest that give an interval
 MAX_ROUNDS = 512
 PROBE_SECONDS = 0.008
 

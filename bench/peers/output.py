@@ -1,5 +1,7 @@
 """Markdown on stdout, a row at a time."""
 
+from native import Interval
+
 
 def heading(title: str, *columns: str) -> None:
     print(f"\n## {title}\n")
@@ -11,5 +13,5 @@ def row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
-def marked(text: str, met: bool) -> str:
-    return text if met else f"**{text}**"
+def ratio_cells(ratio: Interval) -> tuple[str, str]:
+    return f"{ratio.median:.3f}x", f"{ratio.low:.3f} to {ratio.high:.3f}"

@@ -15,8 +15,8 @@ from settings import Settings
 
 import lowtri
 
-# The tokens of context, the rounds, and the speed-up aimed for.
-ROWS = {"llama-128": (128, 9, 1.0), "llama-4096": (4096, 3, 1.4)}
+# The tokens of context, and the rounds.
+ROWS = {"llama-128": (128, 9), "llama-4096": (4096, 3)}
 GENERATED_TOKENS = 32
 
 
@@ -34,7 +34,7 @@ def _seconds_per_token(flags: list[str], with_lowtri: bool) -> float:
 
 
 def _print_row(row: str, kind: str, work: str, flags: str, effort: float) -> None:
-    _, rounds, aim = ROWS[row]
+    _, rounds = ROWS[row]
     flags += f" -t {lowtri.info()['threads']} -ctk {kind} -ctv {kind} -fa"
     # A quantised V needs flash attention.
     forms = ["on"] if kind == "q8_0" else ["on", "off"]
@@ -48,14 +48,14 @@ def _print_row(row: str, kind: str, work: str, flags: str, effort: float) -> Non
     ratio = native.paired_ratio(samples[best], samples["lowtri"]).median
     output.row(
         *(row, kind, work, f"{speeds['lowtri']:.0f}", f"{speeds[best]:.0f} (-fa {best})"),
-        *(output.marked(f"{ratio:.2f}x", ratio >= aim), f"{aim}x"),
+        f"{ratio:.2f}x",
     )
 
 
 def run(settings: Settings) -> None:
     output.heading(
         f"llama.cpp on {Path(os.environ['LOWTRI_GGUF']).stem}, in tokens a second",
-        *("Row", "Cache", "Work", "With lowtri", "Without, at best", "Speed-up", "Aim"),
+        *("Row", "Cache", "Work", "With lowtri", "Without, at best", "Speed-up"),
     )
     for row in filter(settings.wants, ROWS):
         tokens = ROWS[row][0]

@@ -57,12 +57,12 @@ def _print_errors(layers: list[list[Array]], outputs: list[Array]) -> None:
     ratios = np.divide(*np.transpose(errors))
     output.heading(
         f"{MODEL}, {len(layers)} layers, {TOKENS} tokens, f32: error against float64",
-        *("Layer", "lowtri", "PyTorch", "Ratio", "Aim"),
+        *("Layer", "lowtri", "PyTorch", "Ratio"),
     )
     order = np.argsort(ratios)  # NaN sorts last
     for label, layer in (("median", order[len(order) // 2]), ("worst", order[-1])):
-        ratio = output.marked(f"{ratios[layer]:.2f}", ratios[layer] <= 2)
-        output.row(f"{layer} ({label})", *(f"{e:.1e}" for e in errors[layer]), ratio, "at most 2")
+        ratio = f"{ratios[layer]:.2f}"
+        output.row(f"{layer} ({label})", *(f"{e:.1e}" for e in errors[layer]), ratio)
 
 
 def run(settings: Settings) -> None:
@@ -84,7 +84,7 @@ def run(settings: Settings) -> None:
         name: partial(timing.sample, attend, itertools.repeat(model))
         for name, model in (("real", layers), ("random", random))
     }
-    samples = timing.interleave(samplers, 5 * settings.effort, comparisons.MIN_ROUNDS)
+    samples = timing.interleave(samplers, 5 * settings.effort, native.MIN_ROUNDS)
     comparisons.heading("The same layers: speed")
     speed = native.paired_ratio(samples["random"], samples["real"])
-    comparisons.print_speed(("all layers", "real", "random"), speed, 1 / 1.05)
+    output.row("all layers", "real", "random", *output.ratio_cells(speed))

@@ -3,7 +3,6 @@
 import statistics
 from collections import defaultdict
 from contextlib import ExitStack, closing
-from typing import NamedTuple
 
 import data
 import native
@@ -17,37 +16,12 @@ from settings import Settings
 import lowtri
 
 
-class Aim(NamedTuple):
-    share: float = 0
-    pytorch: float = 1
-    ggml: float = 1
-
-
-def aim_for(row: str, kind: str) -> Aim:
-    long_prefill = row in ("1b-1k", "8b-2k", "chunk", "window")
-    if long_prefill and kind in ("f32", "f16"):
-        share = 0.8 if lowtri.info()["isa"] == "avx2" else 0.88
-        return Aim(share, 6 if (row, kind) == ("window", "f32") else 2.4, 2.4)
-    if long_prefill and kind == "bf16":
-        return Aim(0.75, 4)
-    return {
-        ("gpt2-256", "f32"): Aim(0.65, 2.5, 2.5),
-        ("verify", "f16"): Aim(0.7, 2, 4),
-        ("dec-8b", "f16"): Aim(0.9, ggml=5),
-        ("dec-8b", "bf16"): Aim(0.9, ggml=5),
-        ("dec-qwen", "f16"): Aim(0.6, 2, 4),
-        ("dec-mha", "f16"): Aim(0.9),
-        ("dec-mha", "bf16"): Aim(0.9),
-    }.get((row, kind), Aim())
-
-
 class Row:
     """Each peer takes turns with lowtri and the probes, whose samples are pooled."""
 
     def __init__(self, name: str, kind: str, settings: Settings, notes: list[str]) -> None:
         self._name, self._settings, self._notes = name, settings, notes
         self._call = Call(native.suite()[name], kind)
-        self._aim = aim_for(name, kind)
         self._pooled: dict[str, list[float]] = defaultdict(list)
 
     def _time(self, seconds: float, **others: timing.Sampler) -> dict[str, list[float]]:
@@ -76,12 +50,10 @@ class Row:
 
         samples = self._time(0.4, peer=peer.sample)
         ratio = native.paired_ratio(samples["peer"], samples["lowtri"]).median
-        aim = {"PyTorch": self._aim.pytorch, "ggml": self._aim.ggml}.get(peer.name, 1)
         remarks = [choice.form, choice.remark]
         if choice.error > 2 * data.ERROR_BOUNDS[call.kind]:
             remarks.append(f"coarser: {choice.error:.0e}")
-        figure = output.marked(f"{ratio:.2f}x", ratio >= aim)
-        return f"{figure} {', '.join(filter(None, remarks))}"
+        return f"{ratio:.2f}x {', '.join(filter(None, remarks))}"
 
     def print(self, peers: list[Peer]) -> None:
         cells = [self._against(peer) for peer in peers]
@@ -89,14 +61,12 @@ class Row:
             self._time(1.5)
         seconds = statistics.median(self._pooled["lowtri"])
         share, limit = self._call.share(seconds, self._pooled)
-        aim = self._aim
         output.row(
             self._name,
             self._call.kind,
             f"{seconds * 1e3:.4g}",
-            f"{output.marked(f'{share:.0%}', share >= aim.share)} of {limit}",
+            f"{share:.0%} of {limit}",
             *cells,
-            f"{aim.share:.0%}, {aim.pytorch}x, {aim.ggml}x" if aim.share else "",
         )
 
 
@@ -111,7 +81,6 @@ def run(settings: Settings) -> None:
             "The suite: lowtri's time, and how many times as long each peer's best form takes",
             *("Row", "Type", "ms", "Share of the limit"),
             *(f"{peer.name} {peer.version}" for peer in peers),
-            "Aim: share, PyTorch, ggml",
         )
         for row in rows:
             for kind in settings.types or native.TYPES:

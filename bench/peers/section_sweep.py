@@ -89,7 +89,7 @@ def run(settings: Settings) -> None:
                 label = f"{kind} {series.label}" + (f", {layout}" if len(lines) > 1 else "")
                 charts.setdefault(series.axis, {})[label] = line
                 found = [
-                    f"**{point}** ({line[point]:.0%} beside {expected:.0%})"
+                    f"{point} ({line[point]:.0%} beside {expected:.0%})"
                     for point, expected in cliffs(line, lines["head-major"])
                 ]
                 points = " ".join(f"{point}:{share * 100:.0f}" for point, share in line.items())

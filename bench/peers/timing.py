@@ -14,7 +14,7 @@ Input = TypeVar("Input")
 Name = TypeVar("Name")
 Sampler = Callable[[], float]
 
-TURN_SECONDS = 0.012
+TURN_SECONDS = 0.017
 WARM_SECONDS = 0.003
 
 
@@ -54,14 +54,20 @@ def wait_until_asleep() -> None:
 
 
 def interleave(
-    samplers: Mapping[Name, Sampler], seconds: float, min_rounds: int
+    samplers: Mapping[Name, Sampler],
+    seconds: float,
+    min_rounds: int,
+    is_enough: Callable[[dict[Name, list[float]]], bool] = lambda _samples: False,
 ) -> dict[Name, list[float]]:
-    """One sample of each in every round. The order reverses each round, so that drift cancels."""
+    """One sample of each in every round. The order reverses each round, so that drift cancels.
+
+    After `min_rounds`, it ends once the seconds are up or `is_enough` says so.
+    """
     samples: dict[Name, list[float]] = {name: [] for name in samplers}
     order = list(samplers)
     start = time.monotonic()
     for finished in range(MAX_ROUNDS):
-        if finished >= min_rounds and time.monotonic() - start > seconds:
+        if finished >= min_rounds and (time.monotonic() - start > seconds or is_enough(samples)):
             break
         for name in order:
             wait_until_asleep()

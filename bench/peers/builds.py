@@ -1,0 +1,74 @@
+"""Shared libraries of lowtri, the checkout's or any commit's, side by side in one process."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from descriptor import Attention, Info, must
+from native import BUILD
+
+ROOT = BUILD.parent
+LIBRARY = "liblowtri.so"
+
+
+def _run(failure: str, *command: str | Path) -> str:
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"{failure}\n{done.stdout[-2000:]}{done.stderr[-2000:]}".strip())
+    return done.stdout.strip()
+
+
+def resolve(revision: str) -> str:
+    """The full hash of the commit."""
+    failure = f"--against is {revision!r}, which is no commit of this repository"
+    verify = ("git", "rev-parse", "--verify", "--quiet", "--end-of-options")
+    # Two steps, since a revision such as ":/text" would take the suffix as part of its text.
+    return _run(failure, *verify, _run(failure, *verify, revision) + "^{commit}")
+
+
+def library_of(commit: str) -> Path:
+    """Builds the commit, unless an earlier run has."""
+    library = BUILD / "against" / commit / LIBRARY
+    if library.exists():
+        return library
+    print(f"== building {commit[:7]} in {library.parent}", file=sys.stderr)
+    library.parent.mkdir(parents=True, exist_ok=True)
+    failure = f"cannot build {commit[:7]}:"
+    # Only a finished library is moved out, so an interrupted build is never taken for one.
+    with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
+        archive, source, objects = (Path(scratch, name) for name in ("tree.tar", "tree", "build"))
+        _run(failure, "git", "archive", "--output", archive, commit)
+        shutil.unpack_archive(archive, source)
+        _run(failure, "meson", "setup", "-Dtools=disabled", "-Dtests=disabled", objects, source)
+        _run(failure, "ninja", "-C", objects, "-j", str(len(os.sched_getaffinity(0))))
+        (objects / LIBRARY).resolve().replace(library)
+    return library
+
+
+class Build:
+    """One library with a context from the environment. Its symbols are hidden from all others."""
+
+    def __init__(self, name: str, path: Path) -> None:
+        self.name = name
+        self._library = ctypes.CDLL(str(path), os.RTLD_LOCAL)
+        self._context = ctypes.c_void_p()
+        self.info = Info(size=ctypes.sizeof(Info))
+        self._call("lowtri_context_create", None, ctypes.byref(self._context))
+        self._call("lowtri_context_info", self._context, ctypes.byref(self.info))
+
+    def _call(self, function: str, *arguments: object) -> None:
+        try:
+            must(getattr(self._library, function), *arguments)
+        except RuntimeError as error:
+            raise RuntimeError(f"{self.name}: {error}") from None
+
+    def attend(self, call: Attention) -> None:
+        self._call("lowtri_attend", self._context, ctypes.byref(call))
+
+    def __str__(self) -> str:
+        isa, profile = self.info.isa.decode(), self.info.profile_status.decode()
+        return f"{self.name} runs on {isa}, {self.info.threads} threads, profile {profile}"
