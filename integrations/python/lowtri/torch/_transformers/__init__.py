@@ -1,11 +1,35 @@
 """lowtri inside transformers. This module imports with or without it."""
 
+import re
+import warnings
 from importlib.util import find_spec
+
+OLDEST_VERSION = (5, 4)  # as in pyproject.toml
+
+
+def require_supported_version() -> None:
+    import transformers
+
+    version = transformers.__version__
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_VERSION:
+        oldest = ".".join(map(str, OLDEST_VERSION))
+        raise ImportError(f"lowtri needs transformers {oldest} or later, but this is {version}")
 
 
 def register() -> None:
-    """Makes attn_implementation="lowtri" available, if transformers is installed."""
-    if find_spec("transformers"):
-        from lowtri.torch._transformers import _implementation
+    """Makes attn_implementation="lowtri" available, if a transformers that allows it is there."""
+    try:
+        if not find_spec("transformers"):
+            return
+        require_supported_version()
+        from transformers import AttentionInterface, AttentionMaskInterface
 
-        _implementation.register()
+        from lowtri.torch._transformers import _attention, _loading, _mask
+
+        _loading.watch_models()
+    except Exception as error:  # the rest of lowtri.torch must outlive any broken install
+        warnings.warn(f'attn_implementation="lowtri" is not available: {error}', stacklevel=3)
+        return
+    AttentionInterface.register("lowtri", _attention.attention)
+    # Without a mask function of its own name, an implementation is given no mask at all.
+    AttentionMaskInterface.register("lowtri", _mask.create_mask)

@@ -1,4 +1,20 @@
-foreach source : files('__init__.py', '_implementation.py')
+sources = files(
+  '__init__.py',
+  '_arguments.py',
+  '_attention.py',
+  '_code.py',
+  '_fallback.py',
+  '_loading.py',
+  '_mask.py',
+  '_own_eager.py',
+  '_patterns.py',
+  '_serve.py',
+  '_stand_in.py',
+  '_store.py',
+  'cache.py',
+)
+
+foreach source : sources
   if install_package
     python.install_sources(source, subdir: 'lowtri/torch/_transformers')
   else

@@ -1,0 +1,77 @@
+"""What lowtri makes of the keyword arguments that reach an attention function."""
+
+from typing import Any
+
+import torch
+
+from lowtri.torch._transformers import _code
+
+# transformers passes every keyword of a model's forward down to attention. These are for other
+# parts of the model, or restate another argument.
+HARMLESS = frozenset(
+    {
+        "cache_position",
+        "decoder_position_ids",
+        "deterministic",
+        "image_sizes",
+        "labels",
+        "logits_to_keep",
+        "max_length_k",
+        "max_length_q",
+        "max_seqlen",
+        "mm_token_type_ids",
+        "num_items_in_batch",
+        "output_attention_mask",
+        "output_hidden_states",
+        "output_router_logits",
+        "position_ids",
+        "return_dict",
+        "second_per_grid_ts",
+        "seq_idx",
+        "token_type_ids",
+        "use_cache",
+    }
+)
+
+# For kernels that take no mask, these restate what the mask says.
+IN_THE_MASK = frozenset({"sliding_window", "indices", "cu_seq_lens_q", "cu_seq_lens_k"})
+
+
+def refusal(module: Any, cause: str) -> ValueError:
+    return ValueError(
+        f'attn_implementation="lowtri" cannot serve {type(module).__name__}: {cause}. '
+        'Use attn_implementation="eager".'
+    )
+
+
+def _has_eager_function(layer_class: Any) -> bool:
+    return _code.eager_function(layer_class) is not None
+
+
+def _merely_passes_through(layer_class: Any, name: str) -> bool:
+    return _code.merely_passes_through(layer_class, name)
+
+
+# The compiler runs these as it traces, and does not look inside.
+torch.compiler.assume_constant_result(_has_eager_function)
+torch.compiler.assume_constant_result(_merely_passes_through)
+
+
+def check_others(module: Any, others: dict[str, Any], masked: bool) -> None:
+    """Refuses any argument that might change the result."""
+    for name, value in others.items():
+        if value is None or name in HARMLESS:
+            continue
+        if name in IN_THE_MASK:
+            if not (masked or _has_eager_function(type(module))):
+                raise refusal(module, f"it passes `{name}` with no mask that says the same")
+        elif not _merely_passes_through(type(module), name):
+            raise refusal(module, f"it passes `{name}`, which lowtri does not know")
+
+
+def is_causal_without_mask(module: Any, is_causal: bool | None) -> bool:
+    """To eager, no mask hides nothing. An argument can say otherwise, but never an attribute."""
+    marked = is_causal is None and getattr(module, "is_causal", False)
+    if marked and not _has_eager_function(type(module)):
+        raise refusal(module, "it is marked causal, but passes neither a mask nor `is_causal`")
+    return bool(is_causal)

@@ -1,0 +1,182 @@
+"""The mask that a model receives is eager's, whatever is done to it, and costs no square."""
+
+import copy
+import random
+
+import pytest
+import torch
+import transformers
+from small import assert_close, assert_like_eager, prompts, tiny
+from transformers import masking_utils
+
+from lowtri.torch import stats
+
+LOWEST = torch.finfo(torch.float32).min
+IMAGE = (torch.arange(30) >= 10) & (torch.arange(30) < 16)
+
+
+def sliding_mask(model, batch, **overlays):
+    embeds = model.get_input_embeddings()(batch["input_ids"])
+    create = masking_utils.create_sliding_window_causal_mask
+    return create(model.config, embeds, batch["attention_mask"], None, **overlays)
+
+
+@pytest.mark.parametrize("padding", [0, 11])
+@pytest.mark.parametrize("name", ["llama", "mistral"])
+def test_a_prompt_in_two_pieces_keeps_its_structure(name, padding, kernel_calls, no_square_masks):
+    ids, real = prompts(padding).values()
+
+    def run(model):
+        cache = model(ids[:, :17], attention_mask=real[:, :17]).past_key_values
+        return model(ids[:, 17:], real, None, cache).logits
+
+    assert_like_eager(run, name)
+    assert len(kernel_calls) == 4
+    for call in kernel_calls:
+        rules = call.args[3]
+        assert rules["causal"] and "visible" not in rules
+        assert rules.get("window") == ((7, None) if name == "mistral" else None)
+        assert ("key_starts" in rules) == bool(padding)
+
+
+def test_an_encoders_padding_arrives_as_lengths(kernel_calls, no_square_masks):
+    tiny("bert", auto=transformers.AutoModel)(**prompts(-11))
+    assert [call.args[3]["key_ends"].tolist() for call in kernel_calls] == [[30, 19]] * 2
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_rules_mean_what_the_written_out_mask_does(seed, no_square_masks):
+    draw = random.Random(seed)
+    queries, keys, size = draw.randint(1, 40), draw.randint(1, 40), draw.randint(1, 12)
+    first_key = draw.choice([0, 7])
+    columns = torch.arange(first_key + keys)
+    real = draw.choice(
+        [
+            None,
+            torch.rand(3, len(columns)) > 0.6,
+            (columns >= torch.randint(30, (3, 1))) & (columns < torch.randint(50, (3, 1))),
+        ]
+    )
+    functions = [
+        masking_utils.causal_mask_function,
+        masking_utils.bidirectional_mask_function,
+        masking_utils.sliding_window_causal_mask_function(size),
+        masking_utils.sliding_window_bidirectional_mask_function(size),
+        masking_utils.chunked_causal_mask_function(size, torch.randint(12, (3,))),
+    ]
+    arguments = {"batch_size": 3, "q_length": queries, "kv_length": keys, "attention_mask": real}
+    arguments |= {"q_offset": draw.randint(0, 20), "kv_offset": first_key}
+    arguments |= {"mask_function": functions[seed % 5]}
+    rows = slice(draw.randrange(queries), None)
+    ours, eager = (
+        transformers.AttentionMaskInterface()[name](**arguments)[:, :, rows, :keys]
+        for name in ("lowtri", "eager")
+    )
+
+    q, (k, v) = torch.randn(3, 2, queries, 16)[:, :, rows], torch.randn(2, 3, 2, keys, 16)
+    out, _ = transformers.AttentionInterface()["lowtri"](None, q, k, v, ours)
+    assert_close(out.transpose(1, 2), (q @ k.mT / 4 + eager).softmax(3) @ v)
+
+
+def edit_a_view(mask):
+    mask[:, :, 10:16, :][..., 10:16].zero_()
+    return mask
+
+
+def edit_under_a_view(mask):
+    view = mask[..., :30]
+    mask[:, :, 10:16, 10:16] = 0.0
+    return view
+
+
+def add_in_place(mask):
+    mask += torch.linspace(0, 3, 30)
+    return mask
+
+
+def in_torchscript(mask):
+    return torch.jit.CompilationUnit("def f(x):\n    return x * 0.5 + (x == 0)\n").f(mask)
+
+
+EDITS = {
+    "add": lambda mask: torch.linspace(0, 3, 30) + mask,
+    "add in place": add_in_place,
+    "extend": lambda mask: torch.cat([mask[..., :20], torch.zeros(2, 1, 30, 10)], 3),
+    "fill": lambda mask: mask.masked_fill(IMAGE[:, None] & IMAGE, 0),
+    "one row for all": lambda mask: mask[:, :, -1:],
+    "one sequence for all": lambda mask: mask[1:],
+    "edit a view": edit_a_view,
+    "edit under a view": edit_under_a_view,
+    "deep copy": copy.deepcopy,
+    "through NumPy": lambda mask: torch.from_numpy(mask.numpy()),
+    "TorchScript": in_torchscript,
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_means_what_it_does_under_eager(edit):
+    batch = prompts(3)
+
+    def run(model):
+        return model(batch["input_ids"], EDITS[edit](sliding_mask(model, batch))).logits
+
+    assert_like_eager(run, "mistral")
+    assert stats()["served"] == 2
+
+
+@pytest.mark.filterwarnings("ignore::lowtri.torch.HandBackWarning")
+def test_a_bias_added_in_place_keeps_its_gradient():
+    @torch.enable_grad()
+    def run(model):
+        bias, batch = torch.linspace(0, 1, 30, requires_grad=True), prompts()
+        mask = sliding_mask(model.requires_grad_(False), batch)
+        mask.add_(bias)
+        return torch.autograd.grad(model(batch["input_ids"], mask).logits.square().mean(), bias)
+
+    assert_like_eager(run, "mistral")
+
+
+@pytest.mark.parametrize("edit", ["overlay", "in place", "copy"])
+def test_an_edit_written_for_sdpa_lets_tokens_see_ahead(edit):
+    batch = prompts(3)
+    overlay = {"or_mask_function": lambda b, h, q, k: IMAGE[q] & IMAGE[k]}
+
+    def run(model):
+        mask = sliding_mask(model, batch, **overlay if edit == "overlay" else {})
+        if edit == "in place":
+            mask[:, :, 10:16, 10:16] = True
+        if edit == "copy":
+            mask = mask | (IMAGE[:, None] & IMAGE)
+        return model(batch["input_ids"], mask).logits[:, 3:]
+
+    assert_close(run(tiny("mistral")), run(tiny("mistral", "sdpa")))
+
+
+@pytest.mark.parametrize("heads", [1, 4])
+@pytest.mark.parametrize("hidden", [LOWEST, -torch.inf, -1e4])
+@pytest.mark.parametrize("name", ["llama", "gpt_oss"])
+def test_a_users_additive_mask(name, hidden, heads):
+    visible = (torch.rand(2, heads, 40, 40) > 0.5) | torch.eye(40, dtype=torch.bool)
+    if hidden == LOWEST:
+        visible[1, :, 5] = False
+    mask = torch.where(visible, torch.randn(visible.shape), hidden)
+    assert_like_eager(lambda model: model(prompts(0, 40)["input_ids"], mask).logits, name)
+
+
+def test_hidden_tiles_of_a_users_mask_are_skipped(kernel_calls):
+    mask = torch.full((2, 1, 40, 40), LOWEST).triu(1)
+    assert_like_eager(lambda model: model(prompts(0, 40)["input_ids"], mask).logits, "llama")
+    assert [call.args[3]["mask_below"] for call in kernel_calls] == [LOWEST] * 2
+
+
+def test_a_users_boolean_mask_is_true_where_visible():
+    ids = prompts()["input_ids"]
+    visible = (torch.rand(2, 1, 30, 30) > 0.5) | torch.eye(30, dtype=torch.bool)
+    expected = tiny("llama", "eager")(ids, torch.where(visible, 0, LOWEST)).logits
+    assert_close(tiny("llama")(ids, visible).logits, expected)
+
+
+def test_packed_sequences_stay_apart():
+    positions = torch.cat([torch.arange(12), torch.arange(18)])[None]
+    ids = prompts()["input_ids"]
+    assert_like_eager(lambda m: m(ids, position_ids=positions, use_cache=False).logits, "mistral")

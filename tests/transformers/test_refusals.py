@@ -1,0 +1,193 @@
+"""What lowtri cannot serve is refused by name: models, layers, arguments and versions."""
+
+import os
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import pytest
+import tomllib
+import torch
+import transformers
+from small import SIZES, assert_close, prompts, tiny
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+from lowtri.torch import _transformers, stats
+
+attention = ALL_ATTENTION_FUNCTIONS["lowtri"]
+
+
+def eager_attention_forward(module, q, k, v, mask, scaling, sliding_window=None, **_others):
+    scores = module.adjust(q @ k.mT * scaling)
+    scores = scores if mask is None else scores + mask[..., : k.shape[2]]
+    return (scores.softmax(3) @ v).transpose(1, 2), None
+
+
+class RemoteLayer(torch.nn.Module):
+    """In the style of a model on the Hub, with an eager function of its own."""
+
+    is_causal = True
+
+    def __init__(self, adjust=lambda scores: scores):
+        super().__init__()
+        self.adjust = adjust
+
+    def forward(self, name, qkv, mask=None, **others):
+        attend = ALL_ATTENTION_FUNCTIONS.get_interface(name, eager_attention_forward)
+        return attend(self, *qkv, mask, scaling=0.25, **others)[0]
+
+
+class RemoteModel(transformers.PreTrainedModel):
+    config_class = transformers.PreTrainedConfig
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.layer = LAYER_CLASSES[config._attn_implementation](8, 2)
+        self.post_init()
+
+
+class RemoteBlock(torch.nn.Module):
+    def forward(self, layer, name, qkv, timestep):
+        return layer(name, qkv, timestep=timestep) * timestep
+
+
+LAYER_CLASSES = {"eager": torch.nn.MultiheadAttention}
+
+
+@pytest.fixture
+def qkv():
+    return torch.randn(3, 2, 4, 9, 16).unbind()
+
+
+@pytest.mark.parametrize("name", ["bloom", "mpt", "xglm", "deberta-v2", "mamba"])
+def test_a_model_that_would_never_call_lowtri(name):
+    with pytest.raises(ValueError, match=r"lowtri.* none of its layers"):
+        tiny(name, auto=transformers.AutoModel)
+    model = tiny(name, "eager", transformers.AutoModel)
+    with pytest.raises(ValueError, match=r"lowtri.* none of its layers"):
+        model.set_attn_implementation("lowtri")
+    assert model.config._attn_implementation == "eager"
+
+
+def test_a_model_that_picks_its_layers_from_a_table():
+    with pytest.raises(ValueError, match=r"lowtri.* RemoteModel"):
+        RemoteModel(transformers.PreTrainedConfig(attn_implementation="lowtri"))
+
+
+def test_a_model_that_is_served_in_part_says_which_part_is_not():
+    vision = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32}
+    inputs = {"input_ids": prompts()["input_ids"], "pixel_values": torch.randn(2, 3, 32, 32)}
+    with pytest.warns(UserWarning, match=r"lowtri serves only part.* GitSelfAttention"):
+        model = tiny("git", vision_config=vision)
+    assert_close(
+        model(**inputs).logits, tiny("git", "eager", vision_config=vision)(**inputs).logits
+    )
+    assert stats()["served"] == 1
+
+
+@pytest.mark.parametrize("way", ["loading", "switching"])
+def test_one_sub_config_alone(way):
+    vision = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2}
+    sizes = {"text_config": SIZES | {"model_type": "llama"}, "vision_config": vision}
+    sizes |= {"auto": transformers.AutoModelForImageTextToText}
+    choice = {"text_config": "lowtri", "vision_config": "eager", "": "eager"}
+    model = tiny("llava", choice if way == "loading" else "eager", **sizes)
+    if way == "switching":
+        model.set_attn_implementation(choice)
+    assert_close(model(**prompts(4)).logits, tiny("llava", "eager", **sizes)(**prompts(4)).logits)
+    assert stats()["served"] == 2
+
+
+def test_a_block_sparse_model_is_not_run_dense():
+    sizes = {"layer_types": 2 * ["indexed_attention"], "mlp_layer_types": 2 * ["dense"]}
+    sizes |= {"index_n_heads": 2, "index_head_dim": 16, "index_block_size": 4}
+    sizes |= {"index_topk_blocks": 2, "dense_intermediate_size": 64, "rotary_dim": 8}
+    with pytest.raises(ValueError, match=r"lowtri.*`block_indices`"):
+        tiny("minimax_m3_vl_text", **sizes)(prompts()["input_ids"])
+
+
+@pytest.mark.parametrize("differentiate", [False, True])
+def test_an_unknown_argument_unless_it_is_none(differentiate):
+    model = tiny("llama")
+    with torch.set_grad_enabled(differentiate), pytest.raises(ValueError, match=r"lowtri.*`decay`"):
+        model(**prompts(), decay=0.5)
+    assert_close(model(**prompts(), decay=None).logits, model(**prompts()).logits)
+
+
+@pytest.mark.parametrize(
+    "adjust",
+    [
+        lambda scores: 50 * torch.tanh(scores / 50),
+        lambda scores: scores * 1.05,
+        lambda scores: scores + 0.1 * torch.arange(scores.shape[3]),
+        lambda scores: scores + torch.eye(9),
+        lambda scores: scores + torch.full_like(scores, -torch.inf).triu(1),
+    ],
+    ids=["softcap", "temperature", "alibi", "bias of one length", "causal"],
+)
+def test_an_eager_function_that_does_more_than_it_passes_on(adjust, qkv):
+    with pytest.raises(ValueError, match=r"lowtri.* RemoteLayer: its eager_attention_forward"):
+        RemoteLayer(adjust)("lowtri", qkv)
+
+
+@pytest.mark.parametrize("columns", [None, 9, 10])
+def test_a_remote_layer_is_served_as_its_eager_function_reads_it(columns, qkv):
+    layer, mask = RemoteLayer(), columns and torch.randn(2, 1, 9, columns)
+    assert_close(*(layer(name, qkv, mask, sliding_window=4) for name in ("lowtri", "eager")))
+    assert stats()["served"] == 1
+
+
+def test_an_argument_of_another_layer_that_comes_along(qkv):
+    assert_close(*(RemoteBlock()(RemoteLayer(), name, qkv, 3) for name in ("lowtri", "eager")))
+
+
+@pytest.mark.parametrize("is_causal", [None, False, True])
+def test_only_an_argument_makes_a_direct_call_causal(is_causal, qkv):
+    out, _ = attention(types.SimpleNamespace(), *qkv, None, is_causal=is_causal)
+    expected = torch.nn.functional.scaled_dot_product_attention(*qkv, is_causal=bool(is_causal))
+    assert_close(out, expected.transpose(1, 2))
+    assert out.is_contiguous()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({}, "neither a mask nor `is_causal`"),
+        ({"is_causal": True, "sliding_window": 4}, "`sliding_window` with no mask"),
+        ({"attention_mask": torch.ones(2, 1, 9, 9, dtype=torch.long)}, "torch.int64"),
+        ({"s_aux": torch.ones(4), "sinks": torch.ones(4)}, "both"),
+    ],
+)
+def test_a_direct_call_that_is_ambiguous(arguments, cause, qkv):
+    with pytest.raises(ValueError, match=f"lowtri.*{cause}"):
+        attention(types.SimpleNamespace(is_causal=True), *qkv, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("package", "warning"),
+    [
+        ("__version__ = '4.51.3'", "but this is 4.51.3"),
+        ("raise RuntimeError('half installed')", "half installed"),
+        (None, ""),
+    ],
+)
+def test_the_rest_imports_without_a_usable_transformers(package, warning, tmp_path):
+    program = "import lowtri.torch; lowtri.torch.scaled_dot_product_attention"
+    if package is None:
+        program = f"import sys; sys.modules['transformers'] = None; {program}"
+    else:
+        (tmp_path / "transformers.py").write_text(package)
+    paths = os.pathsep.join([str(tmp_path), *sys.path])
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(
+        command, env=os.environ | {"PYTHONPATH": paths}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert warning in done.stderr if warning else "lowtri" not in done.stderr
+
+
+def test_the_declared_version_is_the_one_that_is_enforced():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    oldest = ".".join(map(str, _transformers.OLDEST_VERSION))
+    assert f"transformers>={oldest}" in project["optional-dependencies"]["transformers"]
