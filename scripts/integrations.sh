@@ -9,4 +9,4 @@ need_lowtri_ggml
 need_gguf f16
 need_torch pytest transformers onnx gguf
 cd "$root"
-exec "$torch_env/bin/python" -m pytest tests/torch tests/llama.cpp "$@"
+exec "$torch_env/bin/python" -m pytest tests/torch tests/transformers tests/llama.cpp "$@"
