@@ -1,5 +1,8 @@
 /* The input chooses a valid call, then damages it. What is accepted must match float64; what is
- * refused must say why and write nothing. */
+ * refused must say why and write nothing.
+ *
+ * No expression draws twice, since compilers differ in the order. With LOWTRI_TEST_PRINT set, each
+ * call is printed, so that two builds can be compared. */
 
 #include "dispatch/api/context.h"
 #include "dispatch/machine/tiers.h"
@@ -40,7 +43,8 @@ static void damage_rule(struct scene *scene, lowtri_attention *call) {
     };
     const int64_t which = choose(scene, 0, COUNT(arrays) - 1);
     if (!arrays[which].values || !arrays[which].count) {
-        *numbers[choose(scene, 0, COUNT(numbers) - 1)] = odd_integer(scene);
+        const int32_t value = odd_integer(scene);
+        *numbers[choose(scene, 0, COUNT(numbers) - 1)] = value;
         return;
     }
     int32_t *entry = (int32_t *)arrays[which].values + choose(scene, 0, arrays[which].count - 1);
@@ -65,11 +69,13 @@ static void damage_geometry(struct scene *scene, lowtri_context *context, lowtri
         };
         int32_t *const kinds[] = {&tensor->type, &tensor->layout, &call.block_rows,
                                   &call.block_keys, &call.threads};
-        if (one_in(scene, 3)) {
-            *kinds[choose(scene, 0, COUNT(kinds) - 1)] = odd_integer(scene);
+        const bool changes_kind = one_in(scene, 3);
+        int64_t value = odd_integer(scene);
+        if (changes_kind) {
+            *kinds[choose(scene, 0, COUNT(kinds) - 1)] = (int32_t)value;
             continue;
         }
-        const int64_t value = odd_integer(scene) * PICK(scene, 1, 1, 4, INT64_C(1) << 32);
+        value *= PICK(scene, 1, 1, 4, INT64_C(1) << 32);
         *numbers[choose(scene, 0, COUNT(numbers) - 1)] = value;
     }
     size_t bytes = 0;
@@ -97,6 +103,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
     lowtri_attention call = random_call(&scene, WORK);
     damage_geometry(&scene, context, call);
     for (int64_t i = 0; i < damages; i++) damage_rule(&scene, &call);
+
+    if (getenv("LOWTRI_TEST_PRINT")) print_call(&call);
 
     lowtri_error error = {0};
     if (lowtri_attend(context, &call, &error) == LOWTRI_OK) {

@@ -1,4 +1,4 @@
-/* Stands in for libFuzzer in other builds: runs a target on each file of the last argument. */
+/* Stands in for libFuzzer in other builds: runs a target on each file in or under its arguments. */
 #include <fcntl.h>
 #include <ftw.h>
 #include <unistd.h>
@@ -21,6 +21,7 @@ static int replay(const char *path, const struct stat *status, int kind) {
 }
 
 int main(int argc, char **argv) {
-    REQUIRE(ftw(argv[argc - 1], replay, 1) == 0 && replayed > 0);
+    for (int i = 1; i < argc; i++) REQUIRE(argv[i][0] == '-' || ftw(argv[i], replay, 1) == 0);
+    REQUIRE(replayed > 0);
     return 0;
 }
