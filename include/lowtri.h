@@ -150,7 +150,7 @@ typedef struct lowtri_attention {
     /* Scores. */
     int32_t has_scale; /* default scale: 1 / sqrt(width) */
     float scale;
-    int32_t causal;            /* visible: j <= p, or j < prefix_lens[sequence] */
+    int32_t causal;            /* visible: j <= p, or 0 <= j < prefix_lens[sequence] */
     float softcap;             /* softcap * tanh(score / softcap); zero is off */
     const float *alibi_slopes; /* [heads] */
     const float *sinks;        /* [heads]: one more logit in each softmax, with no value */
@@ -172,7 +172,7 @@ typedef struct lowtri_attention {
     const int32_t *q_lens;      /* rows from here on see nothing */
     const int32_t *prefix_lens; /* with `causal` */
 
-    /* Visible: p - window_left <= j <= p + window_right, or j < global_keys. */
+    /* Visible: p - window_left <= j <= p + window_right, or 0 <= j < global_keys. */
     int32_t has_window_left, window_left;
     int32_t has_window_right, window_right;
     int32_t global_keys;
@@ -241,7 +241,8 @@ LOWTRI_API lowtri_status lowtri_plan_run(lowtri_plan *plan, int64_t phase, int64
 /* ---- KV caches ------------------------------------------------------------------------------- */
 
 /* Converts new tokens to a cache's type and stores them so that they end at `cache_lens`: the same
- * array then serves the attention call. fp8 saturates at its largest finite value. */
+ * array then serves the attention call. fp8 saturates at its largest finite value, and so do
+ * the finite values of a q8_0 or q4_0 block. */
 typedef struct lowtri_append {
     size_t size;
     int64_t batch, kv_heads;

@@ -116,12 +116,15 @@ INLINE void find_lists_ahead(const struct decode *state, uint32_t slice, const c
     }
 }
 
+/* Copies rows whose elements lie apart. They keep their type, so that strides change no bit. */
 INLINE void stage_slice(const struct decode *state, const lowtri_tensor *tensor, const char **rows,
-                        struct listed_rows *slice) {
+                        const struct listed_rows *slice) {
     const int64_t stride = staged_stride(slice->width);
-    stage_rows(state->staged, stride, tensor, rows, slice->count, slice->width, false);
-    for (int64_t i = 0; i < slice->count; i++) rows[i] = (const char *)(state->staged + i * stride);
-    slice->type = LOWTRI_F32;
+    for (int64_t i = 0; i < slice->count; i++) {
+        if (rows[i] != zero_row)
+            rows[i] =
+                contiguous_row(tensor, rows[i], slice->width, (char *)(state->staged + i * stride));
+    }
 }
 
 /* Runs QK or PV of every head over the listed tile. */

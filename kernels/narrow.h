@@ -51,10 +51,12 @@ INLINE float block_extreme(const float *floats) {
     return extreme;
 }
 
-/* Scales and rounds as ggml's reference does. A block with a NaN or infinity reads back as NaN. */
+/* Scales and rounds as ggml's reference does, but saturates where its scale would overflow an f16.
+ * A block with a NaN or infinity reads back as NaN. */
 NOINLINE void quantise_block(lowtri_type type, char *block, const float *floats) {
     const float extreme = block_extreme(floats);
-    const float scale = type == LOWTRI_Q8_0 ? fabsf(extreme) / 127 : extreme / -8;
+    float scale = type == LOWTRI_Q8_0 ? fabsf(extreme) / 127 : extreme / -8;
+    if (isfinite(scale) && fabsf(scale) >= 65520) scale = copysignf(65504, scale);
     const float inverse = scale != 0 ? 1 / scale : 0;
     const uint16_t stored_scale = vec_to_f16(vec_splat(scale))[0];
     memcpy(block, &stored_scale, sizeof stored_scale);
@@ -65,9 +67,10 @@ NOINLINE void quantise_block(lowtri_type type, char *block, const float *floats)
         const float scaled = isfinite(scale) ? floats[i] * inverse : 0;
         const int half = QUANT_BLOCK / 2;
         if (type == LOWTRI_Q8_0)
-            bytes[i] = (uint8_t)(int)roundf(scaled);
+            bytes[i] = (uint8_t)(int)roundf(fmaxf(-127, fminf(scaled, 127)));
         else
-            bytes[i % half] |= (uint8_t)(min64(15, (int)(scaled + 8.5F)) << (i < half ? 0 : 4));
+            bytes[i % half] |=
+                (uint8_t)((int)fmaxf(0, fminf(scaled + 8.5F, 15)) << (i < half ? 0 : 4));
     }
 }
 

@@ -17,8 +17,7 @@ enum {
 
 static bool allows_int8_dot(const lowtri_attention *args, const struct kernel_set *kernels) {
     return args->precision == LOWTRI_PRECISION_FAST && is_quantised(args->k.type) &&
-           has_contiguous_rows(&args->k) && kernels->int8_columns &&
-           args->width % kernels->int8_columns == 0;
+           kernels->int8_columns && args->width % kernels->int8_columns == 0;
 }
 
 static void choose_method(const lowtri_context *context, const struct call *call,

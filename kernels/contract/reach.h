@@ -24,14 +24,20 @@ static inline struct reach reach_of(const lowtri_attention *args, const struct s
         const int64_t into_chunk = (position % args->chunk + args->chunk) % args->chunk;
         allowed = (struct range){position - into_chunk, position - into_chunk + args->chunk};
     }
-    if (args->causal) allowed.end = min64(allowed.end, max64(position + 1, sequence->prefix));
-
     const struct range window = {
         args->has_window_left ? position - args->window_left : -FAR_AWAY,
         args->has_window_right ? position + args->window_right + 1 : FAR_AWAY,
     };
-    const struct range global = {sequence->key_positions ? -FAR_AWAY : 0, args->global_keys};
-    return (struct reach){intersection(allowed, window), intersection(allowed, global)};
+    struct range near = intersection(allowed, window);
+    struct range global = intersection(allowed, (struct range){0, args->global_keys});
+    if (!args->causal) return (struct reach){near, global};
+
+    /* The prefix starts at position zero, so for a query below that it stands apart too. */
+    const int64_t seen_end = max64(position + 1, sequence->prefix);
+    if (position < 0) global.end = max64(global.end, near.end);
+    global.end = min64(global.end, seen_end);
+    near.end = min64(near.end, position < 0 ? position + 1 : seen_end);
+    return (struct reach){near, global};
 }
 
 INLINE struct reach reach_hull(struct reach a, struct reach b) {

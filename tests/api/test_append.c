@@ -119,20 +119,20 @@ TEST(new_tokens_are_rounded_into_place_and_nothing_else_is_written) {
     for_random_cases(150, check_append);
 }
 
-static double appended(lowtri_type type, float value) {
+static struct line appended_row(lowtri_type type, const float *values, int64_t width) {
     const lowtri_append call = {
         .size = sizeof call,
         .batch = 1,
         .kv_heads = 1,
         .tokens = 1,
         .keys = 1,
-        .width = 1,
-        .k.data = &value,
+        .width = width,
+        .k.data = values,
         .k_cache = {.data = guarded(scene, unit_bytes(type)), .type = type},
         .cache_lens = INTS(1),
     };
     assert_ok(lowtri_cache_append(context, &call, &error));
-    return load((struct line){(uint8_t *)call.k_cache.data, 0, type}, 0);
+    return (struct line){(uint8_t *)call.k_cache.data, 0, type};
 }
 
 TEST(the_edges_of_each_type) {
@@ -159,8 +159,26 @@ TEST(the_edges_of_each_type) {
         {LOWTRI_BF16, __builtin_nanf("0x3fffff"), NAN},
     };
     for (int64_t i = 0; i < COUNT(cases); i++) {
-        assert_near(appended(cases[i].type, cases[i].value), cases[i].stored, 0);
+        assert_near(load(appended_row(cases[i].type, &cases[i].value, 1), 0), cases[i].stored, 0);
         assert_near(rounded(cases[i].type, cases[i].value), cases[i].stored, 0);
+    }
+}
+
+TEST(a_block_saturates_where_its_scale_would_overflow) {
+    const struct {
+        lowtri_type type;
+        float value, stored;
+    } cases[] = {
+        {LOWTRI_Q8_0, 127 * 65504, 127 * 65504}, {LOWTRI_Q8_0, 9e6f, 127 * 65504},
+        {LOWTRI_Q8_0, -3e38f, -127 * 65504},     {LOWTRI_Q8_0, INFINITY, NAN},
+        {LOWTRI_Q4_0, 8 * 65504, 8 * 65504},     {LOWTRI_Q4_0, 6e5f, 8 * 65504},
+        {LOWTRI_Q4_0, -3e38f, -8 * 65504},       {LOWTRI_Q4_0, NAN, NAN},
+    };
+    for (int64_t i = 0; i < COUNT(cases); i++) {
+        const float values[BLOCK] = {cases[i].value, 65504};
+        const struct line stored = appended_row(cases[i].type, values, BLOCK);
+        assert_near(load(stored, 0), cases[i].stored, 0);
+        assert_near(load(stored, 1), isnan(cases[i].stored) ? NAN : 65504, 0);
     }
 }
 
@@ -209,6 +227,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         CASE(new_tokens_are_rounded_into_place_and_nothing_else_is_written),
         CASE(the_edges_of_each_type),
+        CASE(a_block_saturates_where_its_scale_would_overflow),
         CASE(a_bad_call_is_refused_before_any_token_is_stored),
     };
     return run_on_isa(argc, argv, tests, COUNT(tests));

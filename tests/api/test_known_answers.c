@@ -182,6 +182,23 @@ TEST(a_wrapped_ring_cache) {
     EXPECT(call, 2.5, 1.5);
 }
 
+TEST(positions_below_zero_are_neither_prefix_nor_global) {
+    lowtri_attention causal = causal_ramp(4, 4), ring = with_window(causal_ramp(1, 5), 5, 0);
+    causal.q_positions = causal.key_positions = INTS(-4, -3, -2, -1);
+    EXPECT(causal, 1, 1.5, 2, 2.5);
+
+    causal.q_positions = causal.key_positions = INTS(-2, -1, 0, 1);
+    causal.prefix_lens = INTS(1);
+    EXPECT(causal, 2, 2, 2, 2.5);
+    EXPECT(with_window(causal, 0, 1), 1, 2.5, 3, 4);
+
+    ring.q_positions = INTS(9);
+    ring.key_positions = INTS(0, 8, 9, -1000000, -1000000);
+    EXPECT(ring, 2.5);
+    ring.global_keys = 1;
+    EXPECT(ring, 2);
+}
+
 TEST(a_row_that_sees_nothing_is_zero) {
     lowtri_attention call = ramp(2, 3);
     call.visible = matrix(LOWTRI_BOOL, BOOLS(1, 1, 0, 0, 0, 0), 3);
@@ -292,6 +309,15 @@ TEST(a_sink_counts_once_unscaled) {
     EXPECT(with_scale(call, 0.125f), 0.5);
 }
 
+TEST(the_lse_beside_a_dominant_sink_is_the_sink) {
+    const float biases[] = {-30, -1e4f, -1e9f, -FLT_MAX};
+    for (int64_t i = 0; i < COUNT(biases); i++) {
+        lowtri_attention call = with_bias(ramp(1, 2), FLOATS(biases[i], biases[i]));
+        call.sinks = per_head(3);
+        assert_near(attend_with_heads(call, 1).lse[0], 3, 1e-6);
+    }
+}
+
 TEST(half_inputs_are_summed_in_f32) {
     lowtri_attention call = ramp(1, 4096);
     call.q.type = call.k.type = call.v.type = call.out.type = LOWTRI_F16;
@@ -343,6 +369,7 @@ int main(int argc, char **argv) {
         CASE(causal_alignment),
         CASE(positions_count_from_the_first_real_key),
         CASE(a_wrapped_ring_cache),
+        CASE(positions_below_zero_are_neither_prefix_nor_global),
         CASE(a_row_that_sees_nothing_is_zero),
         CASE(empty_tiles_ahead_of_a_live_one),
         CASE(skipping_never_steps_over_a_lone_key),
@@ -353,6 +380,7 @@ int main(int argc, char **argv) {
         CASE(the_order_is_scale_then_softcap_then_bias),
         CASE(alibi_counts_distance_both_ways),
         CASE(a_sink_counts_once_unscaled),
+        CASE(the_lse_beside_a_dominant_sink_is_the_sink),
         CASE(half_inputs_are_summed_in_f32),
         CASE(a_far_key_weighs_exactly_nothing),
         CASE(the_last_column_of_any_width_counts),

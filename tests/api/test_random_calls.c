@@ -35,6 +35,22 @@ TEST(split_keys_match) {
     for_random_cases(40, check_long_cache);
 }
 
+/* One decode job takes several heads if their rows interleave in memory. */
+static void check_interleaved_heads(void) {
+    lowtri_attention call = {.size = sizeof call, .batch = 1, .queries = 1, .width = 32};
+    call.kv_heads = choose(scene, 5, 16);
+    call.heads = call.kv_heads * PICK(scene, 1, 2);
+    call.keys = choose(scene, 129, 300);
+    call.threads = 1;
+    add_plain_tensors(scene, &call);
+    call.k.layout = call.v.layout = LOWTRI_TOKEN_MAJOR;
+    assert_matches_reference(&call);
+}
+
+TEST(each_head_of_a_job_reads_its_own_cache) {
+    for_random_cases(8, check_interleaved_heads);
+}
+
 static void check_latent_cache(void) {
     lowtri_attention call = {.size = sizeof call, .batch = 1, .kv_heads = 1, .causal = true};
     call.width = 576;
@@ -153,6 +169,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         CASE(any_call_matches_under_any_tiling),
         CASE(split_keys_match),
+        CASE(each_head_of_a_job_reads_its_own_cache),
         CASE(v_may_be_a_view_of_k),
         CASE(every_pair_of_cache_types_matches_in_both_kernels),
         CASE(junk_reaches_the_rows_that_see_it_and_no_bit_of_the_others),

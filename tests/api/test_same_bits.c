@@ -1,5 +1,6 @@
 /* A sequence's result depends on nothing but the sequence. */
 #include <pthread.h>
+#include <string.h>
 
 #include "dispatch/api/context.h"
 #include "tests/api/runners.h"
@@ -75,6 +76,53 @@ static void check_tilings(void) {
 
 TEST(whatever_the_tiling_but_for_its_key_tile) {
     for_random_cases(30, check_tilings);
+}
+
+static lowtri_tensor contiguous_copy(lowtri_tensor tensor, struct shape shape) {
+    const lowtri_tensor copy = plain_tensor(scene, tensor.type, shape);
+    for (int64_t row = 0; row < shape.batch * shape.heads * shape.tokens; row++) {
+        const int64_t plane = row / shape.tokens, token = row % shape.tokens;
+        const int64_t batch = plane / shape.heads, head = plane % shape.heads;
+        const struct line from = line_at(tensor, shape, batch, head, token);
+        const struct line to = line_at(copy, shape, batch, head, token);
+        for (int64_t unit = 0; unit < unit_count(tensor.type, shape.width); unit++)
+            memcpy(to.data + unit * to.stride, from.data + unit * from.stride, to.stride);
+    }
+    return copy;
+}
+
+static void assert_same_bits_when_contiguous(const lowtri_attention *call) {
+    lowtri_attention plain = *call;
+    plain.q = contiguous_copy(call->q, query_shape(call, call->width));
+    plain.k = contiguous_copy(call->k, key_shape(call, call->width));
+    plain.v = contiguous_copy(call->v, key_shape(call, value_width_of(call)));
+    const struct result strided = attend(call);
+    assert_same_bits(call, strided, attend(&plain));
+}
+
+static void check_strides(void) {
+    const lowtri_attention call = random_call(scene, SMALL_WORK);
+    assert_same_bits_when_contiguous(&call);
+}
+
+TEST(whatever_the_strides) {
+    for_random_cases(60, check_strides);
+
+    for (int32_t type = LOWTRI_Q8_0; type <= LOWTRI_Q4_0; type++) {
+        lowtri_attention call = {.size = sizeof call,
+                                 .batch = 1,
+                                 .heads = 2,
+                                 .queries = 1,
+                                 .keys = 90,
+                                 .width = 128,
+                                 .k.type = type,
+                                 .precision = LOWTRI_PRECISION_FAST};
+        add_plain_tensors(scene, &call);
+        call.k = with_strides(call.k, key_shape(&call, call.width));
+        call.k.token_stride = unit_bytes(type);
+        call.k.element_stride = call.keys * unit_bytes(type);
+        assert_same_bits_when_contiguous(&call);
+    }
 }
 
 static void move_origin(lowtri_tensor *tensor, struct shape shape, int64_t batch, int64_t token) {
@@ -170,9 +218,13 @@ TEST(whoever_else_uses_the_context) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        CASE(whatever_the_thread_count),         CASE(whatever_the_host_and_api_level),
-        CASE(a_plan_runs_again_on_new_contents), CASE(whatever_the_tiling_but_for_its_key_tile),
-        CASE(whatever_the_rest_of_the_batch),    CASE(whoever_else_uses_the_context),
+        CASE(whatever_the_thread_count),
+        CASE(whatever_the_host_and_api_level),
+        CASE(a_plan_runs_again_on_new_contents),
+        CASE(whatever_the_tiling_but_for_its_key_tile),
+        CASE(whatever_the_strides),
+        CASE(whatever_the_rest_of_the_batch),
+        CASE(whoever_else_uses_the_context),
     };
     return run_on_isa(argc, argv, tests, COUNT(tests));
 }

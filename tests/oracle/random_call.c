@@ -1,5 +1,7 @@
 #include "tests/oracle/random_call.h"
 
+enum { MOST_KV_HEADS = 16 };
+
 static int64_t random_width(struct scene *scene) {
     if (one_in(scene, 3)) return choose(scene, 1, 70);
     if (one_in(scene, 8)) return PICK(scene, 160, 192, 255, 256, 512, 576, 1023, LOWTRI_MAX_WIDTH);
@@ -15,7 +17,8 @@ static int64_t random_length(struct scene *scene, int64_t most) {
 lowtri_attention random_shape(struct scene *scene, int64_t work) {
     lowtri_attention call = {.size = sizeof call};
     call.batch = PICK(scene, 1, 1, 2, 3);
-    call.kv_heads = PICK(scene, 1, 1, 2, 3);
+    call.kv_heads = PICK(scene, 1, 1, 2, 3, 1, 1, 2, MOST_KV_HEADS);
+    if (call.kv_heads == MOST_KV_HEADS) call.kv_heads = choose(scene, 4, MOST_KV_HEADS);
     const int64_t group = one_in(scene, 3) ? choose(scene, 1, 17) : PICK(scene, 1, 1, 2, 4);
     call.heads = call.kv_heads * group;
     call.width = random_width(scene);

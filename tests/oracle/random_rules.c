@@ -20,9 +20,10 @@ static const float *random_floats(struct scene *scene, int64_t count, float low,
 }
 
 /* Scattered, as in a token tree, or wrapped around, as in a ring cache. */
-static const int32_t *random_positions(struct scene *scene, struct shape shape, int64_t end) {
+static const int32_t *random_positions(struct scene *scene, struct shape shape, int64_t start,
+                                       int64_t end) {
     const int64_t count = shape.batch * shape.tokens;
-    if (one_in(scene, 3)) return random_integers(scene, count, 0, end);
+    if (one_in(scene, 3)) return random_integers(scene, count, start, end);
     int32_t *positions = NEW(scene, int32_t, count);
     const int64_t turn = choose(scene, 0, shape.tokens);
     for (int64_t i = 0; i < count; i++)
@@ -32,13 +33,14 @@ static const int32_t *random_positions(struct scene *scene, struct shape shape, 
 
 static void add_alignment(struct scene *scene, lowtri_attention *call) {
     if (one_in(scene, 6)) {
-        const int64_t end =
-            (call->keys > call->queries ? call->keys : call->queries) + PICK(scene, 0, 5, 1000);
-        call->q_positions = random_positions(scene, query_shape(call, 1), end);
+        const int64_t span = call->keys > call->queries ? call->keys : call->queries;
+        const int64_t shift = PICK(scene, 0, 5, 1000, -span / 2, -span / 8, -span - 5);
+        const int64_t start = shift < 0 ? shift : 0, end = span + shift;
+        call->q_positions = random_positions(scene, query_shape(call, 1), start, end);
         call->key_positions = random_positions(
             scene,
             (struct shape){.batch = call->cu_seqlens_k ? 1 : call->batch, .tokens = call->keys},
-            end);
+            start, end);
     } else if (one_in(scene, 5)) {
         call->has_q_offset = true;
         call->q_offset =

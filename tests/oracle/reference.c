@@ -45,8 +45,9 @@ bool is_visible(const lowtri_attention *call, const struct sequence *sequence, i
 
     const int64_t p = query_position(call, sequence, query);
     const int64_t j = key_position(call, sequence, column);
-    if (call->causal && j > p && j >= entry_or(call->prefix_lens, sequence, 0)) return false;
-    if (j >= call->global_keys) {
+    const bool in_prefix = 0 <= j && j < entry_or(call->prefix_lens, sequence, 0);
+    if (call->causal && j > p && !in_prefix) return false;
+    if (j < 0 || j >= call->global_keys) {
         if (call->has_window_left && j < p - call->window_left) return false;
         if (call->has_window_right && j > p + call->window_right) return false;
     }
@@ -126,7 +127,7 @@ static void attend_row(const lowtri_attention *call, const struct sequence *sequ
     if (!row->visible_keys) return;
 
     row->top_score = top;
-    top = fmax(top, sink);
+    row->top_logit = top = fmax(top, sink);
     double total = exp(sink - top);
     for (int64_t column = 0; column < sequence->keys; column++)
         if (cache->is_seen[column]) total += row->weights[column] = exp(row->weights[column] - top);

@@ -9,6 +9,7 @@ struct expected_row {
     double *weights; /* [the sequence's keys] */
     double lse;
     double top_score;    /* of its keys, not its sink; zero if the row sees nothing */
+    double top_logit;    /* the same, but with its sink */
     double term_squares; /* the output's squared norm, had its terms not cancelled by chance */
     int64_t visible_keys;
 };

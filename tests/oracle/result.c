@@ -44,8 +44,12 @@ double error_bound(const lowtri_attention *call, lowtri_type output_type) {
     return fmax(bounds[products], bounds[output_type]);
 }
 
+static double growth_at(double logit) {
+    return fmax(1, fabs(logit) / 16);
+}
+
 double bound_growth(const struct expected_row *row) {
-    return fmax(1, fabs(row->top_score) / 16);
+    return growth_at(row->top_score);
 }
 
 bool is_near(double value, double expected, double tolerance) {
@@ -67,7 +71,8 @@ bool is_close(const lowtri_attention *call, const struct result *result,
     for (int64_t row = 0; row < result->rows; row++) {
         const struct expected_row *want = &expected[row];
         const double growth = bound_growth(want);
-        const double lse_bound = ROW_FACTOR * growth * error_bound(call, LOWTRI_F32);
+        const double lse_bound =
+            ROW_FACTOR * growth_at(want->top_logit) * error_bound(call, LOWTRI_F32);
         if (result->lse && !is_near(result->lse[row], want->lse, lse_bound))
             return COMPLAIN("row %" PRId64 " has an LSE of %.9g, not %.9g\n", row, result->lse[row],
                             want->lse);

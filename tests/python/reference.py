@@ -37,11 +37,11 @@ def _geometry(rules, sequence, batch, heads, queries, keys):
     allowed = np.zeros((heads, queries, keys), bool)
     allowed[:, :live, start : min(filled, own("key_ends", keys))] = True
     if rules.get("causal"):
-        allowed &= (j <= p) | (j < own("prefix_lens", 0))
+        allowed &= (j <= p) | ((j >= 0) & (j < own("prefix_lens", 0)))
     if "window" in rules:
         left, right = rules["window"]
         near = (left is None or p - j <= left) & (right is None or j - p <= right)
-        allowed &= near | (j < rules.get("global_keys", 0))
+        allowed &= near | ((j >= 0) & (j < rules.get("global_keys", 0)))
     if "chunk" in rules:
         allowed &= p // rules["chunk"] == j // rules["chunk"]
     if "block_mask" in rules:
@@ -89,6 +89,7 @@ def attention(q, k, v, **rules):
     sinks = np.broadcast_to(np.reshape(rules.get("sinks", -np.inf), (-1, 1, 1)), (*q.shape[:3], 1))
     logits = np.concatenate([np.where(allowed, score, -np.inf), sinks], -1)
     top = logits.max(-1, keepdims=True)
+    top_score = logits[..., :-1].max(-1, keepdims=True, initial=-np.inf)
     blind = np.isneginf(top)
     terms = np.exp(logits - np.where(blind, 0, top))
     total = np.where(blind, 1, terms.sum(-1, keepdims=True))
@@ -98,7 +99,8 @@ def attention(q, k, v, **rules):
         lse=(top + np.log(total))[..., 0],
         weights=weights,
         allowed=allowed,
-        top=np.where(blind, 0, top),
+        top_logit=np.where(blind, 0, top)[..., 0],
+        top=np.where(np.isneginf(top_score), 0, top_score),
         typical=np.sqrt(weights**2 @ v**2),
     )
 
@@ -122,7 +124,7 @@ def assert_close(out, expected, bound, lse=None):
     if lse is not None:
         finite = np.isfinite(expected.lse)
         assert np.array_equal(lse[~finite], expected.lse[~finite])
-        slack = (8 * bound * allowance[..., 0])[finite]
+        slack = (8 * bound * np.maximum(1, abs(expected.top_logit) / 16))[finite]
         assert (abs(lse[finite] - expected.lse[finite]) <= slack).all(), "the LSE is off"
 
 
