@@ -18,7 +18,7 @@ PAGES = np.array([[1, 0], [0, 1]], np.int32)
 
 
 def in_python_alone():
-    declines = mock.Mock(return_value=NotImplemented)
+    declines = mock.Mock(return_value=None)
     return mock.patch.multiple("lowtri._native", attend_directly=declines, append_directly=declines)
 
 

@@ -79,6 +79,20 @@ def test_bad_rules_are_named(rules, message, way):
         WAYS[way](lambda: lowtri.torch.attention(Q, K, V, **rules))
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo")
+@pytest.mark.parametrize("rules", [{"causal": True}, {"sinks": [0, 1, 2, 3]}], ids="-".join)
+def test_the_plain_functions_work_between_graphs(rules):
+    def step(q, lengths):
+        cache = K.clone()
+        lowtri.cache_append(cache, None, q[:, :2], None, cache_lens=lengths)
+        return lowtri.merge([lowtri.attention(q * 2, cache, V, return_lse=True, **rules)]) + 1
+
+    torch.compiler.reset()
+    compiled = torch.compile(step, backend="aot_eager")
+    for q, lengths in ((Q, 8), (-Q, (5, 6))):
+        assert torch.equal(compiled(q, lengths), step(q, lengths))
+
+
 def test_a_growing_cache_compiles_once():
     torch.compiler.reset()
     graphs = []

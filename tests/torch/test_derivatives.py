@@ -73,7 +73,7 @@ def mapped(layer):
 def exported(layer):
     module = type("Layer", (torch.nn.Module,), {"forward": lambda _, x: layer(x)})()
     with torch.no_grad():
-        return torch.export.export(module, (X.clone(),)).module()
+        return torch.export.export(module, (X.clone(),), strict=False).module()
 
 
 def traced(layer):

@@ -172,8 +172,9 @@ def test_refused(call, message):
 
 @pytest.fixture
 def varlen():
+    module = pytest.importorskip("torch.nn.attention.varlen")
     with lowtri.torch.activate():
-        yield pytest.importorskip("torch.nn.attention.varlen")
+        yield module
 
 
 @pytest.mark.parametrize("window_size", [(-1, -1), (-1, 0), (3, 0), (2, 1)])

@@ -51,6 +51,22 @@ def test_same_meaning(q, kv, options):
     assert served
     torch.testing.assert_close(out, theirs(*tensors, **options))
     assert out.is_contiguous()
+    assert torch.equal(ours(*tensors, **options), out), "with no profiler, the op is bypassed"
+
+
+@pytest.mark.parametrize("options", [{}, {"is_causal": True, "scale": 2}])
+def test_a_plain_call_goes_straight_to_the_extension(options):
+    with mock.patch("lowtri.torch._sdpa.obstacle", side_effect=AssertionError):
+        out = ours(*inputs(kv=(2, 2)), **options, enable_gqa=True)
+    expected = theirs(*inputs(kv=(2, 2)), **options, enable_gqa=True)
+    torch.testing.assert_close(out, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_what_pytorch_refuses_stays_refused():
+    q, k, v = inputs()
+    for arguments in ((q, k.half(), v), (q, k.numpy(), v), (q, k, v, SOME[None])):
+        with pytest.raises((RuntimeError, TypeError)):
+            ours(*arguments)
 
 
 def test_the_result_is_laid_out_like_the_query():

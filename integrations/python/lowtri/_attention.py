@@ -99,7 +99,7 @@ def attention(
     """
     context = _context.current()
     result = _native.attend_directly(context, q, k, v, rules, out, return_lse, threads, False)
-    if result is NotImplemented:
+    if result is None:
         return _convert_and_attend(q, k, v, rules, out, return_lse, threads)
     if out is not None:
         _tensors.mark_written(out)

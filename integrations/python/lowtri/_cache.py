@@ -50,7 +50,7 @@ def cache_append(
         page_table, k_descale, v_descale: As for attention. Values are divided by their descale.
     """
     usual = k_cache, v_cache, k, v, cache_lens, token_lens, page_table, k_descale, v_descale
-    if cu_seqlens is None and _native.append_directly(_context.current(), *usual) is None:
+    if cu_seqlens is None and _native.append_directly(_context.current(), *usual):
         _tensors.mark_written(k_cache)
         _tensors.mark_written(v_cache)
     else:

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from numpy import dtype
 from numpy.typing import NDArray
@@ -36,7 +36,7 @@ def count(context: object, call: _Fields, /) -> tuple[int, int, int, int, int]: 
 def cache_append(context: object, call: _Fields, /) -> None: ...
 def merge(context: object, call: _Fields, parts: list[_Fields], /) -> None: ...
 
-# These take the user's own arguments, and return NotImplemented unless all have a usual form.
+# These take the user's own arguments, and return None unless all have a usual form.
 def attend_directly(
     context: object,
     q: Any,
@@ -48,6 +48,9 @@ def attend_directly(
     threads: int | None,
     token_major: bool,
     /,
+) -> Any: ...
+def sdpa_directly(
+    context: object, q: Any, k: Any, v: Any, is_causal: bool, scale: Any, enable_gqa: bool, /
 ) -> Any: ...
 def append_directly(
     context: object,
@@ -61,7 +64,9 @@ def append_directly(
     k_descale: Any,
     v_descale: Any,
     /,
-) -> Any: ...
+) -> Literal[True] | None: ...
 
-# The lists (key_starts, key_ends) that mean the same as a mask of PyTorch's, or NotImplemented.
-def key_spans(mask: Any, batch: int, heads: int, queries: int, keys: int, /) -> Any: ...
+# The key_starts and key_ends that mean the same as a mask of PyTorch's, if any do.
+def key_spans(
+    mask: Any, batch: int, heads: int, queries: int, keys: int, /
+) -> tuple[list[int], list[int]] | None: ...

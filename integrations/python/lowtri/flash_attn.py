@@ -60,7 +60,7 @@ def flash_attn_varlen_func(
 ) -> Any:
     """Attention over packed sequences. The two maxima only size a GPU's launch."""
     rules = _flash.shared_rules(dropout_p, softmax_scale, causal, window_size, alibi_slopes)
-    rules.update(softcap=softcap, page_table=block_table)
+    rules.update({"softcap": softcap, "page_table": block_table})
     return _with_extras(
         *_flash.packed(q, k, v, cu_seqlens_q, cu_seqlens_k, rules, return_attn_probs)
     )
@@ -145,6 +145,7 @@ def flash_attn_with_kvcache(
     elif rotary_cos is not None:
         raise ValueError("rotary_cos and rotary_sin need k and v")
 
-    rules.update(softcap=softcap, cache_lens=filled, key_starts=cache_leftpad, page_table=pages)
+    lengths = {"cache_lens": filled, "key_starts": cache_leftpad}
+    rules.update({"softcap": softcap, "page_table": pages, **lengths})
     out, lse = _flash.batched(q, k_cache, v_cache, rules, return_softmax_lse)
     return (out, lse) if return_softmax_lse else out

@@ -8,6 +8,7 @@ python.extension_module(
     '../native/key_spans.c',
     '../native/module.c',
     '../native/openmp.c',
+    '../native/rules.c',
     '../native/values.c',
     '../native/view.c',
   ),

@@ -83,7 +83,7 @@ static PyObject *append(struct reader *reader, PyObject *const *arguments) {
     PyThreadState *thread = PyEval_SaveThread();
     const lowtri_status status = lowtri_cache_append(context, &call, NULL);
     PyEval_RestoreThread(thread);
-    return status == LOWTRI_OK ? Py_NewRef(Py_None) : NULL;
+    return status == LOWTRI_OK ? Py_NewRef(Py_True) : NULL;
 }
 
 PyObject *lowtri_append_directly(PyObject *Py_UNUSED(module), PyObject *const *arguments,

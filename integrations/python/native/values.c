@@ -6,7 +6,7 @@ PyObject *lowtri_finish_reading(struct reader *reader, PyObject *result) {
     while (reader->copy_count) PyMem_Free(reader->copies[--reader->copy_count]);
     if (result || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))) return result;
     PyErr_Clear();
-    Py_RETURN_NOTIMPLEMENTED;
+    Py_RETURN_NONE;
 }
 
 /* Room for [rows, columns] of int32 or float, until the call is finished. */

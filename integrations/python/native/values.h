@@ -14,7 +14,7 @@ struct reader {
     int copy_count;
 };
 
-/* Frees the copies, and passes a result on. In place of NULL it gives NotImplemented, unless the
+/* Frees the copies, and passes a result on. In place of NULL it gives None, unless the
  * user has interrupted the call. */
 PyObject *lowtri_finish_reading(struct reader *reader, PyObject *result);
 

@@ -109,8 +109,7 @@ static bool has_memory(PyObject *tensor, const struct view *view) {
 }
 
 static bool view_tensor(PyObject *tensor, struct tensor_access *access, struct view *view) {
-    if (!access->asked) {
-        access->asked = true;
+    if (access->tensor_count++ == 0) {
         access->allowed = is_false(PyObject_CallNoArgs(torch.is_watched));
         access->grad_enabled =
             access->allowed && !is_false(PyObject_CallNoArgs(torch.is_grad_enabled));

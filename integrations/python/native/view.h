@@ -22,7 +22,8 @@ struct view {
 
 /* Whether one call may read tensors in place. Zero it; PyTorch is asked at the first tensor. */
 struct tensor_access {
-    bool asked, allowed, grad_enabled;
+    int tensor_count;
+    bool allowed, grad_enabled;
 };
 
 /* What the package hands over: see use_numpy and use_torch in _native.pyi. */

@@ -63,13 +63,13 @@ def attend(
         return _as_an_op(q, k, v, rules, token_major, return_lse, threads, out)
 
     profiles = _profiler_enabled()
-    result: Any = NotImplemented
+    result = None
     if not profiles:
         context = _context.current()
         result = _native.attend_directly(
             context, q, k, v, rules, out, return_lse, threads, token_major
         )
-    if result is not NotImplemented:
+    if result is not None:
         if out is not None:
             _tensors.mark_written(out)
     elif _needs_the_op(q, k, v, rules, profiles):

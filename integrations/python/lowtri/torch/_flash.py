@@ -88,7 +88,7 @@ def packed(
         k, v = heads_first("k", k), heads_first("v", v)
         if cu_seqlens_k is not None and "cache_lens" not in rules:
             rules["cache_lens"] = cu_seqlens_k.diff()
-    return _attend(q, k, v, rules | {"cu_seqlens_q": cu_seqlens_q}, return_lse)
+    return _attend(q, k, v, {**rules, "cu_seqlens_q": cu_seqlens_q}, return_lse)
 
 
 def forward(

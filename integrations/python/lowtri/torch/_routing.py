@@ -55,6 +55,6 @@ def mask_rules(mask: Tensor, q: Tensor, k: Any) -> dict[str, Any]:
     # Under a tracer, extents may be symbols or tensors.
     if type(batch) is type(heads) is type(queries) is type(keys) is int:
         spans = _native.key_spans(mask, batch, heads, queries, keys)
-        if spans is not NotImplemented:
+        if spans is not None:
             return {"key_starts": spans[0], "key_ends": spans[1]}
     return {"visible" if mask.dtype == torch.bool else "bias": mask}

@@ -3,8 +3,11 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_autocast_enabled
+from torch._C._autograd import _profiler_enabled
+from torch.compiler import is_compiling
 
+from lowtri import _context, _native
 from lowtri.torch._attention import attend
 from lowtri.torch._routing import autocast, mask_rules, obstacle
 from lowtri.torch._stats import hand_back, tally
@@ -17,6 +20,10 @@ def _four_axes(tensor: Tensor, batch: tuple[int, ...]) -> Tensor:
     """Broadcasts the axes ahead of [heads, rows, columns] to `batch`, and joins them into one."""
     tensor = tensor[(None,) * (len(batch) + 3 - tensor.ndim)]
     return tensor.expand(*batch, -1, -1, -1).flatten(0, -4)
+
+
+def _heads(tensor: Tensor) -> Any:
+    return tensor.shape[-3] if tensor.ndim > 2 else 1
 
 
 def _plain_mask(mask: Tensor, q: Tensor, rank: int) -> bool:
@@ -46,6 +53,10 @@ def _attend_broadcasting(
     return out.reshape((*batch, *out.shape[1:])[-rank:])
 
 
+def _nothing_comes_between() -> bool:
+    return not (is_compiling() or _profiler_enabled() or is_autocast_enabled("cpu"))
+
+
 def attempt(
     query: Tensor,
     key: Tensor,
@@ -57,20 +68,24 @@ def attempt(
     enable_gqa: bool,
 ) -> Tensor | str:
     """The result, or the reason why this call is PyTorch's."""
+    if mask is None and not dropout and _nothing_comes_between():
+        context = _context.current()
+        out: Tensor | None = _native.sdpa_directly(
+            context, query, key, value, is_causal, scale, enable_gqa
+        )
+        if out is not None:
+            tally.served += 1
+            return out
+
     if reason := obstacle(query, key, value, mask, dropout=dropout):
         return reason
     q, k, v = autocast(query, key, value)
     if not q.dtype == k.dtype == v.dtype:
         return "dtype"
-    if scale is not None and isinstance(scale, Tensor):
+    if isinstance(scale, Tensor):
         return "arguments"
 
-    q_shape, k_shape, v_shape = q.shape, k.shape, v.shape
-    four_axes = len(q_shape) == len(k_shape) == len(v_shape) == 4
-    if four_axes:
-        heads, k_heads, v_heads = q_shape[1], k_shape[1], v_shape[1]
-    else:
-        heads, k_heads, v_heads = (x.shape[-3] if x.ndim > 2 else 1 for x in (q, k, v))
+    heads, k_heads, v_heads = _heads(q), _heads(k), _heads(v)
     if k_heads != v_heads or k_heads == 0 or heads == 0:
         return "shape"
     if k_heads != heads and k_heads != 1 and not (enable_gqa and heads % k_heads == 0):
@@ -79,7 +94,7 @@ def attempt(
         return "mask"
 
     rules = {"causal": is_causal, "q_offset": 0, "scale": scale}
-    if four_axes and q_shape[0] >= k_shape[0] and q_shape[0] >= v_shape[0]:
+    if q.ndim == k.ndim == v.ndim == 4 and q.shape[0] >= max(k.shape[0], v.shape[0]):
         return _attend(q, k, v, mask, rules)
     return _attend_broadcasting(q, k, v, mask, rules)
 

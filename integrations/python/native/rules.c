@@ -1,0 +1,149 @@
+#include "rules.h"
+
+#include <string.h>
+
+/* `member` is the field of `call` that has the rule's name. */
+typedef bool rule_reader(struct reader *reader, PyObject *value, lowtri_attention *call,
+                         void *member);
+
+#define RULE_READER(name)                                                            \
+    static bool name(__attribute__((unused)) struct reader *reader, PyObject *value, \
+                     __attribute__((unused)) lowtri_attention *call,                 \
+                     __attribute__((unused)) void *member)
+
+RULE_READER(read_causal) {
+    call->causal = value == Py_True;
+    return PyBool_Check(value);
+}
+
+RULE_READER(read_scale) {
+    call->has_scale = true;
+    return lowtri_read_float(value, &call->scale);
+}
+
+RULE_READER(read_softcap) {
+    return lowtri_read_float(value, &call->softcap);
+}
+
+RULE_READER(read_mask_below) {
+    call->has_mask_below = true;
+    return lowtri_read_float(value, &call->mask_below);
+}
+
+RULE_READER(read_global_keys) {
+    return lowtri_read_int(value, 0, &call->global_keys);
+}
+
+RULE_READER(read_chunk) {
+    return lowtri_read_int(value, 1, &call->chunk);
+}
+
+RULE_READER(read_precision) {
+    static const char *const names[] = {"default", "fast", "f32"}; /* lowtri_precision */
+    for (size_t i = 0; PyUnicode_CheckExact(value) && i < sizeof names / sizeof *names; i++) {
+        call->precision = (int32_t)i;
+        if (PyUnicode_CompareWithASCIIString(value, names[i]) == 0) return true;
+    }
+    return false;
+}
+
+static bool read_side(PyObject *side, int32_t *has_side, int32_t *extent) {
+    *has_side = side != Py_None;
+    return !*has_side || (lowtri_read_int(side, 0, extent) && *extent < INT32_MAX);
+}
+
+RULE_READER(read_window) {
+    return PyTuple_CheckExact(value) && PyTuple_Size(value) == 2 &&
+           read_side(PyTuple_GetItem(value, 0), &call->has_window_left, &call->window_left) &&
+           read_side(PyTuple_GetItem(value, 1), &call->has_window_right, &call->window_right);
+}
+
+RULE_READER(read_per_sequence) {
+    return (*(const int32_t **)member = lowtri_read_ints(reader, value, call->batch));
+}
+
+RULE_READER(read_q_offset) {
+    call->has_q_offset = PyLong_CheckExact(value);
+    return call->has_q_offset ? lowtri_read_int(value, INT32_MIN, &call->q_offset)
+                              : read_per_sequence(reader, value, call, &call->q_offsets);
+}
+
+RULE_READER(read_positions) {
+    const int32_t **positions = member;
+    int64_t tokens;
+    *positions = lowtri_read_int_table(reader, value, call->batch, &tokens);
+    return *positions && tokens == (positions == &call->q_positions ? call->queries : call->keys);
+}
+
+RULE_READER(read_per_head) {
+    return (*(const float **)member = lowtri_read_floats(reader, value, call->heads));
+}
+
+RULE_READER(read_descale) {
+    return (*(const float **)member =
+                lowtri_read_float_table(reader, value, call->batch, call->kv_heads));
+}
+
+/* The library checks the type. */
+RULE_READER(read_dense) {
+    const int64_t pairs[AXES] = {call->batch, call->heads, call->queries, call->keys};
+    struct view mask;
+    if (!lowtri_view(value, &reader->access, &mask)) return false;
+    for (int axis = 0; axis < AXES; axis++) {
+        if (mask.shape[axis] != 1 && mask.shape[axis] != pairs[axis]) return false;
+    }
+    *(lowtri_tensor *)member = lowtri_view_as_tensor(&mask);
+    return true;
+}
+
+#define RULE(name, read) \
+    { #name, read, offsetof(lowtri_attention, name) }
+
+/* Searched in order. A rule that is missing here is left to Python. */
+static const struct rule {
+    const char *name;
+    rule_reader *read;
+    size_t offset;
+} known_rules[] = {
+    RULE(causal, read_causal),
+    RULE(scale, read_scale),
+    RULE(q_offset, read_q_offset),
+    RULE(cache_lens, read_per_sequence),
+    RULE(key_starts, read_per_sequence),
+    RULE(key_ends, read_per_sequence),
+    RULE(q_lens, read_per_sequence),
+    RULE(prefix_lens, read_per_sequence),
+    {"window", read_window, 0},
+    RULE(softcap, read_softcap),
+    RULE(sinks, read_per_head),
+    RULE(visible, read_dense),
+    RULE(blocked, read_dense),
+    RULE(bias, read_dense),
+    RULE(mask_below, read_mask_below),
+    RULE(bias_scale, read_per_head),
+    RULE(alibi_slopes, read_per_head),
+    RULE(global_keys, read_global_keys),
+    RULE(chunk, read_chunk),
+    RULE(q_positions, read_positions),
+    RULE(key_positions, read_positions),
+    RULE(k_descale, read_descale),
+    RULE(v_descale, read_descale),
+    RULE(precision, read_precision),
+    {"page_table", NULL, 0}, /* read with the shapes */
+    {0},
+};
+
+bool lowtri_read_rules(struct reader *reader, PyObject *rules, lowtri_attention *call) {
+    PyObject *key, *value;
+    for (Py_ssize_t at = 0; PyDict_Next(rules, &at, &key, &value);) {
+        const char *name = PyUnicode_AsUTF8AndSize(key, NULL);
+        if (!name) return false;
+        const struct rule *rule = known_rules;
+        while (rule->name && (rule->name[0] != name[0] || strcmp(rule->name, name) != 0)) rule++;
+        if (!rule->name) return false;
+        if (value != Py_None && rule->read &&
+            !rule->read(reader, value, call, (char *)call + rule->offset))
+            return false;
+    }
+    return true;
+}
