@@ -1,8 +1,12 @@
 #!/usr/bin/env bash
-# ./run python-bench overhead | prefill [ARGUMENT...]
+# ./run python-bench models | overhead | prefill [ARGUMENT...]
 source "$(dirname "$0")/common.sh"
 
 case ${1-} in
+models)
+    need_torch transformers diffusers
+    environment=$torch_env
+    ;;
 overhead)
     need_python_tools numpy
     environment=$venv
@@ -11,7 +15,8 @@ prefill)
     need_torch transformers
     environment=$torch_env
     ;;
-*) die "usage: ./run python-bench overhead | prefill [ARGUMENT...]" ;;
+*) die "usage: ./run python-bench models | overhead | prefill [ARGUMENT...]" ;;
 esac
 build_all
-exec "$environment/bin/python" "$root/integrations/python/benchmarks/$1.py" "${@:2}"
+PYTHONPATH=$PYTHONPATH:$root/bench/peers # the timer and the statistics
+exec "$environment/bin/python" "$root/bench/python/$1.py" "${@:2}"

@@ -1,16 +1,18 @@
 """Times whole calls on one query and one key, which bounds the package's overhead from above."""
 
 import argparse
+import itertools
 import statistics
-import timeit
 from functools import partial
 from typing import Any
 
 import numpy as np
+import output
+from timing import interleave, sample
 
 import lowtri
 
-CALLS, ROUNDS = 2000, 15
+SECONDS, MIN_ROUNDS = 3, 15
 
 
 def main() -> None:
@@ -26,19 +28,18 @@ def main() -> None:
         "bias": {"bias": np.zeros((1, 1), np.float32)},
         "paged": {"causal": True, "cache_lens": lens, "page_table": np.zeros((1, 1), np.int32)},
     }
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="./run python-bench overhead", description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=rows, default=list(rows))
-    times: dict[str, list[float]] = {name: [] for name in parser.parse_args().rows}
+    calls = {
+        name: partial(lowtri.attention, k=q, v=q, **rows[name]) for name in parser.parse_args().rows
+    }
+    samplers = {name: partial(sample, call, itertools.repeat(q)) for name, call in calls.items()}
+    times = interleave(samplers, SECONDS, MIN_ROUNDS)
 
-    for _ in range(ROUNDS):
-        for name, samples in times.items():
-            call = partial(lowtri.attention, q, q, q, **rows[name])
-            samples.append(timeit.timeit(call, number=CALLS) / CALLS * 1e6)
-
-    print(f"{lowtri.info()['cpu']}, {lowtri.info()['isa']}: microseconds a call")
-    print(f"{'':8}{'median':>8}{'best':>8}")
-    for name, samples in times.items():
-        print(f"{name:8}{statistics.median(samples):8.2f}{min(samples):8.2f}")
+    print(f"{lowtri.info()['cpu']}, {lowtri.info()['isa']}")
+    output.heading("Microseconds a call", "Rules", "Median", "Best")
+    for name, seconds in times.items():
+        output.row(name, f"{statistics.median(seconds) * 1e6:.2f}", f"{min(seconds) * 1e6:.2f}")
 
 
 if __name__ == "__main__":
