@@ -77,12 +77,10 @@ def measure(row: Row, seconds: float, min_rounds: int = MIN_ROUNDS) -> None:
     times = interleave(
         {"theirs": row.theirs.seconds, "ours": row.ours.seconds}, seconds, min_rounds
     )
-    ratio = paired_ratio(times["theirs"], times["ours"])
     output.row(
         row.label,
         *(_duration(statistics.median(each) / row.steps) for each in times.values()),
-        f"{ratio.median:.2f}x",
-        f"{ratio.low:.2f} to {ratio.high:.2f}",
+        *output.ratio_cells(paired_ratio(times["theirs"], times["ours"])),
         difference,
         counts["served"],
         counts["handed_back"] or 0,

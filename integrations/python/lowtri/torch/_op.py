@@ -8,10 +8,8 @@ from torch import Tensor
 
 import lowtri
 from lowtri._tensors import refuse_derivatives
-from lowtri.torch._routing import autocast, mask_rules, obstacle
+from lowtri.torch._routing import mask_rules
 from lowtri.torch._stats import tally
-
-__all__ = ["autocast", "serves"]
 
 # Saved programs name these arguments: add to the end, and change none. Most are the rules of
 # lowtri.attention. attn_mask is a mask of PyTorch's, which may turn out to be padding.
@@ -91,7 +89,3 @@ def _define(name: str, return_lse: bool) -> None:
 _library: Any = torch.library.Library("lowtri", "DEF")
 _define("attention", return_lse=False)
 _define("attention_with_lse", return_lse=True)
-
-
-def serves(q: Tensor, k: Tensor, v: Tensor, *others: Tensor | None, dropout: float) -> bool:
-    return obstacle(q, k, v, *others, dropout=dropout) is None
