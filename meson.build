@@ -12,6 +12,7 @@ fs = import('fs')
 # Only written FMAs fuse, so that gcc and clang round alike.
 add_project_arguments(
   '-ffp-contract=off',
+  '-Werror=switch', # a type that a table leaves out
   '-D_GNU_SOURCE',
   '-DLOWTRI_VERSION="@0@"'.format(meson.project_version()),
   language: 'c',
@@ -33,7 +34,7 @@ internal_include = include_directories('.', 'include')
 sleef = dependency('sleef')
 hwloc = dependency('hwloc')
 json_c = dependency('json-c')
-library_dependencies = [sleef, hwloc, json_c, dependency('threads'), cc.find_library('m')]
+library_dependencies = [sleef, hwloc, json_c, dependency('threads'), dependency('dl'), cc.find_library('m')]
 
 subdir('kernels')
 subdir('dispatch')
@@ -42,7 +43,7 @@ subdir('dispatch')
 internals = static_library(
   'lowtri_internals',
   dispatch_sources,
-  objects: isa_objects,
+  objects: kernel_objects,
   include_directories: internal_include,
   dependencies: library_dependencies,
   gnu_symbol_visibility: 'hidden',

@@ -4,9 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Far above any real descriptor, so that an uninitialised size is caught and not followed. */
-enum { MAX_DESCRIPTOR_BYTES = 4096 };
-
 void lowtri_describe(lowtri_error *error, const char *format, ...) {
     if (!error) return;
     va_list arguments;
@@ -15,36 +12,15 @@ void lowtri_describe(lowtri_error *error, const char *format, ...) {
     va_end(arguments);
 }
 
-static lowtri_status read_size(const void *descriptor, const char *name, size_t *size,
-                               lowtri_error *error) {
-    if (!descriptor) return REFUSE(error, "%s is NULL", name);
-    memcpy(size, descriptor, sizeof *size);
-    if (*size < sizeof *size || *size > MAX_DESCRIPTOR_BYTES || *size % sizeof *size != 0)
-        return REFUSE(error, "%s.size is %zu; set it to the struct's sizeof", name, *size);
-    return LOWTRI_OK;
-}
-
-lowtri_status lowtri_read_descriptor(void *ours, size_t our_size, const void *theirs,
-                                     const char *name, lowtri_error *error) {
-    size_t size = 0;
-    TRY(read_size(theirs, name, &size, error));
-    for (size_t byte = our_size; byte < size; byte++) {
-        if (((const char *)theirs)[byte])
-            return lowtri_fail(error, LOWTRI_UNSUPPORTED,
-                               "%s sets an unknown field at byte %zu; this library knows %zu bytes",
-                               name, byte, our_size);
+struct name_list lowtri_list_names(const char *const *names, int count, const char *quote) {
+    struct name_list list = {""};
+    while (count > 0 && !names[count - 1]) count--;
+    for (int i = 0; i < count; i++) {
+        if (!names[i]) continue;
+        const size_t used = strlen(list.text);
+        const char *before = used == 0 ? "" : i + 1 < count ? ", " : " or ";
+        (void)snprintf(list.text + used, sizeof list.text - used, "%s%s%s%s", before, quote,
+                       names[i], quote);
     }
-    memset(ours, 0, our_size);
-    memcpy(ours, theirs, size < our_size ? size : our_size);
-    return LOWTRI_OK;
-}
-
-lowtri_status lowtri_write_descriptor(void *theirs, const void *ours, size_t our_size,
-                                      const char *name, lowtri_error *error) {
-    size_t size = 0;
-    TRY(read_size(theirs, name, &size, error));
-    memset(theirs, 0, size);
-    memcpy(theirs, ours, size < our_size ? size : our_size);
-    memcpy(theirs, &size, sizeof size);
-    return LOWTRI_OK;
+    return list;
 }

@@ -1,4 +1,4 @@
-/* Failures, and the size-led descriptors that every entry point reads or fills. */
+/* Failures and their messages. */
 #ifndef LOWTRI_DISPATCH_ERROR_H
 #define LOWTRI_DISPATCH_ERROR_H
 
@@ -17,13 +17,11 @@ __attribute__((format(printf, 2, 3))) void lowtri_describe(lowtri_error *error, 
         if (tried != LOWTRI_OK) return tried;     \
     } while (0)
 
-/* Copies the caller's descriptor into ours. Fields that it lacks become zero; fields that we lack
- * must be zero. */
-lowtri_status lowtri_read_descriptor(void *ours, size_t our_size, const void *theirs,
-                                     const char *name, lowtri_error *error);
+struct name_list {
+    char text[160];
+};
 
-/* Fills the caller's descriptor from ours, as far as its own size, which it keeps. */
-lowtri_status lowtri_write_descriptor(void *theirs, const void *ours, size_t our_size,
-                                      const char *name, lowtri_error *error);
+/* "a, b or c", with each name between `quote`s. Names that are NULL are left out. */
+struct name_list lowtri_list_names(const char *const *names, int count, const char *quote);
 
 #endif

@@ -45,7 +45,7 @@ typedef struct lowtri_context lowtri_context;
 /* What is left unset comes from LOWTRI_ISA, LOWTRI_PROFILE and LOWTRI_THREADS, then the machine. */
 typedef struct lowtri_options {
     size_t size;
-    const char *isa;     /* "portable", "avx2", "avx512", "avx512bf16", "neon" or "neonbf16" */
+    const char *isa;     /* such as "portable" or "avx2"; lowtri_info lists the usable ones */
     const char *profile; /* the path of a tuning profile */
     int64_t threads;
 } lowtri_options;
@@ -127,8 +127,8 @@ typedef enum lowtri_precision {
  * columns counted from `key_starts`, unless given outright. All visibility rules intersect.
  *
  * A row that sees nothing is zero, with an LSE of -inf or its sink. Hidden K and V never reach a
- * row, even as NaN. On one machine, ISA and profile, a sequence's result has the same bits
- * whatever the threads, the runner or the rest of the batch. */
+ * row, even as NaN. docs/c-api.md gives the error bounds, and says when results have the same bits.
+ */
 typedef struct lowtri_attention {
     size_t size;
 
@@ -234,7 +234,8 @@ LOWTRI_API lowtri_status lowtri_plan_init(const lowtri_context *context,
                                           lowtri_error *error);
 LOWTRI_API int64_t lowtri_plan_phases(const lowtri_plan *plan);
 LOWTRI_API int64_t lowtri_plan_tasks(const lowtri_plan *plan, int64_t phase);
-/* Long tasks come first, so hand them out in order. Fails only for an index out of range. */
+/* Hand tasks out in order: neighbours share K and V, and the longer ones among them come first.
+ * Fails only for an index out of range. */
 LOWTRI_API lowtri_status lowtri_plan_run(lowtri_plan *plan, int64_t phase, int64_t task,
                                          int64_t worker);
 

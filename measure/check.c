@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "dispatch/api/steered.h"
 #include "dispatch/error.h"
 #include "measure/random.h"
 #include "measure/shape.h"
@@ -129,11 +130,11 @@ double lowtri_error_bound(const lowtri_attention *call) {
 }
 
 lowtri_status lowtri_check_call(lowtri_context *context, const lowtri_attention *call,
-                                lowtri_error *error) {
+                                const struct tiling *tiling, lowtri_error *error) {
     const int64_t elements = call->batch * call->heads * call->queries * call->value_width;
     /* All ones is NaN in every output type. */
     memset((void *)call->out.data, 0xff, (size_t)lowtri_shape_row_bytes(call->out.type, elements));
-    TRY(lowtri_attend(context, call, error));
+    TRY(lowtri_attend_steered(context, call, &(struct steering){.tiling = tiling}, error));
     for (int64_t i = 0; i < elements; i++) {
         if (!isfinite(element(call->out.data, call->out.type, i)))
             return REFUSE(error, "wrong output: element %lld is not finite", (long long)i);

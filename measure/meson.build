@@ -1,21 +1,12 @@
-probe_flags = {'portable': ['-ffp-contract=off']}
-if host_machine.cpu_family() == 'x86_64'
-  probe_flags += {
-    'avx2': ['-mavx2', '-mfma'],
-    'avx512': ['-mavx512f'],
-    'avx512bf16': ['-mavx512f', '-mavx512bf16'],
-  }
-elif host_machine.cpu_family() == 'aarch64'
-  probe_flags += {'neon': [], 'neonbf16': ['-march=armv8.2-a+bf16']}
-endif
-
 # A probe measures the hardware, so it is optimised whatever the build.
 probe_objects = []
-foreach isa, flags : probe_flags
+foreach tier, flags : tier_flags
+  # The baseline instruction set's peak is without FMA, as the portable kernels are.
+  contraction = tier == 'portable' ? 'off' : 'fast'
   probe_objects += static_library(
-    'probe_loops_' + isa,
+    'probe_loops_' + tier,
     'probe_loops.c',
-    c_args: ['-ffp-contract=fast', f'-DPROBE_ISA="@isa@"', f'-DPROBE_LOOPS=lowtri_probes_@isa@'] + flags,
+    c_args: [f'-ffp-contract=@contraction@', f'-DPROBE_ISA="@tier@"', f'-DPROBE_LOOPS=lowtri_probes_@tier@'] + flags,
     include_directories: internal_include,
     override_options: ['optimization=2'],
     gnu_symbol_visibility: 'hidden',

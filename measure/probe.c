@@ -6,31 +6,23 @@
 
 #include "dispatch/api/context.h"
 #include "dispatch/machine/tiers.h"
+#include "kernels/contract/arena.h"
 #include "measure/probe_loops.h"
 #include "measure/timing.h"
 
-extern const struct probe_loops lowtri_probes_portable, lowtri_probes_avx2, lowtri_probes_avx512,
-    lowtri_probes_avx512bf16, lowtri_probes_neon, lowtri_probes_neonbf16;
+#define DECLARE(name, needs) extern const struct probe_loops lowtri_probes_##name;
+FOR_EACH_TIER(DECLARE)
 
-static const struct probe_loops *const built_loops[] = {
-    &lowtri_probes_portable,
-#if defined(__x86_64__)
-    &lowtri_probes_avx2,
-    &lowtri_probes_avx512,
-    &lowtri_probes_avx512bf16,
-#elif defined(__aarch64__)
-    &lowtri_probes_neon,
-    &lowtri_probes_neonbf16,
-#endif
-};
+#define ROW(name, needs) &lowtri_probes_##name,
+static const struct probe_loops *const built_loops[TIER_COUNT] = {FOR_EACH_TIER(ROW)};
 
 /* The loops for `isa` if the CPU has it, or for its best ISA when `isa` is NULL. */
 static const struct probe_loops *usable_loops(const char *isa) {
-    const struct kernel_set *usable[MAX_KERNEL_SETS];
+    const struct kernel_set *usable[TIER_COUNT];
     const int count = lowtri_usable_kernels(usable);
     for (int i = 0; i < count; i++) {
         if (isa && strcmp(isa, usable[i]->name) != 0) continue;
-        for (size_t j = 0; j < sizeof built_loops / sizeof(void *); j++)
+        for (int j = 0; j < TIER_COUNT; j++)
             if (strcmp(usable[i]->name, built_loops[j]->isa) == 0) return built_loops[j];
     }
     return NULL;
@@ -88,7 +80,7 @@ struct read_work {
 
 static void read_piece(void *argument, int64_t task, int worker) {
     (void)worker;
-    enum { UNIT = MAX_STREAMS * STREAM_STEP_BYTES, CACHE_LINE = 64 };
+    enum { UNIT = MAX_STREAMS * STREAM_STEP_BYTES };
     struct read_work *work = argument;
     const struct span span = work->spans[task / work->pieces_per_span];
     const int64_t misaligned = (int64_t)(-(uintptr_t)span.data % CACHE_LINE);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "dispatch/error.h"
+#include "dispatch/plan/chooser.h"
 
 #define CAUSAL(name_, heads_, kv_heads_, width_, queries_, keys_, window_)                  \
     {                                                                                       \
@@ -20,33 +21,24 @@ const struct shape lowtri_suite[SUITE_SIZE] = {
     CAUSAL("dec-mha", 32, 32, 128, 1, 2048, 0),
 };
 
-static const struct {
-    const char *name;
-    int64_t block_elements, block_bytes;
-} types[] = {
-    [LOWTRI_F32] = {"f32", 1, 4},     [LOWTRI_F16] = {"f16", 1, 2},
-    [LOWTRI_BF16] = {"bf16", 1, 2},   [LOWTRI_Q8_0] = {"q8_0", 32, 34},
-    [LOWTRI_Q4_0] = {"q4_0", 32, 18}, [LOWTRI_FP8] = {"fp8", 1, 1},
-};
-
 const char *lowtri_shape_type_name(lowtri_type type) {
-    return types[type].name;
+    return format_of(type).name;
 }
 
 lowtri_status lowtri_shape_parse_type(const char *name, const char *source, lowtri_type *type,
                                       lowtri_error *error) {
-    for (size_t i = 0; i < sizeof types / sizeof *types; i++) {
-        if (strcmp(name, types[i].name) == 0) {
-            *type = (lowtri_type)i;
-            return LOWTRI_OK;
-        }
+    const struct type_names known = names_of_types(CACHE_TYPES);
+    for (int i = 0; i < TYPE_COUNT; i++) {
+        if (!known.names[i] || strcmp(name, known.names[i]) != 0) continue;
+        *type = (lowtri_type)i;
+        return LOWTRI_OK;
     }
-    return REFUSE(error, "%s is \"%.64s\"; expected f32, f16, bf16, q8_0, q4_0 or fp8", source,
-                  name);
+    return REFUSE(error, "%s is \"%.64s\"; expected %s", source, name,
+                  lowtri_list_names(known.names, TYPE_COUNT, "").text);
 }
 
 int64_t lowtri_shape_row_bytes(lowtri_type type, int64_t width) {
-    return width / types[type].block_elements * types[type].block_bytes;
+    return bytes_in(type, width);
 }
 
 static lowtri_status within(const char *name, int64_t value, int64_t least, int64_t most,
@@ -70,15 +62,15 @@ lowtri_status lowtri_shape_validate(const struct shape *shape, lowtri_error *err
     if (shape->heads % shape->kv_heads)
         return REFUSE(error, "kv_heads is %" PRId64 ", which does not divide the %" PRId64 " heads",
                       shape->kv_heads, shape->heads);
-    if (shape->query_type > LOWTRI_BF16)
-        return REFUSE(error, "queries cannot be %s, only f32, f16 or bf16",
-                      types[shape->query_type].name);
-    const int64_t block = types[shape->key_type].block_elements;
+    if (!has_trait(shape->query_type, FORMAT_FLOAT))
+        return REFUSE(error, "queries cannot be %s, only %s", format_of(shape->query_type).name,
+                      lowtri_list_names(names_of_types(FLOAT_TYPES).names, TYPE_COUNT, "").text);
+    const int64_t block = format_of(shape->key_type).unit_elements;
     if (shape->width % block || shape->value_width % block)
         return REFUSE(error,
                       "%s needs widths that are multiples of %" PRId64 ", not %" PRId64
                       " and %" PRId64,
-                      types[shape->key_type].name, block, shape->width, shape->value_width);
+                      format_of(shape->key_type).name, block, shape->width, shape->value_width);
     return LOWTRI_OK;
 }
 
@@ -105,7 +97,7 @@ lowtri_attention lowtri_shape_call(const struct shape *shape) {
     };
     if (shape->value_in_key) {
         call.v.layout = LOWTRI_STRIDED;
-        call.v.element_stride = types[shape->key_type].block_bytes;
+        call.v.element_stride = unit_bytes(shape->key_type);
         call.v.token_stride = lowtri_shape_row_bytes(shape->key_type, shape->width);
         call.v.head_stride = call.v.token_stride * shape->keys;
         call.v.batch_stride = call.v.head_stride * shape->kv_heads;
@@ -148,11 +140,9 @@ double lowtri_shape_cache_bytes(const struct shape *shape) {
 }
 
 struct problem lowtri_shape_problem(const struct shape *shape) {
-    return (struct problem){
+    struct problem problem = {
         .query_type = shape->query_type,
         .key_type = shape->key_type,
-        .allows_bf16_dot = lowtri_allows_bf16_dot(shape->precision, shape->query_type,
-                                                  shape->key_type, shape->key_type),
         .width = (int32_t)shape->width,
         .value_width = (int32_t)shape->value_width,
         .kv_heads = shape->kv_heads,
@@ -160,4 +150,6 @@ struct problem lowtri_shape_problem(const struct shape *shape) {
         .queries = shape->queries,
         .keys = shape->keys,
     };
+    lowtri_allow_engines(&problem, shape->precision, shape->key_type);
+    return problem;
 }

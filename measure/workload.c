@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "dispatch/api/steered.h"
 #include "dispatch/error.h"
 #include "measure/random.h"
 
@@ -178,7 +179,8 @@ void lowtri_workload_rotate(struct workload *workload, lowtri_attention *call) {
 }
 
 lowtri_status lowtri_workload_run(struct workload *workload, lowtri_context *context,
-                                  lowtri_error *error) {
+                                  const struct tiling *tiling, lowtri_error *error) {
     lowtri_workload_rotate(workload, &workload->call);
-    return lowtri_attend(context, &workload->call, error);
+    return lowtri_attend_steered(context, &workload->call, &(struct steering){.tiling = tiling},
+                                 error);
 }

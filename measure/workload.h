@@ -30,8 +30,8 @@ void lowtri_workload_destroy(struct workload *workload);
 /* Points `call`, which is the workload's own or a variant of it, at the next cache. */
 void lowtri_workload_rotate(struct workload *workload, lowtri_attention *call);
 
-/* Rotates the workload's own call and runs it. */
+/* Rotates the workload's own call and runs it. With no tiling, the context chooses. */
 lowtri_status lowtri_workload_run(struct workload *workload, lowtri_context *context,
-                                  lowtri_error *error);
+                                  const struct tiling *tiling, lowtri_error *error);
 
 #endif

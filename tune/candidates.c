@@ -1,6 +1,7 @@
 #include "tune/candidates.h"
 
-#include "dispatch/api/context_state.h"
+#include "dispatch/api/context.h"
+#include "dispatch/machine/tiers.h"
 
 bool lowtri_is_same_tiling(const struct tiling *a, const struct tiling *b) {
     return a->kernels == b->kernels && a->query_tile == b->query_tile &&
@@ -18,7 +19,7 @@ static void offer(struct candidates *candidates, const struct tiling *tiling) {
 /* The portable kernels, which come last, never win. Without bf16 dots, a set that has them is the
  * same as the one that it extends. */
 static void vary_kernels(struct candidates *candidates, const struct problem *problem) {
-    const struct kernel_set *usable[MAX_KERNEL_SETS];
+    const struct kernel_set *usable[TIER_COUNT];
     const int count = lowtri_usable_kernels(usable);
     struct tiling tiling = candidates->tilings[0];
     const int current_lanes = tiling.kernels->lanes;
@@ -71,20 +72,22 @@ struct candidates lowtri_candidates(const lowtri_context *context, const struct 
     struct candidates candidates = {0};
     offer(&candidates, current);
     struct tiling tiling = *current;
-    const bool decodes = lowtri_decodes(current->kernels, problem);
-    const int team = current->threads ? current->threads : context->threads;
+    const bool decodes = algorithm_for(current, problem)->streams_cache;
+    const int team = current->threads ? current->threads : lowtri_context_threads(context);
 
-    if (axis == AXIS_KERNELS && !context->isa_is_fixed) vary_kernels(&candidates, problem);
+    if (axis == AXIS_KERNELS && !lowtri_context_settings(context)->isa_is_fixed)
+        vary_kernels(&candidates, problem);
     if (axis == AXIS_KEY_TILE && !decodes)
         vary_tile(&candidates, &tiling, &tiling.key_tile, MAX_KEY_TILE, problem->keys);
     if (axis == AXIS_QUERY_TILE && !decodes)
         vary_tile(&candidates, &tiling, &tiling.query_tile, MAX_QUERY_TILE,
                   problem->queries * problem->group);
     if (axis == AXIS_PREFETCH) vary_prefetch(&candidates, decodes);
-    if (axis == AXIS_THREADS) vary_threads(&candidates, context->threads);
+    if (axis == AXIS_THREADS) vary_threads(&candidates, lowtri_context_threads(context));
     /* Placement matters only to a team that has domains to choose from. */
-    if (axis == AXIS_PLACEMENT && context->topology.domain_count > 1 && team > 1 &&
-        team != context->topology.core_count && team < context->topology.cpu_count) {
+    if (axis == AXIS_PLACEMENT && lowtri_context_topology(context)->usable.domain_count > 1 &&
+        team > 1 && team != lowtri_context_topology(context)->usable.core_count &&
+        team < lowtri_context_topology(context)->usable.cpu_count) {
         tiling.placement =
             current->placement == PLACEMENT_SPREAD ? PLACEMENT_COMPACT : PLACEMENT_SPREAD;
         offer(&candidates, &tiling);

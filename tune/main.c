@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dispatch/api/context_state.h"
+#include "dispatch/api/context.h"
 #include "dispatch/error.h"
 #include "measure/timing.h"
 #include "tune/progress.h"
@@ -21,23 +21,24 @@ static int fail(int exit_status, const lowtri_error *error) {
 
 /* The system's profile is a fallback for reading: unless told otherwise, we write the user's. */
 static void choose_destination(const lowtri_context *context, const struct tune_options *options,
-                               char path[PATH_MAX]) {
+                               char path[MAX_PATH_BYTES]) {
     const char *variable = secure_getenv("LOWTRI_PROFILE");
-    const struct identity identity = lowtri_identify(&context->topology);
+    const struct identity identity = lowtri_identify(lowtri_context_topology(context));
     if (options->profile || (variable && *variable) || !lowtri_user_profile_path(&identity, path))
-        memcpy(path, context->profile.path, PATH_MAX);
+        memcpy(path, lowtri_context_profile(context)->path, MAX_PATH_BYTES);
 }
 
 static int tune(lowtri_context *context, const struct tune_options *options,
                 const struct targets *targets, double start) {
-    char path[PATH_MAX];
+    char path[MAX_PATH_BYTES];
     choose_destination(context, options, path);
-    if (context->profile.status == PROFILE_REJECTED && strcmp(path, context->profile.path) == 0) {
+    if (lowtri_context_profile(context)->status == PROFILE_REJECTED &&
+        strcmp(path, lowtri_context_profile(context)->path) == 0) {
         (void)fprintf(
             stderr,
             "lowtri-tune: %s is rejected: %s\n"
             "It is left as it is. Mend or move it, or name another file with --profile.\n",
-            path, context->profile.reason.message);
+            path, lowtri_context_profile(context)->reason.message);
         return EXIT_FAILURE;
     }
     (void)signal(SIGXFSZ, SIG_IGN); /* so that a limit on file size is an error, like a full disk */

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "dispatch/api/context_state.h"
+#include "dispatch/api/context.h"
 #include "tune/candidates.h"
 
 __attribute__((format(printf, 2, 3))) static void add(struct text *text, const char *format, ...) {
@@ -36,7 +36,7 @@ struct text lowtri_problem_text(const struct problem *problem) {
 
 struct text lowtri_tiling_text(const struct problem *problem, const struct tiling *tiling) {
     struct text text = {""};
-    if (lowtri_decodes(tiling->kernels, problem))
+    if (algorithm_for(tiling, problem)->streams_cache)
         add(&text, "%s, decode, prefetch %d", tiling->kernels->name, tiling->prefetch);
     else
         add(&text, "%s, tiles %d x %d, prefetch %s", tiling->kernels->name, tiling->query_tile,
@@ -59,23 +59,26 @@ static struct text cache_text(int64_t bytes) {
 }
 
 static void show_machine(const lowtri_context *context) {
-    const struct topology *topology = &context->topology;
+    const struct topology *topology = lowtri_context_topology(context);
     printf("Machine\n  CPU      %s (%s)\n", topology->cpu_name, topology->cpu_model);
-    printf("  ISA      %s%s; usable:", context->kernels->name,
-           context->isa_is_fixed ? ", fixed by LOWTRI_ISA" : "");
-    for (const char *const *isa = context->usable_isas; *isa; isa++) printf(" %s", *isa);
+    printf("  ISA      %s%s; usable:", lowtri_context_kernels(context)->name,
+           lowtri_context_settings(context)->isa_is_fixed ? ", fixed by LOWTRI_ISA" : "");
+    lowtri_info info = {.size = sizeof info};
+    lowtri_context_info(context, &info, NULL);
+    for (const char *const *isa = info.usable_isas; *isa; isa++) printf(" %s", *isa);
     printf("\n  caches   L1 %s, L2 %s, L3 %s\n", cache_text(topology->l1_bytes).chars,
            cache_text(topology->l2_bytes).chars, cache_text(topology->l3_bytes).chars);
     printf("  cores    %d usable, with %d hardware thread%s, in %d cache domain%s; %d kind%s\n",
-           topology->core_count, topology->cpu_count, plural(topology->cpu_count),
-           topology->domain_count, plural(topology->domain_count), topology->core_kinds,
+           topology->usable.core_count, topology->usable.cpu_count,
+           plural(topology->usable.cpu_count), topology->usable.domain_count,
+           plural(topology->usable.domain_count), topology->core_kinds,
            plural(topology->core_kinds));
     if (isinf(topology->quota))
         printf("  quota    none\n");
     else
         printf("  quota    %g CPUs\n", topology->quota);
-    printf("  threads  %d, %s\n", context->threads,
-           context->threads == lowtri_default_threads(topology)
+    printf("  threads  %d, %s\n", lowtri_context_threads(context),
+           lowtri_context_threads(context) == lowtri_default_threads(topology)
                ? "one for each usable core within the quota"
                : "as asked");
 }
@@ -98,24 +101,25 @@ static void show_profile(const lowtri_context *context) {
     lowtri_context_info(context, &info, NULL);
     printf("\nProfile\n  path     %s\n  status   %s\n", info.profile_path, info.profile_status);
     if (*info.profile_reason) printf("  reason   %s\n", info.profile_reason);
-    const struct profile_entries *entries = &context->profile.entries;
+    const struct profile_entries *entries = &lowtri_context_profile(context)->entries;
     for (int i = 0; i < entries->count; i++) show_entry(i, &entries->items[i]);
 }
 
 static void show_choice(const lowtri_context *context, const struct problem *problem) {
-    const struct tiling tiling = lowtri_choose_tiling(context, problem);
+    const struct tiling tiling = lowtri_choose_tiling(lowtri_context_chooser(context), problem);
     printf("\n%s\n  runs     %s\n  why      ", lowtri_problem_text(problem).chars,
            lowtri_tiling_text(problem, &tiling).chars);
-    const struct nearest_entries nearest = lowtri_nearest_entries(&context->index, problem);
-    const struct profile_entry *first = context->profile.entries.items;
+    const struct nearest_entries nearest =
+        lowtri_nearest_entries(&lowtri_context_chooser(context)->index, problem);
+    const struct profile_entry *first = lowtri_context_profile(context)->entries.items;
     if (!nearest.tiles) {
-        printf("the default for these caches, as %s\n", context->profile.status == PROFILE_LOADED
-                                                            ? "no usable entry is near"
-                                                            : "no profile is loaded");
+        printf("the default for these caches, as %s\n",
+               lowtri_context_profile(context)->status == PROFILE_LOADED ? "no usable entry is near"
+                                                                         : "no profile is loaded");
         return;
     }
     printf("entry [%td] is %s; ", nearest.tiles - first,
-           lowtri_is_same_class(problem, &nearest.tiles->problem, context->index.decode_rows)
+           lowtri_is_same_class(lowtri_context_settings(context), problem, &nearest.tiles->problem)
                ? "for this class of problem"
                : "the nearest");
     if (nearest.layout)

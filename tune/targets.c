@@ -16,7 +16,7 @@ static lowtri_status add(const lowtri_context *context, const struct tune_option
     const struct problem problem = lowtri_shape_problem(&shape);
     for (int i = 0; i < targets->count; i++) {
         const struct problem listed = lowtri_shape_problem(&targets->shapes[i]);
-        if (lowtri_is_same_class(&problem, &listed, lowtri_context_kernels(context)->decode_rows))
+        if (lowtri_is_same_class(lowtri_context_settings(context), &problem, &listed))
             return LOWTRI_OK;
     }
     targets->shapes[targets->count++] = shape;

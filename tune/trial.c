@@ -2,14 +2,16 @@
 
 #include <math.h>
 
-#include "dispatch/api/context.h"
 #include "measure/check.h"
+
+static const struct tiling *forced_tiling(const struct trial *trial) {
+    return trial->tiling.kernels ? &trial->tiling : NULL;
+}
 
 static void run(void *argument) {
     struct trial *trial = argument;
-    lowtri_context_force_tiling(trial->context, &trial->tiling);
-    trial->has_failed |= lowtri_workload_run(trial->workload, trial->context, NULL) != LOWTRI_OK;
-    lowtri_context_force_tiling(trial->context, NULL);
+    trial->has_failed |= lowtri_workload_run(trial->workload, trial->context, forced_tiling(trial),
+                                             NULL) != LOWTRI_OK;
 }
 
 void lowtri_enter_trial(struct trial *trial, struct contender *contender) {
@@ -17,10 +19,7 @@ void lowtri_enter_trial(struct trial *trial, struct contender *contender) {
 }
 
 lowtri_status lowtri_check_trial(const struct trial *trial, lowtri_error *error) {
-    lowtri_context_force_tiling(trial->context, &trial->tiling);
-    const lowtri_status status = lowtri_check_call(trial->context, &trial->workload->call, error);
-    lowtri_context_force_tiling(trial->context, NULL);
-    return status;
+    return lowtri_check_call(trial->context, &trial->workload->call, forced_tiling(trial), error);
 }
 
 double lowtri_time_trial(struct trial *trial) {

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "dispatch/api/context_state.h"
+#include "dispatch/api/context.h"
 #include "dispatch/error.h"
 #include "measure/probe.h"
 #include "tune/profile_writer.h"
@@ -24,8 +24,9 @@ struct row {
 static double probe_peak(lowtri_context *context) {
     double peak = 0;
     for (int sample = 0; sample < 3; sample++)
-        peak = fmax(peak, lowtri_probe_peak(context, context->threads, context->kernels->name,
-                                            PEAK_FMA, 0.005));
+        peak =
+            fmax(peak, lowtri_probe_peak(context, lowtri_context_threads(context),
+                                         lowtri_context_kernels(context)->name, PEAK_FMA, 0.005));
     return peak;
 }
 
@@ -35,12 +36,13 @@ static void plan_rows(lowtri_context *context, const struct targets *targets, st
         struct row *row = &rows[i];
         *row = (struct row){.problem = lowtri_shape_problem(&targets->shapes[i])};
         /* Starting from the profile's choice lets a second run build on the first. */
-        row->search = (struct search){.context = context,
-                                      .shape = targets->shapes[i],
-                                      .baseline = lowtri_default_tiling(context, &row->problem),
-                                      .start = lowtri_choose_tiling(context, &row->problem),
-                                      .peak_flops = peak,
-                                      .should_stop = lowtri_should_stop};
+        row->search = (struct search){
+            .context = context,
+            .shape = targets->shapes[i],
+            .baseline = lowtri_default_tiling(lowtri_context_chooser(context), &row->problem),
+            .start = lowtri_choose_tiling(lowtri_context_chooser(context), &row->problem),
+            .peak_flops = peak,
+            .should_stop = lowtri_should_stop};
         row->least_seconds = lowtri_least_search_seconds(&row->search);
     }
 }
@@ -66,11 +68,12 @@ static lowtri_status tune_row(const lowtri_context *context, struct row *row, co
         return LOWTRI_OK;
     }
     if (status != LOWTRI_OK || !row->finding.is_finished) return status;
-    const struct profile_entry entry = {.problem = row->problem,
-                                        .tiling = row->finding.tiling,
-                                        .cores = lowtri_default_threads(&context->topology),
-                                        .pool_threads = context->threads,
-                                        .isa_is_fixed = context->isa_is_fixed};
+    const struct profile_entry entry = {
+        .problem = row->problem,
+        .tiling = row->finding.tiling,
+        .cores = lowtri_default_threads(lowtri_context_topology(context)),
+        .pool_threads = lowtri_context_threads(context),
+        .isa_is_fixed = lowtri_context_settings(context)->isa_is_fixed};
     return lowtri_record_entry(context, path, &entry, error);
 }
 
@@ -96,8 +99,8 @@ static void print_row(const struct row *row) {
 }
 
 static void print_table(const lowtri_context *context, const struct row *rows, int count) {
-    printf("%s, %s, threads: %d\n\n", context->topology.cpu_name, context->kernels->name,
-           context->threads);
+    printf("%s, %s, threads: %d\n\n", lowtri_context_topology(context)->cpu_name,
+           lowtri_context_kernels(context)->name, lowtri_context_threads(context));
     printf("%-*s %10s %10s %7s  %s\n", PROBLEM_COLUMNS, "problem", "default ms", "tuned ms",
            "speedup", "choice");
     for (int i = 0; i < count; i++) print_row(&rows[i]);
@@ -114,8 +117,8 @@ static void print_for_shell(const char *path) {
 }
 
 static void print_deployment(const lowtri_context *context, const char *path, int recorded) {
-    const struct identity identity = lowtri_identify(&context->topology);
-    char user_path[PATH_MAX], system_path[PATH_MAX];
+    const struct identity identity = lowtri_identify(lowtri_context_topology(context));
+    char user_path[MAX_PATH_BYTES], system_path[MAX_PATH_BYTES];
     const bool is_users =
         lowtri_user_profile_path(&identity, user_path) && strcmp(path, user_path) == 0;
     lowtri_profile_path_in(SYSTEM_PROFILE_FOLDER, &identity, system_path);

@@ -66,7 +66,7 @@ LOWTRI_API double lowtri_peers_hot_seconds(const int64_t extents[5], int key_typ
     if (lowtri_workload_create(context, &shape, 0, &workload, error) != LOWTRI_OK) return -1;
 
     double seconds[SAMPLES];
-    lowtri_status status = lowtri_check_call(context, &workload.call, error);
+    lowtri_status status = lowtri_check_call(context, &workload.call, NULL, error);
     for (int sample = 0; sample < SAMPLES && status == LOWTRI_OK; sample++) {
         const double start = lowtri_now();
         for (int i = 0; i < CALLS; i++) status = lowtri_attend(context, &workload.call, error);

@@ -40,7 +40,8 @@ public:
         const problem asked = lowtri_shape_problem(&experiment.shape);
         for (const char *const *isa = info_.usable_isas; *isa; isa++) {
             const Context fixed = make_context(*isa, options_.profile, options_.threads);
-            enter(experiment, *isa).tiles = lowtri_choose_tiling(fixed.get(), &asked);
+            enter(experiment, *isa).tiles =
+                lowtri_choose_tiling(lowtri_context_chooser(fixed.get()), &asked);
         }
         std::reverse(experiment.contenders.begin(), experiment.contenders.end());
     }
@@ -102,7 +103,7 @@ private:
         const problem asked = lowtri_shape_problem(&experiment.shape);
         Contender &contender = experiment.contenders.emplace_back();
         contender.name = name;
-        contender.tiles = lowtri_choose_tiling(context_, &asked);
+        contender.tiles = lowtri_choose_tiling(lowtri_context_chooser(context_), &asked);
         const int limit = contender.tiles.threads ? contender.tiles.threads : LOWTRI_MAX_THREADS;
         contender.threads = std::min(static_cast<int>(info_.threads), limit);
         return contender;
@@ -129,7 +130,7 @@ private:
         Experiment &experiment = add(Section::Tuning, queries, keys);
         const problem asked = lowtri_shape_problem(&experiment.shape);
         Contender &untuned = enter(experiment, "default");
-        untuned.tiles = lowtri_view_default_tiling(context_, &asked);
+        untuned.tiles = lowtri_default_tiling(lowtri_context_chooser(context_), &asked);
         untuned.threads = static_cast<int>(info_.threads);
         enter(experiment, "tuned");
     }

@@ -8,8 +8,8 @@
 #include <json.h>
 
 extern "C" {
-#include "bench/report/context_view.h"
-#include "dispatch/api/inspect.h"
+#include "dispatch/api/context.h"
+#include "dispatch/api/steered.h"
 #include "dispatch/machine/tiers.h"
 #include "dispatch/profile/json_file.h"
 #include "measure/check.h"
@@ -54,20 +54,4 @@ struct Workload : workload {
     ~Workload() {
         lowtri_workload_destroy(this);
     }
-};
-
-/* Every call uses `forced` for as long as this lives. */
-class ForcedTiling {
-public:
-    ForcedTiling(lowtri_context *context, const tiling &forced) : context_(context) {
-        lowtri_context_force_tiling(context, &forced);
-    }
-    ForcedTiling(const ForcedTiling &) = delete;
-    ForcedTiling &operator=(const ForcedTiling &) = delete;
-    ~ForcedTiling() {
-        lowtri_context_force_tiling(context_, nullptr);
-    }
-
-private:
-    lowtri_context *context_;
 };

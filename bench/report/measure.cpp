@@ -76,14 +76,14 @@ public:
     void check() {
         for (size_t i = 0; i < samples_.size() && !is_interrupted; i++) {
             Contender &contender = experiment_.contenders[i];
-            const ForcedTiling forced(context_, contender.tiles);
             const lowtri_attention call = call_of(contender);
             lowtri_error error{};
-            if (lowtri_check_call(context_, &call, &error) != LOWTRI_OK)
+            if (lowtri_check_call(context_, &call, &contender.tiles, &error) != LOWTRI_OK)
                 throw std::runtime_error(experiment_.mask.name() + ", " + contender.name + ", " +
                                          std::to_string(call.keys) + " keys: " + error.message);
             contender.counts.size = sizeof contender.counts;
-            must(lowtri_count, context_, &call, &contender.counts);
+            must(lowtri_visit_tiles, context_, &call, &contender.tiles, nullptr, nullptr,
+                 &contender.counts);
             samples_[i].expected_seconds = time_call(contender);
         }
     }
@@ -124,12 +124,12 @@ private:
     }
 
     double time_call(const Contender &contender) {
-        const ForcedTiling forced(context_, contender.tiles);
         lowtri_attention call = call_of(contender);
         lowtri_workload_rotate(&workload_, &call);
         lowtri_error error;
+        const steering forced{&contender.tiles, nullptr};
         const double start = lowtri_now();
-        const lowtri_status status = lowtri_attend(context_, &call, &error);
+        const lowtri_status status = lowtri_attend_steered(context_, &call, &forced, &error);
         const double seconds = lowtri_now() - start;
         if (status != LOWTRI_OK) failure_ = error.message;
         return seconds;

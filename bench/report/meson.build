@@ -25,7 +25,6 @@ page = configure_file(
 
 report_sources = files(
   'compare.cpp',
-  'context_view.c',
   'design.cpp',
   'files.cpp',
   'main.cpp',

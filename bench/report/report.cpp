@@ -158,7 +158,8 @@ std::vector<Picture> Report::pictures() const {
         const MaskedCall masked(lowtri_shape_call(&shape), mask);
         Picture picture{mask, shape.keys, shape.heads / shape.kv_heads, {}, {}};
         picture.counts.size = sizeof picture.counts;
-        must(lowtri_visit_tiles, context, &masked.call, keep, &picture.tiles, &picture.counts);
+        must(lowtri_visit_tiles, context, &masked.call, nullptr, keep, &picture.tiles,
+             &picture.counts);
         pictures.push_back(picture);
     }
     return pictures;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "bench/tuning/rows.h"
-#include "dispatch/api/context_state.h"
+#include "dispatch/api/context.h"
 
 enum { EXIT_MISSED = 1, EXIT_BROKEN = 2 };
 
@@ -83,7 +83,8 @@ int main(int argc, char **argv) {
     require(lowtri_context_create(NULL, &context, &error), &error);
     (void)setvbuf(stdout, NULL, _IOLBF, 0);
     printf("%s, %s, threads: %d. Ratios are medians, with 99%% intervals.\n",
-           context->topology.cpu_name, context->kernels->name, context->threads);
+           lowtri_context_topology(context)->cpu_name, lowtri_context_kernels(context)->name,
+           lowtri_context_threads(context));
     bool all_met = true;
     for (int row = 0; row < ROW_COUNT; row++) {
         if (argc > 1 && !is_chosen[row]) continue;

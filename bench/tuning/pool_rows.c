@@ -5,13 +5,13 @@
 #include <unistd.h>
 
 #include "bench/tuning/rows.h"
-#include "dispatch/api/context_state.h"
+#include "dispatch/api/context.h"
 #include "measure/probe.h"
 #include "tune/targets.h"
 
 static bool has_two_cores(const lowtri_context *context) {
-    if (context->threads < 2) printf("  skipped: it needs two cores\n");
-    return context->threads >= 2;
+    if (lowtri_context_threads(context) < 2) printf("  skipped: it needs two cores\n");
+    return lowtri_context_threads(context) >= 2;
 }
 
 /* Each round probes beside each run, since a clock may fall when a second core works. */
@@ -21,7 +21,8 @@ bool lowtri_bench_scaling(lowtri_context *context) {
     const struct shape shape = lowtri_bench_shape("8b-2k");
     const struct problem problem = lowtri_shape_problem(&shape);
     struct workload workload = lowtri_bench_workload(context, &shape);
-    struct trial trial = {context, &workload, lowtri_default_tiling(context, &problem), false};
+    struct trial trial = {context, &workload,
+                          lowtri_default_tiling(lowtri_context_chooser(context), &problem), false};
     lowtri_bench_check(&trial);
 
     double gains[ROUNDS], probe_gains[ROUNDS];
@@ -29,8 +30,8 @@ bool lowtri_bench_scaling(lowtri_context *context) {
         double seconds[3], peaks[3];
         for (int turn = 0; turn < 2; turn++) {
             const int threads = workload.call.threads = 1 + (round + turn) % 2;
-            peaks[threads] =
-                lowtri_probe_peak(context, threads, context->kernels->name, PEAK_FMA, 0.04);
+            peaks[threads] = lowtri_probe_peak(
+                context, threads, lowtri_context_kernels(context)->name, PEAK_FMA, 0.04);
             seconds[threads] = lowtri_time_trial(&trial);
         }
         gains[round] = seconds[1] / seconds[2];
@@ -46,7 +47,8 @@ bool lowtri_bench_scaling(lowtri_context *context) {
 bool lowtri_bench_crowding(lowtri_context *context) {
     static const char *const names[] = {"gpt2-256", "1b-1k",  "8b-2k",
                                         "verify",   "dec-8b", "dec-qwen"};
-    const lowtri_options options = {.size = sizeof options, .threads = 4 * context->threads};
+    const lowtri_options options = {.size = sizeof options,
+                                    .threads = 4 * lowtri_context_threads(context)};
     lowtri_context *crowded = NULL;
     lowtri_error error;
     if (lowtri_context_create(&options, &crowded, &error) != LOWTRI_OK) {
@@ -58,7 +60,8 @@ bool lowtri_bench_crowding(lowtri_context *context) {
         const struct shape shape = lowtri_bench_shape(names[i]);
         const struct problem problem = lowtri_shape_problem(&shape);
         struct workload workload = lowtri_bench_workload(context, &shape);
-        const struct trial few = {context, &workload, lowtri_default_tiling(context, &problem),
+        const struct trial few = {context, &workload,
+                                  lowtri_default_tiling(lowtri_context_chooser(context), &problem),
                                   false};
         struct trial many = few;
         many.context = crowded;
@@ -83,7 +86,7 @@ static double hand_off_seconds(lowtri_context *context, unsigned pause_microseco
         if (pause_microseconds) usleep(pause_microseconds);
         atomic_int arrived = 0;
         const double start = lowtri_now();
-        lowtri_pool_run(context->pool, 2, PLACEMENT_SPREAD,
+        lowtri_pool_run(lowtri_context_pool(context), 2, PLACEMENT_SPREAD,
                         &(struct task_list){meet, &arrived, 2, 1});
         seconds[i] = lowtri_now() - start;
     }
@@ -96,9 +99,9 @@ bool lowtri_bench_overhead(lowtri_context *context) {
     struct problem problem = lowtri_shape_problem(&shape);
     const double start = lowtri_now();
     for (problem.keys = 1; problem.keys <= LOOKUPS; problem.keys++)
-        lowtri_choose_tiling(context, &problem);
-    printf("  choosing a tiling among %d entries: %.0f ns\n", context->profile.entries.count,
-           1e9 * (lowtri_now() - start) / LOOKUPS);
+        lowtri_choose_tiling(lowtri_context_chooser(context), &problem);
+    printf("  choosing a tiling among %d entries: %.0f ns\n",
+           lowtri_context_profile(context)->entries.count, 1e9 * (lowtri_now() - start) / LOOKUPS);
 
     if (!has_two_cores(context)) return true;
     printf("  to a sleeping worker and back: %.2f us\n", 1e6 * hand_off_seconds(context, 1000));

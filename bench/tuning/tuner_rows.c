@@ -3,15 +3,14 @@
 #include <stdlib.h>
 
 #include "bench/tuning/rows.h"
-#include "dispatch/api/context_state.h"
+#include "dispatch/api/context.h"
+#include "dispatch/machine/tiers.h"
 #include "measure/probe.h"
 #include "tune/candidates.h"
 #include "tune/search.h"
 #include "tune/show.h"
 
-enum {
-    MAX_TILINGS = MAX_KERNEL_SETS * (MAX_QUERY_TILE / TILE_STEP) * (MAX_KEY_TILE / TILE_STEP) * 2
-};
+enum { MAX_TILINGS = TIER_COUNT * (MAX_QUERY_TILE / TILE_STEP) * (MAX_KEY_TILE / TILE_STEP) * 2 };
 
 struct entrant {
     struct trial trial;
@@ -26,10 +25,10 @@ static int list_all(struct trial trial, const struct problem *problem, struct en
     int count = 0;
     for (int set = 0; set < kernels.count; set++) {
         trial.tiling = kernels.tilings[set];
-        const bool decodes = lowtri_decodes(trial.tiling.kernels, problem);
+        const bool decodes = algorithm_for(&trial.tiling, problem)->streams_cache;
         for (int i = 0; i < 2 * (decodes ? MAX_PREFETCH / 8 + 1 : query_steps * key_steps); i++) {
             if (decodes) {
-                trial.tiling.threads = i % 2 * (trial.context->threads / 2);
+                trial.tiling.threads = i % 2 * (lowtri_context_threads(trial.context) / 2);
                 trial.tiling.prefetch = i / 2 * 8;
             } else {
                 trial.tiling.prefetch = i % 2 * 32;
@@ -71,12 +70,12 @@ static struct trial search_exhaustively(struct trial start, const struct problem
 /* The tuner gets the bad tiling as its default too, so it has nothing better to fall back on. */
 static bool compare_searches(lowtri_context *context, struct shape shape) {
     const struct problem problem = lowtri_shape_problem(&shape);
-    const struct tiling bad = {.kernels = context->kernels,
+    const struct tiling bad = {.kernels = lowtri_context_kernels(context),
                                .query_tile = TILE_STEP,
                                .key_tile = MAX_KEY_TILE,
-                               .threads = context->threads > 1};
-    const double peak =
-        lowtri_probe_peak(context, context->threads, context->kernels->name, PEAK_FMA, 0.01);
+                               .threads = lowtri_context_threads(context) > 1};
+    const double peak = lowtri_probe_peak(context, lowtri_context_threads(context),
+                                          lowtri_context_kernels(context)->name, PEAK_FMA, 0.01);
     const struct search search = {context, shape, bad, bad, peak, .seconds = 3};
     struct finding finding;
     lowtri_error error;
@@ -90,7 +89,8 @@ static bool compare_searches(lowtri_context *context, struct shape shape) {
 
     struct workload workload = lowtri_bench_workload(context, &shape);
     const struct trial best = search_exhaustively(
-        (struct trial){context, &workload, lowtri_default_tiling(context, &problem), false},
+        (struct trial){context, &workload,
+                       lowtri_default_tiling(lowtri_context_chooser(context), &problem), false},
         &problem);
     struct trial start = best, tuned = best;
     start.tiling = bad;
@@ -115,17 +115,20 @@ bool lowtri_bench_search(lowtri_context *context) {
 
 bool lowtri_bench_suite(lowtri_context *context) {
     struct targets targets;
-    if (context->profile.status != PROFILE_LOADED ||
+    if (lowtri_context_profile(context)->status != PROFILE_LOADED ||
         lowtri_list_targets(context, &(struct tune_options){0}, &targets, NULL) != LOWTRI_OK) {
-        printf("  %s: %s\n", context->profile.path, context->profile.reason.message);
+        printf("  %s: %s\n", lowtri_context_profile(context)->path,
+               lowtri_context_profile(context)->reason.message);
         return false;
     }
     bool all_met = true;
     for (int i = 0; i < targets.count; i++) {
         const struct problem problem = lowtri_shape_problem(&targets.shapes[i]);
         const struct text label = lowtri_problem_text(&problem);
-        const struct tiling usual = lowtri_default_tiling(context, &problem);
-        const struct tiling chosen = lowtri_choose_tiling(context, &problem);
+        const struct tiling usual =
+            lowtri_default_tiling(lowtri_context_chooser(context), &problem);
+        const struct tiling chosen =
+            lowtri_choose_tiling(lowtri_context_chooser(context), &problem);
         if (lowtri_is_same_tiling(&usual, &chosen)) {
             printf("  %-46s runs the default\n", label.chars);
             continue;

@@ -1,8 +1,11 @@
 /* lowtri_cache_append. */
 #include <inttypes.h>
+#include <stdalign.h>
 
 #include "dispatch/api/context.h"
-#include "dispatch/validate/sequence.h"
+#include "dispatch/validate/descriptor.h"
+#include "dispatch/validate/lengths.h"
+#include "kernels/contract/arena.h"
 #include "kernels/contract/float_mode.h"
 
 /* K or V. */

@@ -5,32 +5,46 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dispatch/api/context_state.h"
+#include "dispatch/api/workspace.h"
 #include "dispatch/error.h"
+#include "dispatch/machine/tiers.h"
+#include "dispatch/os/thread.h"
+#include "dispatch/validate/descriptor.h"
+
+struct lowtri_context {
+    struct topology topology;
+    const char *usable_isas[TIER_COUNT + 1];
+    struct profile profile;
+    struct chooser chooser;
+    struct pool *pool;
+    struct workspaces workspaces;
+};
 
 /* An empty string counts as unset, in an option or a variable. */
 static const char *setting(const char *option, const char *variable) {
-    const char *value = option && *option ? option : secure_getenv(variable);
-    return value && *value ? value : NULL;
+    return option && *option ? option : lowtri_environment(variable);
 }
 
 static lowtri_status choose_kernels(lowtri_context *context, const char *option,
                                     lowtri_error *error) {
-    const struct kernel_set *usable[MAX_KERNEL_SETS];
+    struct profile_user *settings = &context->chooser.index.user;
+    const struct kernel_set *usable[TIER_COUNT];
     const int count = lowtri_usable_kernels(usable);
     for (int i = 0; i < count; i++) context->usable_isas[i] = usable[i]->name;
-    context->kernels = usable[0];
+    settings->kernels = usable[0];
 
     const char *name = setting(option, "LOWTRI_ISA");
-    context->isa_is_fixed = name != NULL;
+    settings->isa_is_fixed = name != NULL;
     if (name)
         TRY(lowtri_find_kernels(name, name == option ? "options.isa" : "LOWTRI_ISA",
-                                &context->kernels, error));
+                                &settings->kernels, error));
 
     /* Intel's bf16 dot products are reported slower than its FMA, so there they must win a tuning.
      */
-    const bool avoids_dots = !name && context->topology.is_intel && usable[0]->has_bf16_dot;
-    context->bf16_kernels = avoids_dots ? usable[1] : context->kernels;
+    const bool avoids_dots = !name && context->topology.is_intel;
+    settings->bf16_kernels = settings->kernels;
+    for (int i = 1; avoids_dots && i < count && settings->bf16_kernels->has_bf16_dot; i++)
+        settings->bf16_kernels = usable[i];
     return LOWTRI_OK;
 }
 
@@ -49,7 +63,9 @@ static lowtri_status choose_threads(lowtri_context *context, int64_t option, low
                           "LOWTRI_THREADS is \"%.64s\"; expected a whole number from 1 to %d", text,
                           LOWTRI_MAX_THREADS);
     }
-    context->threads = threads ? (int)threads : lowtri_default_threads(&context->topology);
+    struct profile_user *settings = &context->chooser.index.user;
+    settings->cores = lowtri_default_threads(&context->topology);
+    settings->threads = threads ? (int)threads : settings->cores;
     return LOWTRI_OK;
 }
 
@@ -59,21 +75,24 @@ static lowtri_status load_profile(lowtri_context *context, const char *option,
     const char *path = setting(option, "LOWTRI_PROFILE");
     if (!path)
         lowtri_locate_profile(&identity, SYSTEM_PROFILE_FOLDER, context->profile.path);
-    else if (snprintf(context->profile.path, PATH_MAX, "%s", path) >= PATH_MAX)
+    else if (snprintf(context->profile.path, MAX_PATH_BYTES, "%s", path) >= MAX_PATH_BYTES)
         return REFUSE(error, "%s is longer than %d bytes",
-                      path == option ? "options.profile" : "LOWTRI_PROFILE", PATH_MAX - 1);
+                      path == option ? "options.profile" : "LOWTRI_PROFILE", MAX_PATH_BYTES - 1);
     TRY(lowtri_load_profile(&context->profile, &identity, NULL, error));
-    return lowtri_index_entries(context, error);
+    return lowtri_index_entries(&context->chooser.index, &context->profile.entries, error);
 }
 
 static lowtri_status set_up(lowtri_context *context, const lowtri_options *options,
                             lowtri_error *error) {
     TRY(lowtri_topology_detect(&context->topology, error));
+    context->chooser.topology = &context->topology;
     TRY(choose_kernels(context, options->isa, error));
     TRY(choose_threads(context, options->threads, error));
     TRY(load_profile(context, options->profile, error));
-    context->pool = lowtri_pool_create(&context->topology, context->threads);
-    if (!context->pool) return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory for the pool");
+    context->pool = lowtri_pool_create(&context->topology, lowtri_context_threads(context));
+    if (!context->pool || !lowtri_prepare_workspaces(&context->workspaces))
+        return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory for the pool");
+    lowtri_stay_loaded();
     return LOWTRI_OK;
 }
 
@@ -96,8 +115,8 @@ lowtri_status lowtri_context_create(const lowtri_options *options, lowtri_contex
 void lowtri_context_destroy(lowtri_context *context) {
     if (!context) return;
     lowtri_pool_destroy(context->pool);
-    for (int slot = 0; slot < WORKSPACE_SLOTS; slot++) free(context->spare_workspaces[slot]);
-    free(context->index.items);
+    lowtri_free_workspaces(&context->workspaces);
+    free(context->chooser.index.items);
     free(context->profile.entries.items);
     lowtri_topology_free(&context->topology);
     free(context);
@@ -112,9 +131,9 @@ lowtri_status lowtri_context_info(const lowtri_context *context, lowtri_info *in
     const lowtri_info facts = {
         .version = LOWTRI_VERSION,
         .cpu = context->topology.cpu_name,
-        .isa = context->kernels->name,
+        .isa = lowtri_context_kernels(context)->name,
         .usable_isas = context->usable_isas,
-        .threads = context->threads,
+        .threads = lowtri_context_threads(context),
         .profile_path = context->profile.path,
         .profile_status = statuses[context->profile.status],
         .profile_reason = context->profile.reason.message,
@@ -122,18 +141,22 @@ lowtri_status lowtri_context_info(const lowtri_context *context, lowtri_info *in
     return lowtri_write_descriptor(info, &facts, sizeof facts, "info", error);
 }
 
-const struct kernel_set *lowtri_context_kernels(const lowtri_context *context) {
-    return context->kernels;
+const struct topology *lowtri_context_topology(const lowtri_context *context) {
+    return &context->topology;
 }
 
-int lowtri_context_threads(const lowtri_context *context) {
-    return context->threads;
+const struct profile *lowtri_context_profile(const lowtri_context *context) {
+    return &context->profile;
+}
+
+const struct chooser *lowtri_context_chooser(const lowtri_context *context) {
+    return &context->chooser;
 }
 
 struct pool *lowtri_context_pool(lowtri_context *context) {
     return context->pool;
 }
 
-void lowtri_context_force_tiling(lowtri_context *context, const struct tiling *tiling) {
-    context->forced = tiling ? *tiling : (struct tiling){0};
+struct workspaces *lowtri_context_workspaces(lowtri_context *context) {
+    return &context->workspaces;
 }

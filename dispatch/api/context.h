@@ -1,20 +1,28 @@
-/* What the rest of dispatch, and the tools, ask of a context. */
+/* The parts of a context, for the entry points and the tools. Only context.c sees the whole. */
 #ifndef LOWTRI_DISPATCH_API_CONTEXT_H
 #define LOWTRI_DISPATCH_API_CONTEXT_H
 
 #include "dispatch/machine/pool.h"
-#include "dispatch/profile/tiling.h"
+#include "dispatch/plan/chooser.h"
+#include "dispatch/profile/profile.h"
 
-const struct kernel_set *lowtri_context_kernels(const lowtri_context *context);
-int lowtri_context_threads(const lowtri_context *context);
+const struct topology *lowtri_context_topology(const lowtri_context *context);
+const struct profile *lowtri_context_profile(const lowtri_context *context);
+const struct chooser *lowtri_context_chooser(const lowtri_context *context);
 struct pool *lowtri_context_pool(lowtri_context *context);
+struct workspaces *lowtri_context_workspaces(lowtri_context *context);
 
-/* Makes every later call use `tiling`; NULL ends that. Not while a call runs. */
-void lowtri_context_force_tiling(lowtri_context *context, const struct tiling *tiling);
+/* Its tier and threads, and how they were chosen. */
+static inline const struct profile_user *lowtri_context_settings(const lowtri_context *context) {
+    return &lowtri_context_chooser(context)->index.user;
+}
 
-/* Memory for one call's plan, kept for the next so that steady calls allocate nothing. Concurrent
- * callers each get their own. NULL when memory is short. */
-void *lowtri_borrow_workspace(lowtri_context *context, size_t bytes);
-void lowtri_return_workspace(lowtri_context *context, void *workspace);
+static inline const struct kernel_set *lowtri_context_kernels(const lowtri_context *context) {
+    return lowtri_context_settings(context)->kernels;
+}
+
+static inline int lowtri_context_threads(const lowtri_context *context) {
+    return lowtri_context_settings(context)->threads;
+}
 
 #endif

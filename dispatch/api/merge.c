@@ -1,11 +1,13 @@
-/* lowtri_merge_parts. A finished part is a row total whose top is its LSE and whose sum is one. */
+/* lowtri_merge_parts. A finished part is a softmax state whose maximum is its LSE and whose sum is
+ * one. */
 #include <math.h>
 #include <stdio.h>
 
 #include "dispatch/api/context.h"
+#include "dispatch/validate/descriptor.h"
 #include "dispatch/validate/tensor.h"
 #include "kernels/contract/float_mode.h"
-#include "kernels/contract/job.h"
+#include "kernels/contract/softmax_state.h"
 
 static struct extents extents_of(const lowtri_merge *args) {
     return (struct extents){args->batch, args->heads, args->queries, args->value_width};
@@ -56,32 +58,31 @@ static void merge_row(const struct kernel_set *kernels, const lowtri_merge *args
     const int64_t query = row % args->queries, head = row / args->queries % args->heads;
     const int64_t sequence = row / args->queries / args->heads, width = args->value_width;
     union {
-        struct row_total total;
-        char room[sizeof(struct row_total) + LOWTRI_MAX_WIDTH * sizeof(float)];
+        struct softmax_state state;
+        char room[sizeof(struct softmax_state) + LOWTRI_MAX_WIDTH * sizeof(float)];
     } merged, next;
 
-    clear_total(&merged.total, width);
+    clear_state(&merged.state, width);
     for (int64_t i = 0; i < args->part_count; i++) {
-        if (args->parts[i].lse[row] > merged.total.top) merged.total.top = args->parts[i].lse[row];
+        if (args->parts[i].lse[row] > merged.state.max) merged.state.max = args->parts[i].lse[row];
     }
     for (int64_t i = 0; i < args->part_count; i++) {
-        next.total.top = args->parts[i].lse[row];
-        next.total.sum = 1;
-        if (next.total.top == -INFINITY) continue;
+        next.state.max = args->parts[i].lse[row];
+        next.state.sum = 1;
+        if (next.state.max == -INFINITY) continue;
         const lowtri_tensor part = lowtri_with_strides(args->parts[i].out, extents_of(args));
-        kernels->widen_row(next.total.values, &part, row_address(&part, sequence, head, query),
+        kernels->widen_row(next.state.values, &part, row_address(&part, sequence, head, query),
                            width);
-        kernels->add_part(&merged.total, &next.total, width);
+        kernels->add_part(&merged.state, &next.state, width);
     }
     const struct row_output output = {
-        .tensor = &args->out,
+        .matrix = &(struct matrix){args->out, width},
         .address = row_address(&args->out, sequence, head, query),
-        .width = width,
         .lse = args->lse ? args->lse + row : NULL,
         .sink = args->sinks ? args->sinks[head] : -INFINITY,
         .scale = 1,
     };
-    kernels->finish_row(&merged.total, &output);
+    kernels->finish_row(&merged.state, &output);
 }
 
 lowtri_status lowtri_merge_parts(const lowtri_context *context, const lowtri_merge *call,

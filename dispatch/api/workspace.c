@@ -1,37 +1,54 @@
-/* Spare workspaces sit in atomic slots: no lock for callers to queue on, or for a fork to catch. */
+#include "dispatch/api/workspace.h"
+
 #include <stdalign.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 
-#include "dispatch/api/context_state.h"
+#include "dispatch/os/memory.h"
+#include "kernels/contract/arena.h"
 
 struct workspace {
     size_t bytes;
-    alignas(64) char memory[];
+    alignas(CACHE_LINE) char memory[];
 };
 
-void *lowtri_borrow_workspace(lowtri_context *context, size_t bytes) {
-    struct workspace *workspace = NULL;
-    for (int slot = 0; slot < WORKSPACE_SLOTS && !workspace; slot++)
-        workspace = atomic_exchange(&context->spare_workspaces[slot], NULL);
-    if (workspace && workspace->bytes >= bytes) return workspace->memory;
-    free(workspace);
-    if (bytes > SIZE_MAX / 4) return NULL;
-
-    /* With some slack, so that a cache growing by a token a call seldom allocates. */
-    bytes = (bytes + bytes / 8 + 63) / 64 * 64;
-    workspace = aligned_alloc(alignof(struct workspace), sizeof *workspace + bytes);
-    if (!workspace) return NULL;
-    workspace->bytes = bytes;
-    return workspace->memory;
+static struct workspace *allocate(size_t bytes) {
+    bytes = (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    struct workspace *workspace = lowtri_allocate_aligned(CACHE_LINE, sizeof *workspace + bytes);
+    if (workspace) workspace->bytes = bytes;
+    return workspace;
 }
 
-void lowtri_return_workspace(lowtri_context *context, void *workspace) {
-    if (!workspace) return;
-    void *whole = (char *)workspace - offsetof(struct workspace, memory);
+bool lowtri_prepare_workspaces(struct workspaces *workspaces) {
+    for (int slot = 0; slot < READY_WORKSPACES; slot++) {
+        workspaces->spare[slot] = allocate(READY_WORKSPACE_BYTES);
+        if (!workspaces->spare[slot]) return false;
+    }
+    return true;
+}
+
+void lowtri_free_workspaces(struct workspaces *workspaces) {
+    for (int slot = 0; slot < WORKSPACE_SLOTS; slot++) lowtri_free_aligned(workspaces->spare[slot]);
+}
+
+void *lowtri_borrow_workspace(struct workspaces *workspaces, size_t bytes) {
+    if (bytes > SIZE_MAX / 4) return NULL;
+    struct workspace *workspace = NULL;
+    for (int slot = 0; slot < WORKSPACE_SLOTS && !workspace; slot++)
+        workspace = atomic_exchange(&workspaces->spare[slot], NULL);
+    if (workspace && workspace->bytes >= bytes) return workspace->memory;
+    lowtri_free_aligned(workspace);
+
+    /* With some slack, so that a cache growing by a token a call seldom allocates. */
+    workspace = allocate(bytes + bytes / 8);
+    return workspace ? workspace->memory : NULL;
+}
+
+void lowtri_return_workspace(struct workspaces *workspaces, void *memory) {
+    if (!memory) return;
+    void *whole = (char *)memory - offsetof(struct workspace, memory);
     for (int slot = 0; slot < WORKSPACE_SLOTS; slot++) {
         void *empty = NULL;
-        if (atomic_compare_exchange_strong(&context->spare_workspaces[slot], &empty, whole)) return;
+        if (atomic_compare_exchange_strong(&workspaces->spare[slot], &empty, whole)) return;
     }
-    free(whole);
+    lowtri_free_aligned(whole);
 }

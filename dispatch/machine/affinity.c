@@ -1,106 +1,128 @@
 #include "dispatch/machine/affinity.h"
 
-#include <sched.h>
+#include <hwloc.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Room for the most CPUs that Linux can be built for. */
-enum { MASK_CPUS = 8192, NO_CPU = -2 };
+#include "dispatch/os/cpu.h"
 
-struct place {
+enum { NO_CPU = -2 };
+
+struct worker_affinity {
     int domain, domains_so_far;
     bool is_pinned;
     int cpu, avoided_core; /* what it was last pinned for */
 };
 
-struct seating {
+struct affinity {
     const struct topology *topology;
-    bool pins_to_one_cpu;
+    int usual_threads;
+    hwloc_cpuset_t spare_set;
+
+    uint64_t mask_hash;
+    struct cpu_list list; /* of that mask */
     enum placement placement;
     int caller_cpu;
-    int seated; /* workers below this are in place for that placement and caller */
-    struct place places[LOWTRI_MAX_THREADS];
-    struct cpu seats[];
+    struct cpu *order; /* of that list, for that placement and caller */
+    int placed;        /* the workers below this are where that order puts them */
+    struct worker_affinity workers[LOWTRI_MAX_THREADS];
+    struct cpu room[]; /* for the list and the order */
 };
 
-struct seating *lowtri_seating_create(const struct topology *topology, int usual_threads) {
-    struct seating *seating =
-        calloc(1, sizeof *seating + (size_t)topology->cpu_count * sizeof *seating->seats);
-    if (!seating) return NULL;
-    seating->topology = topology;
-    seating->pins_to_one_cpu = usual_threads >= topology->core_count;
-    seating->caller_cpu = NO_CPU;
-    return seating;
+struct affinity *lowtri_affinity_create(const struct topology *topology, int usual_threads) {
+    const size_t cpus = (size_t)topology->machine_cpu_count;
+    struct affinity *affinity = calloc(1, sizeof *affinity + 2 * cpus * sizeof *affinity->room);
+    if (!affinity) return NULL;
+    affinity->topology = topology;
+    affinity->usual_threads = usual_threads;
+    affinity->mask_hash = lowtri_affinity_hash();
+    affinity->list.cpus = affinity->room;
+    affinity->order = affinity->room + cpus;
+    affinity->caller_cpu = NO_CPU;
+    affinity->spare_set = hwloc_bitmap_alloc();
+    if (affinity->spare_set && lowtri_list_usable_cpus(topology, &affinity->list)) return affinity;
+    lowtri_affinity_destroy(affinity);
+    return NULL;
 }
 
-void lowtri_seating_destroy(struct seating *seating) {
-    free(seating);
+void lowtri_affinity_destroy(struct affinity *affinity) {
+    hwloc_bitmap_free(affinity->spare_set);
+    free(affinity);
 }
 
-void lowtri_seating_reset(struct seating *seating) {
-    memset(seating->places, 0, sizeof seating->places);
-    seating->caller_cpu = NO_CPU;
+void lowtri_forget_team(struct affinity *affinity) {
+    memset(affinity->workers, 0, sizeof affinity->workers);
+    affinity->caller_cpu = NO_CPU;
 }
 
-/* The kind of core is left to Linux: some CPUs have as many kinds as clock limits, and every
- * process would then crowd onto the same few cores. */
-static bool may_roam(const struct cpu *seat, const struct cpu *cpu) {
-    return cpu->domain == seat->domain && cpu->sibling == seat->sibling;
-}
-
-/* Left to itself, Linux often wakes a thread on the core of its waker. Workers beyond the last seat
- * must share a core in any case, and may run anywhere. */
-static void pin(struct seating *seating, int worker, pthread_t thread) {
-    const struct topology *topology = seating->topology;
-    const struct cpu *seat = worker < topology->cpu_count ? &seating->seats[worker] : NULL;
-    const bool roams = seat && !seating->pins_to_one_cpu;
-    const int number = seat ? seat->number : NO_CPU;
-    const int avoided_core = roams ? seating->seats[0].core : NO_CPU;
-    struct place *place = &seating->places[worker];
-    if (place->is_pinned && place->cpu == number && place->avoided_core == avoided_core) return;
-    place->is_pinned = true;
-    place->cpu = number;
-    place->avoided_core = avoided_core;
-
-    cpu_set_t mask[MASK_CPUS / CPU_SETSIZE];
-    CPU_ZERO_S(sizeof mask, mask);
-    for (int i = 0; i < topology->cpu_count; i++) {
-        const struct cpu *cpu = &topology->cpus[i];
-        if (!seat || cpu->number == number ||
-            (roams && may_roam(seat, cpu) && cpu->core != avoided_core))
-            CPU_SET_S((size_t)cpu->number, sizeof mask, mask);
+int lowtri_follow_caller(struct affinity *affinity) {
+    const uint64_t hash = lowtri_affinity_hash();
+    if (hash != affinity->mask_hash) {
+        if (!lowtri_list_usable_cpus(affinity->topology, &affinity->list)) return 1;
+        affinity->mask_hash = hash;
+        lowtri_forget_team(affinity);
     }
-    (void)pthread_setaffinity_np(thread, sizeof mask, mask);
+    return affinity->list.cpu_count;
 }
 
-static void number_domain(struct seating *seating, int worker) {
-    const int domain = seating->seats[worker % seating->topology->cpu_count].domain;
+/* The kind of core is left to the scheduler: some CPUs have as many kinds as clock limits, and
+ * every process would then crowd onto the same few cores. */
+static bool may_roam(const struct cpu *home, const struct cpu *cpu) {
+    return cpu->domain == home->domain && cpu->sibling == home->sibling;
+}
+
+/* Left to itself, Linux often wakes a thread on the core of its waker. Workers beyond the last CPU
+ * must share a core in any case, and may run anywhere in the mask. */
+static void pin(struct affinity *affinity, int worker, lowtri_thread thread) {
+    const struct cpu_list *list = &affinity->list;
+    const struct cpu *home = worker < list->cpu_count ? &affinity->order[worker] : NULL;
+    const bool roams = home && affinity->usual_threads < list->core_count;
+    const int number = home ? home->number : NO_CPU;
+    const int avoided_core = roams ? affinity->order[0].core : NO_CPU;
+    struct worker_affinity *known = &affinity->workers[worker];
+    if (known->is_pinned && known->cpu == number && known->avoided_core == avoided_core) return;
+    known->is_pinned = true;
+    known->cpu = number;
+    known->avoided_core = avoided_core;
+
+    hwloc_bitmap_zero(affinity->spare_set);
+    for (int i = 0; i < list->cpu_count; i++) {
+        const struct cpu *cpu = &list->cpus[i];
+        if (!home || cpu->number == number ||
+            (roams && may_roam(home, cpu) && cpu->core != avoided_core))
+            hwloc_bitmap_set(affinity->spare_set, (unsigned)cpu->number);
+    }
+    (void)hwloc_set_thread_cpubind(affinity->topology->hwloc, thread, affinity->spare_set, 0);
+}
+
+static void number_domain(struct affinity *affinity, int worker) {
+    const int domain = affinity->order[worker % affinity->list.cpu_count].domain;
     int first = 0;
-    while (seating->seats[first].domain != domain) first++;
-    const int known = worker ? seating->places[worker - 1].domains_so_far : 0;
-    seating->places[worker].domain = first == worker ? known : seating->places[first].domain;
-    seating->places[worker].domains_so_far = known + (first == worker);
+    while (affinity->order[first].domain != domain) first++;
+    const int known = worker ? affinity->workers[worker - 1].domains_so_far : 0;
+    affinity->workers[worker].domain = first == worker ? known : affinity->workers[first].domain;
+    affinity->workers[worker].domains_so_far = known + (first == worker);
 }
 
-void lowtri_seat_team(struct seating *seating, enum placement placement, const pthread_t *threads,
-                      int count) {
-    const int caller_cpu = sched_getcpu();
-    if (caller_cpu != seating->caller_cpu || placement != seating->placement) {
-        lowtri_order_seats(seating->topology, placement, caller_cpu, seating->seats);
-        seating->caller_cpu = caller_cpu;
-        seating->placement = placement;
-        seating->seated = 0;
+void lowtri_pin_team(struct affinity *affinity, enum placement placement,
+                     const lowtri_thread *threads, int count) {
+    const int caller_cpu = lowtri_current_cpu();
+    if (caller_cpu != affinity->caller_cpu || placement != affinity->placement) {
+        lowtri_order_cpus(&affinity->list, placement, caller_cpu, affinity->order);
+        affinity->caller_cpu = caller_cpu;
+        affinity->placement = placement;
+        affinity->placed = 0;
     }
-    for (; seating->seated < count; seating->seated++) {
-        number_domain(seating, seating->seated);
-        if (seating->seated > 0) pin(seating, seating->seated, threads[seating->seated]);
+    for (; affinity->placed < count; affinity->placed++) {
+        number_domain(affinity, affinity->placed);
+        if (affinity->placed > 0) pin(affinity, affinity->placed, threads[affinity->placed]);
     }
 }
 
-int lowtri_worker_domain(const struct seating *seating, int worker) {
-    return seating->places[worker].domain;
+int lowtri_worker_domain(const struct affinity *affinity, int worker) {
+    return affinity->workers[worker].domain;
 }
 
-int lowtri_team_domains(const struct seating *seating, int count) {
-    return seating->places[count - 1].domains_so_far;
+int lowtri_team_domains(const struct affinity *affinity, int count) {
+    return affinity->workers[count - 1].domains_so_far;
 }

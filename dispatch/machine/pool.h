@@ -2,7 +2,7 @@
 #ifndef LOWTRI_DISPATCH_MACHINE_POOL_H
 #define LOWTRI_DISPATCH_MACHINE_POOL_H
 
-#include "dispatch/machine/topology.h"
+#include "dispatch/machine/placement.h"
 
 struct pool;
 
@@ -20,7 +20,8 @@ void lowtri_pool_destroy(struct pool *pool);
 
 /* Runs every task once, roughly in order, on the caller and at most `threads` - 1 others. Workers
  * are numbered below `threads`. It cannot fail: with no thread to be had, the caller does it all.
- * A caller that finds the pool in use works alone until it is free. */
+ * A caller that finds the pool in use works alone until it is free. Workers stay inside the
+ * caller's affinity mask. */
 void lowtri_pool_run(struct pool *pool, int threads, enum placement placement,
                      const struct task_list *tasks);
 

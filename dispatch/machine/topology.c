@@ -6,16 +6,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "dispatch/error.h"
-#include "dispatch/os/quota.h"
+#include "dispatch/os/cpu.h"
 
 static int load(hwloc_topology_t machine) {
-    /* Without sysfs, hwloc's Linux reader prints a complaint. Its fallback counts CPUs quietly. */
-    if (access("/sys/devices/system/cpu/cpu0/topology", R_OK) != 0)
-        hwloc_topology_set_components(machine, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
-                                      "linux:cpu");
+    const char *unusable = lowtri_unusable_hwloc_component();
+    if (unusable)
+        hwloc_topology_set_components(machine, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, unusable);
     hwloc_topology_set_flags(machine, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING |
                                           HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
     return hwloc_topology_load(machine);
@@ -81,7 +79,8 @@ static hwloc_obj_t domain_of(hwloc_obj_t object) {
 
 /* hwloc lists PUs in tree order, so those of one core or domain are neighbours. */
 static void list_cpus(hwloc_topology_t machine, hwloc_const_cpuset_t usable,
-                      struct topology *topology) {
+                      struct cpu_list *list) {
+    *list = (struct cpu_list){.cpus = list->cpus};
     hwloc_obj_t last_core = NULL, last_domain = NULL;
     int sibling = 0;
     for (hwloc_obj_t pu = next_pu(machine, NULL); pu; pu = next_pu(machine, pu)) {
@@ -89,97 +88,64 @@ static void list_cpus(hwloc_topology_t machine, hwloc_const_cpuset_t usable,
         hwloc_obj_t core = hwloc_get_ancestor_obj_by_type(machine, HWLOC_OBJ_CORE, pu);
         hwloc_obj_t domain = domain_of(pu);
         sibling = core && core == last_core ? sibling + 1 : 0;
-        topology->core_count += sibling == 0;
-        topology->domain_count += domain != last_domain;
+        list->core_count += sibling == 0;
+        list->domain_count += domain != last_domain;
         last_core = core;
         last_domain = domain;
 
-        struct cpu *cpu = &topology->cpus[topology->cpu_count++];
+        struct cpu *cpu = &list->cpus[list->cpu_count++];
         *cpu = (struct cpu){.number = (int)pu->os_index,
-                            .core = topology->core_count - 1,
+                            .core = list->core_count - 1,
                             .sibling = sibling,
                             .kind = kind_of(machine, pu),
-                            .domain = topology->domain_count - 1};
-        for (const struct cpu *earlier = topology->cpus; earlier < cpu; earlier++)
+                            .domain = list->domain_count - 1};
+        for (const struct cpu *earlier = list->cpus; earlier < cpu; earlier++)
             cpu->rank += earlier->sibling == cpu->sibling && earlier->kind == cpu->kind &&
                          earlier->domain == cpu->domain;
     }
 }
 
-static bool find_usable_cpus(hwloc_topology_t machine, struct topology *topology) {
-    hwloc_const_cpuset_t allowed = hwloc_topology_get_allowed_cpuset(machine);
+bool lowtri_list_usable_cpus(const struct topology *topology, struct cpu_list *list) {
+    hwloc_topology_t machine = topology->hwloc;
     hwloc_cpuset_t mask = hwloc_bitmap_alloc();
     if (!mask) return false;
-    const int pu_count = hwloc_get_nbobjs_by_type(machine, HWLOC_OBJ_PU);
-    if (pu_count > 0) topology->cpus = calloc((size_t)pu_count, sizeof *topology->cpus);
-    if (topology->cpus && hwloc_get_cpubind(machine, mask, HWLOC_CPUBIND_THREAD) == 0)
-        list_cpus(machine, mask, topology);
-    if (topology->cpus && topology->cpu_count == 0) list_cpus(machine, allowed, topology);
+    const bool is_known = hwloc_get_cpubind(machine, mask, HWLOC_CPUBIND_THREAD) == 0;
+    if (is_known) list_cpus(machine, mask, list);
+    if (!is_known || list->cpu_count == 0)
+        list_cpus(machine, hwloc_topology_get_allowed_cpuset(machine), list);
     hwloc_bitmap_free(mask);
-    return topology->cpu_count > 0;
+    return list->cpu_count > 0;
+}
+
+static bool find_cpus(struct topology *topology) {
+    topology->machine_cpu_count = hwloc_get_nbobjs_by_type(topology->hwloc, HWLOC_OBJ_PU);
+    if (topology->machine_cpu_count <= 0) return false;
+    topology->usable.cpus = calloc((size_t)topology->machine_cpu_count, sizeof(struct cpu));
+    return topology->usable.cpus && lowtri_list_usable_cpus(topology, &topology->usable);
 }
 
 lowtri_status lowtri_topology_detect(struct topology *topology, lowtri_error *error) {
     *topology = (struct topology){.quota = lowtri_cpu_quota("")};
-    hwloc_topology_t machine = NULL;
-    if (hwloc_topology_init(&machine) != 0)
+    if (hwloc_topology_init(&topology->hwloc) != 0)
         return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory for the topology");
-    const bool found = load(machine) == 0 && find_usable_cpus(machine, topology);
+    if (load(topology->hwloc) == 0 && find_cpus(topology)) {
+        describe_machine(topology->hwloc, topology);
+        return LOWTRI_OK;
+    }
     const int cause = errno;
-    if (found) describe_machine(machine, topology);
-    hwloc_topology_destroy(machine);
-    if (found) return LOWTRI_OK;
     lowtri_topology_free(topology);
     return lowtri_fail(error, cause == ENOMEM ? LOWTRI_OUT_OF_MEMORY : LOWTRI_UNSUPPORTED,
                        "hwloc could not read the topology: %s", strerror(cause));
 }
 
 void lowtri_topology_free(struct topology *topology) {
-    free(topology->cpus);
-    topology->cpus = NULL;
+    if (topology->hwloc) hwloc_topology_destroy(topology->hwloc);
+    free(topology->usable.cpus);
+    topology->hwloc = NULL;
+    topology->usable.cpus = NULL;
 }
 
 int lowtri_default_threads(const struct topology *topology) {
-    return (int)fmax(1, fmin(fmin(topology->core_count, LOWTRI_MAX_THREADS), topology->quota));
-}
-
-struct preference {
-    enum placement placement;
-    int home_domain, domain_count;
-};
-
-static int compare_seats(const void *first, const void *second, void *argument) {
-    const struct cpu *a = first, *b = second;
-    const struct preference *preference = argument;
-    if (a->sibling != b->sibling) return a->sibling - b->sibling;
-    if (a->kind != b->kind) return a->kind - b->kind;
-    const int count = preference->domain_count, shift = count - preference->home_domain;
-    const int by_domain = (a->domain + shift) % count - (b->domain + shift) % count;
-    const int by_rank = a->rank - b->rank;
-    if (preference->placement == PLACEMENT_COMPACT) return by_domain ? by_domain : by_rank;
-    return by_rank ? by_rank : by_domain;
-}
-
-static void swap(struct cpu *a, struct cpu *b) {
-    const struct cpu kept = *a;
-    *a = *b;
-    *b = kept;
-}
-
-void lowtri_order_seats(const struct topology *topology, enum placement placement, int caller_cpu,
-                        struct cpu *seats) {
-    struct cpu caller = topology->cpus[0];
-    for (int i = 0; i < topology->cpu_count; i++) {
-        seats[i] = topology->cpus[i];
-        if (seats[i].number == caller_cpu) caller = seats[i];
-    }
-    struct preference preference = {placement, caller.domain, topology->domain_count};
-    qsort_r(seats, (size_t)topology->cpu_count, sizeof *seats, compare_seats, &preference);
-
-    /* Swapping, not shifting, lets the other workers stay where they are when the caller moves. */
-    struct cpu *first_of_core = seats, *own = seats;
-    while (first_of_core->core != caller.core) first_of_core++;
-    while (own->number != caller.number) own++;
-    swap(own, first_of_core);
-    swap(first_of_core, seats);
+    const int cores = topology->usable.core_count;
+    return (int)fmax(1, fmin(fmin(cores, LOWTRI_MAX_THREADS), topology->quota));
 }

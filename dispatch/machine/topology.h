@@ -1,8 +1,10 @@
-/* The machine as hwloc sees it, and which of its CPUs this process may use. */
+/* The machine as hwloc sees it, and which of its CPUs a thread may use. */
 #ifndef LOWTRI_DISPATCH_MACHINE_TOPOLOGY_H
 #define LOWTRI_DISPATCH_MACHINE_TOPOLOGY_H
 
-#include "dispatch/profile/tiling.h"
+#include <stdbool.h>
+
+#include "lowtri.h"
 
 /* A hardware thread. */
 struct cpu {
@@ -14,6 +16,12 @@ struct cpu {
     int rank;    /* among those alike in these three */
 };
 
+/* The CPUs of one affinity mask. */
+struct cpu_list {
+    struct cpu *cpus; /* with room for the whole machine */
+    int cpu_count, core_count, domain_count;
+};
+
 struct topology {
     /* Of the whole machine, so that no affinity mask changes them. Caches are those of the fastest
      * kind of core, and zero when unknown. */
@@ -23,22 +31,22 @@ struct topology {
     int core_kinds;
     int64_t l1_bytes, l2_bytes, l3_bytes;
     int cores_per_l2;
+    int machine_cpu_count;
+    struct hwloc_topology *hwloc;
 
-    /* Within the affinity mask of the thread that asked. */
-    struct cpu *cpus;
-    int cpu_count, core_count, domain_count;
+    /* For the thread that detected it, at that time. */
+    struct cpu_list usable;
     double quota; /* in CPUs; infinite without one */
 };
 
 lowtri_status lowtri_topology_detect(struct topology *topology, lowtri_error *error);
 void lowtri_topology_free(struct topology *topology);
 
+/* Lists the CPUs in the calling thread's affinity mask. False, with no change, if memory is short.
+ */
+bool lowtri_list_usable_cpus(const struct topology *topology, struct cpu_list *list);
+
 /* One for each usable core, within the quota. */
 int lowtri_default_threads(const struct topology *topology);
-
-/* Fills seats[cpu_count] with the CPUs in the order that a team should take them: the caller's,
- * then whole cores before SMT siblings, and fast cores before slow ones. */
-void lowtri_order_seats(const struct topology *topology, enum placement placement, int caller_cpu,
-                        struct cpu *seats);
 
 #endif

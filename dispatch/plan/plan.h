@@ -2,25 +2,28 @@
 #ifndef LOWTRI_DISPATCH_PLAN_PLAN_H
 #define LOWTRI_DISPATCH_PLAN_PLAN_H
 
+#include "dispatch/plan/mask_scan.h"
 #include "dispatch/plan/sequence_plan.h"
 
-/* The rows of one dense mask, with its broadcast axes counted once. */
-struct mask_scan {
-    int64_t heads, queries, row_count;
+enum { MAX_PHASES = 2 };
+
+struct phase {
+    void (*run)(const lowtri_plan *plan, int64_t task, void *scratch);
     int64_t task_count;
+    int64_t tasks_per_group; /* runs of this many tasks read the same memory */
 };
 
 struct lowtri_plan {
     struct call call;
-    const struct kernel_set *kernels; /* for scanning */
+    struct trace *trace;
     int64_t workers;
     size_t scratch_bytes; /* for each worker */
     char *scratch;
 
-    int64_t scanned_keys, rows_per_scan_task, scan_task_count;
-    struct mask_scan scans[MAX_DENSE_MASKS];
-
-    int64_t sequence_count, task_count;
+    int64_t phase_count;
+    struct phase phases[MAX_PHASES];
+    struct mask_scans scans;
+    int64_t sequence_count;
     struct sequence_plan *sequences; /* in the order of their tasks */
 };
 
@@ -32,16 +35,14 @@ struct plan_needs {
     enum placement placement;
 };
 
-struct plan_needs lowtri_measure_plan(const lowtri_context *context, const struct call *call,
-                                      int64_t workers);
+struct plan_needs lowtri_measure_plan(const struct request *request);
 
 /* For as many workers as were measured, or fewer. SIZE_MAX if that overflows. */
 size_t lowtri_plan_bytes(const struct plan_needs *needs, int64_t workers);
 
-lowtri_plan *lowtri_build_plan(const lowtri_context *context, const struct call *call,
-                               int64_t workers, void *memory);
+lowtri_plan *lowtri_build_plan(const struct request *request, void *memory);
 
 /* lowtri_plan_run, without its checks. */
-void lowtri_run_task(lowtri_plan *plan, int64_t phase, int64_t task, int64_t worker);
+void lowtri_run_task(const lowtri_plan *plan, int64_t phase, int64_t task, int64_t worker);
 
 #endif

@@ -7,9 +7,19 @@
 
 #include <stdatomic.h>
 
-#include "dispatch/profile/tiling.h"
-#include "kernels/contract/job.h"
+#include "dispatch/plan/chooser.h"
+#include "dispatch/plan/steering.h"
+#include "dispatch/validate/call.h"
 
+/* What to plan. */
+struct request {
+    const struct chooser *chooser;
+    struct steering steering;
+    const struct call *call;
+    int64_t workers;
+};
+
+/* A job is one strip of the rows, for one set of KV heads, against one part of the keys. */
 struct sequence_plan {
     struct sequence sequence;
     struct tiling tiling;
@@ -17,24 +27,27 @@ struct sequence_plan {
     double work; /* roughly, in multiply-adds */
 
     int64_t rows; /* live and folded, for each KV head */
-    int64_t block_rows, block_count;
+    int64_t strip_rows, most_strip_rows, strip_count;
     int64_t first_split, part_keys, part_count;
-    int64_t job_heads, most_job_heads; /* for these workers, and for any */
-    int64_t
-        band_size; /* sets of job_heads whose jobs take turns, so that the long ones come early */
+    int64_t job_heads, most_job_heads; /* each "most" holds for any number of workers */
+    int64_t wave_size; /* sets of heads whose jobs take turns, so that the long ones come early */
 
     /* The jobs, then one task for each KV head if there are padded rows to blank. */
     int64_t first_task, job_count, task_count;
-    struct row_total *partials;      /* [kv_head][part][row], if there are several parts */
-    _Atomic int32_t *finished_parts; /* [kv_head][block] */
+    struct softmax_state *parts;     /* [kv_head][part][row], if there are several parts */
+    _Atomic int32_t *finished_parts; /* [kv_head][strip] */
 };
 
 struct job_place {
-    int64_t kv_head, block, part;
+    int64_t kv_head, strip, part;
 };
 
-struct sequence_plan lowtri_plan_sequence(const lowtri_context *context, const struct call *call,
-                                          int64_t index, int64_t workers);
+struct sequence_plan lowtri_plan_sequence(const struct request *request, int64_t index);
+
+/* Runs of this many jobs share K and V. */
+static inline int64_t jobs_per_wave(const struct sequence_plan *plan) {
+    return plan->wave_size * plan->strip_count * plan->part_count;
+}
 
 struct job_place lowtri_place_job(const struct call *call, const struct sequence_plan *plan,
                                   int64_t job);

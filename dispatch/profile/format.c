@@ -1,190 +1,145 @@
 #include "dispatch/profile/format.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "dispatch/error.h"
 #include "dispatch/machine/tiers.h"
-#include "dispatch/profile/json_file.h"
+#include "dispatch/profile/fields.h"
 
-const char *const lowtri_placement_names[2] = {"spread", "compact"};
-static const char *const type_names[] = {"f32", "f16", "bf16", "q8_0", "q4_0", "fp8"};
-
-struct identity lowtri_identify(const struct topology *topology) {
-    const struct kernel_set *usable[MAX_KERNEL_SETS];
-    lowtri_usable_kernels(usable);
-    struct identity identity = {
-        {{"cpu", ""}, {"model", ""}, {"caches", ""}, {"core_kinds", ""}, {"isa", ""}}};
-    const size_t room = sizeof identity.facts[0].value;
-    (void)snprintf(identity.facts[0].value, room, "%s", topology->cpu_name);
-    (void)snprintf(identity.facts[1].value, room, "%s", topology->cpu_model);
-    (void)snprintf(identity.facts[2].value, room,
-                   "L1 %" PRId64 " KiB, L2 %" PRId64 " KiB, L3 %" PRId64 " KiB",
-                   topology->l1_bytes >> 10, topology->l2_bytes >> 10, topology->l3_bytes >> 10);
-    (void)snprintf(identity.facts[3].value, room, "%d", topology->core_kinds);
-    (void)snprintf(identity.facts[4].value, room, "%s", usable[0]->name);
-    return identity;
-}
-
-/* Reads the fields of one object. After a failure it gives zeros, and keeps the first message. */
-struct reader {
-    json_object *object;
-    char prefix[32];
-    lowtri_status status;
-    lowtri_error *error;
-};
-
-/* Quotes the value as JSON, which escapes control characters, and cuts it between characters. */
-static void reject(struct reader *reader, const char *name, const char *expected) {
-    if (reader->status != LOWTRI_OK) return;
-    json_object *value = NULL;
-    const char *found = json_object_object_get_ex(reader->object, name, &value)
-                            ? json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE)
-                            : "missing";
-    if (!found) found = "wrong";
-    int length = (int)strnlen(found, 64);
-    while (length > 0 && (found[length] & 0xc0) == 0x80) length--;
-    reader->status = REFUSE(reader->error, "%s%s is %.*s; expected %s", reader->prefix, name,
-                            length, found, expected);
-}
-
-static json_object *field(struct reader *reader, const char *name, json_type type,
-                          const char *expected) {
-    json_object *value = json_object_object_get(reader->object, name);
-    if (!json_object_is_type(value, type)) reject(reader, name, expected);
-    return reader->status == LOWTRI_OK ? value : NULL;
-}
-
-/* json-c saturates integers that are too large, so they fall outside any range given here. */
-static int32_t multiple(struct reader *reader, const char *name, int32_t step, int32_t least,
-                        int32_t most) {
-    json_object *value = json_object_object_get(reader->object, name);
-    const int64_t number = json_object_get_int64(value);
-    if (json_object_is_type(value, json_type_int) && least <= number && number <= most &&
-        number % step == 0)
-        return (int32_t)number;
-    char expected[80];
-    if (step > 1)
-        (void)snprintf(expected, sizeof expected, "a multiple of %d from %d to %d", step, least,
-                       most);
-    else
-        (void)snprintf(expected, sizeof expected, "a whole number from %d to %d", least, most);
-    reject(reader, name, expected);
-    return 0;
-}
-
-static int32_t integer(struct reader *reader, const char *name, int32_t least, int32_t most) {
-    return multiple(reader, name, 1, least, most);
-}
-
-static bool boolean(struct reader *reader, const char *name) {
-    return json_object_get_boolean(field(reader, name, json_type_boolean, "true or false"));
-}
-
-/* The index of the field's value among `words`. */
-static int word(struct reader *reader, const char *name, const char *const *words, int count) {
-    json_object *value = json_object_object_get(reader->object, name);
-    for (int i = 0; i < count && json_object_is_type(value, json_type_string); i++) {
-        if ((size_t)json_object_get_string_len(value) == strlen(words[i]) &&
-            strcmp(json_object_get_string(value), words[i]) == 0)
-            return i;
-    }
-    char expected[160] = "";
-    for (int i = 0; i < count; i++) {
-        const size_t used = strlen(expected);
-        const char *before = i == 0 ? "" : i + 1 < count ? ", " : " or ";
-        (void)snprintf(expected + used, sizeof expected - used, "%s\"%s\"", before, words[i]);
-    }
-    reject(reader, name, expected);
-    return 0;
-}
-
-struct usable_isas {
-    const struct kernel_set *kernels[MAX_KERNEL_SETS];
-    const char *names[MAX_KERNEL_SETS];
+/* Found once for a whole profile, since asking the CPU is slow in a virtual machine. */
+struct usable_tiers {
+    const struct kernel_set *kernels[TIER_COUNT];
+    const char *names[TIER_COUNT];
     int count;
 };
 
-static void read_entry(struct reader *reader, const struct usable_isas *isas,
-                       struct profile_entry *entry) {
-    entry->is_stale = integer(reader, "kernel_revision", 1, INT32_MAX) != LOWTRI_KERNEL_REVISION;
-    if (entry->is_stale) return;
-    entry->cores = integer(reader, "cores", 1, LOWTRI_MAX_THREADS);
-    entry->pool_threads = integer(reader, "pool_threads", 1, LOWTRI_MAX_THREADS);
-    entry->isa_is_fixed = boolean(reader, "isa_is_fixed");
-
-    struct problem *problem = &entry->problem;
-    problem->query_type = (lowtri_type)word(reader, "query_type", type_names, LOWTRI_BF16 + 1);
-    problem->key_type = (lowtri_type)word(reader, "key_type", type_names, LOWTRI_FP8 + 1);
-    problem->allows_bf16_dot = boolean(reader, "allows_bf16_dot");
-    problem->width = integer(reader, "width", 1, LOWTRI_MAX_WIDTH);
-    problem->value_width = integer(reader, "value_width", 1, LOWTRI_MAX_WIDTH);
-    problem->kv_heads = integer(reader, "kv_heads", 1, INT32_MAX);
-    problem->group = integer(reader, "group", 1, INT32_MAX);
-    problem->queries = integer(reader, "queries", 1, LOWTRI_MAX_TOKENS);
-    problem->keys = integer(reader, "keys", 1, LOWTRI_MAX_TOKENS);
-
-    struct tiling *tiling = &entry->tiling;
-    tiling->kernels = isas->kernels[word(reader, "isa", isas->names, isas->count)];
-    tiling->query_tile = multiple(reader, "query_tile", TILE_STEP, TILE_STEP, MAX_QUERY_TILE);
-    tiling->key_tile = multiple(reader, "key_tile", TILE_STEP, TILE_STEP, MAX_KEY_TILE);
-    tiling->prefetch = integer(reader, "prefetch", 0, MAX_PREFETCH);
-    tiling->threads = integer(reader, "threads", 0, entry->pool_threads);
-    tiling->placement = (enum placement)word(reader, "placement", lowtri_placement_names, 2);
+static struct usable_tiers usable_tiers(void) {
+    struct usable_tiers tiers;
+    tiers.count = lowtri_usable_kernels(tiers.kernels);
+    for (int i = 0; i < tiers.count; i++) tiers.names[i] = tiers.kernels[i]->name;
+    return tiers;
 }
 
-static lowtri_status check_origin(json_object *profile, const struct identity *identity,
-                                  lowtri_error *error) {
-    struct reader top = {.object = profile, .error = error};
-    const int version = integer(&top, "format_version", 1, INT32_MAX);
+static const struct kernel_set *tier_field(struct fields *fields, const struct usable_tiers *tiers,
+                                           const struct kernel_set *kernels) {
+    int index = tiers->count - 1;
+    while (index > 0 && tiers->kernels[index] != kernels) index--;
+    return tiers->kernels[lowtri_choice_field(fields, "isa", index, tiers->names, tiers->count)];
+}
+
+static lowtri_type type_field(struct fields *fields, const char *name, lowtri_type type,
+                              int types) {
+    return (lowtri_type)lowtri_choice_field(fields, name, (int)type, names_of_types(types).names,
+                                            TYPE_COUNT);
+}
+
+/* A field has the name of its member. */
+#define WHOLE(owner, member, least, most) \
+    (owner)->member = lowtri_whole_field(fields, #member, (owner)->member, least, most)
+#define TILE(owner, member, most) \
+    (owner)->member =             \
+        lowtri_multiple_field(fields, #member, (owner)->member, TILE_STEP, TILE_STEP, most)
+#define BOOLEAN(owner, member) \
+    (owner)->member = lowtri_boolean_field(fields, #member, (owner)->member)
+#define TYPE(owner, member, types) \
+    (owner)->member = type_field(fields, #member, (owner)->member, types)
+
+static void entry_fields(struct fields *fields, const struct usable_tiers *tiers,
+                         struct profile_entry *entry) {
+    entry->is_stale = lowtri_whole_field(fields, "kernel_revision", LOWTRI_KERNEL_REVISION, 1,
+                                         INT32_MAX) != LOWTRI_KERNEL_REVISION;
+    if (entry->is_stale) return;
+    WHOLE(entry, cores, 1, LOWTRI_MAX_THREADS);
+    WHOLE(entry, pool_threads, 1, LOWTRI_MAX_THREADS);
+    BOOLEAN(entry, isa_is_fixed);
+
+    struct problem *problem = &entry->problem;
+    TYPE(problem, query_type, FLOAT_TYPES);
+    TYPE(problem, key_type, CACHE_TYPES);
+    BOOLEAN(problem, allows_bf16_dot);
+    WHOLE(problem, width, 1, LOWTRI_MAX_WIDTH);
+    WHOLE(problem, value_width, 1, LOWTRI_MAX_WIDTH);
+    WHOLE(problem, kv_heads, 1, INT32_MAX);
+    WHOLE(problem, group, 1, INT32_MAX);
+    WHOLE(problem, queries, 1, LOWTRI_MAX_TOKENS);
+    WHOLE(problem, keys, 1, LOWTRI_MAX_TOKENS);
+
+    static const char *const placements[] = {
+        [PLACEMENT_SPREAD] = "spread", [PLACEMENT_COMPACT] = "compact"};
+    struct tiling *tiling = &entry->tiling;
+    tiling->kernels = tier_field(fields, tiers, tiling->kernels);
+    TILE(tiling, query_tile, MAX_QUERY_TILE);
+    TILE(tiling, key_tile, MAX_KEY_TILE);
+    WHOLE(tiling, prefetch, 0, MAX_PREFETCH);
+    WHOLE(tiling, threads, 0, entry->pool_threads);
+    tiling->placement = (enum placement)lowtri_choice_field(fields, "placement",
+                                                            (int)tiling->placement, placements, 2);
+}
+
+/* Returns the list of entries, or NULL after a failure. */
+static json_object *profile_fields(struct fields *fields, const struct usable_tiers *tiers,
+                                   const struct identity *identity) {
+    const int version =
+        lowtri_whole_field(fields, "format_version", PROFILE_FORMAT_VERSION, 1, INT32_MAX);
     if (version > PROFILE_FORMAT_VERSION)
-        return REFUSE(error,
-                      "it is from a newer lowtri: format_version is %d, and this one reads %d",
-                      version, PROFILE_FORMAT_VERSION);
-    struct reader machine = {.object = field(&top, "machine", json_type_object, "an object"),
+        fields->status = REFUSE(
+            fields->error, "it is from a newer lowtri: format_version is %d, and this one reads %d",
+            version, PROFILE_FORMAT_VERSION);
+    struct fields machine = {.object = lowtri_nested_field(fields, "machine", json_type_object),
+                             .writes = fields->writes,
                              .prefix = "it is from another machine: ",
-                             .error = error};
-    TRY(top.status);
+                             .error = fields->error};
+    if (fields->status != LOWTRI_OK) return NULL;
     for (int i = 0; i < IDENTITY_FACTS; i++)
-        word(&machine, identity->facts[i].name, &(const char *){identity->facts[i].value}, 1);
-    return machine.status;
+        lowtri_choice_field(&machine, identity->facts[i].name, 0,
+                            &(const char *){identity->facts[i].value}, 1);
+    /* The format has the best tier here. It says nothing of the hardware, so it is never read. */
+    if (fields->writes) tier_field(&machine, tiers, tiers->kernels[0]);
+    fields->status = machine.status;
+    return lowtri_nested_field(fields, "entries", json_type_array);
 }
 
 lowtri_status lowtri_profile_decode(json_object *profile, const struct identity *identity,
                                     struct profile_entries *entries, lowtri_error *error) {
     *entries = (struct profile_entries){0};
-    TRY(check_origin(profile, identity, error));
-    struct reader reader = {.object = profile, .error = error};
-    json_object *list = field(&reader, "entries", json_type_array, "a list");
-    TRY(reader.status);
-
-    struct usable_isas isas;
-    isas.count = lowtri_usable_kernels(isas.kernels);
-    for (int i = 0; i < isas.count; i++) isas.names[i] = isas.kernels[i]->name;
+    const struct usable_tiers tiers = usable_tiers();
+    struct fields fields = {.object = profile, .error = error};
+    json_object *list = profile_fields(&fields, &tiers, identity);
+    TRY(fields.status);
 
     const int count = (int)json_object_array_length(list);
     struct profile_entry *items = calloc((size_t)count + 1, sizeof *items);
     if (!items) return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory for its entries");
-    for (int i = 0; i < count && reader.status == LOWTRI_OK; i++) {
-        reader.object = json_object_array_get_idx(list, (size_t)i);
-        (void)snprintf(reader.prefix, sizeof reader.prefix, "entries[%d].", i);
-        read_entry(&reader, &isas, &items[i]);
+    for (int i = 0; i < count && fields.status == LOWTRI_OK; i++) {
+        fields.object = json_object_array_get_idx(list, (size_t)i);
+        (void)snprintf(fields.prefix, sizeof fields.prefix, "entries[%d].", i);
+        entry_fields(&fields, &tiers, &items[i]);
+        items[i].tiling.entry = i + 1;
     }
-    if (reader.status == LOWTRI_OK)
+    if (fields.status == LOWTRI_OK)
         *entries = (struct profile_entries){items, count};
     else
         free(items);
-    return reader.status;
+    return fields.status;
 }
 
-lowtri_status lowtri_profile_parse(const char *text, size_t length, const struct identity *identity,
-                                   struct profile_entries *entries, lowtri_error *error) {
-    *entries = (struct profile_entries){0};
-    json_object *profile = NULL;
-    TRY(lowtri_json_parse(text, length, MAX_PROFILE_BYTES, &profile, error));
-    const lowtri_status status = lowtri_profile_decode(profile, identity, entries, error);
-    json_object_put(profile);
-    return status;
+static json_object *whole_or_nothing(const struct fields *fields) {
+    if (fields->status == LOWTRI_OK) return fields->object;
+    json_object_put(fields->object);
+    return NULL;
+}
+
+json_object *lowtri_encode_empty_profile(const struct identity *identity) {
+    const struct usable_tiers tiers = usable_tiers();
+    struct fields fields = {.object = json_object_new_object(), .writes = true};
+    profile_fields(&fields, &tiers, identity);
+    return whole_or_nothing(&fields);
+}
+
+json_object *lowtri_encode_entry(const struct profile_entry *entry) {
+    const struct usable_tiers tiers = usable_tiers();
+    struct fields fields = {.object = json_object_new_object(), .writes = true};
+    struct profile_entry copy = *entry;
+    entry_fields(&fields, &tiers, &copy);
+    return whole_or_nothing(&fields);
 }

@@ -2,44 +2,19 @@
 #ifndef LOWTRI_DISPATCH_PROFILE_FORMAT_H
 #define LOWTRI_DISPATCH_PROFILE_FORMAT_H
 
-#include <json.h>
+#include "dispatch/profile/entry.h"
+#include "dispatch/profile/identity.h"
 
-#include "dispatch/machine/topology.h"
+enum { PROFILE_FORMAT_VERSION = 1, MAX_PROFILE_BYTES = 1 << 20 };
 
-enum { PROFILE_FORMAT_VERSION = 1, MAX_PROFILE_BYTES = 1 << 20, IDENTITY_FACTS = 5 };
-
-/* What makes two machines alike. A host name or a count of cores is no part of it. */
-struct identity {
-    struct {
-        const char *name;
-        char value[128];
-    } facts[IDENTITY_FACTS];
-};
-
-struct identity lowtri_identify(const struct topology *topology);
-
-struct profile_entry {
-    bool is_stale; /* tuned for another revision of the kernels; the rest is then left unread */
-    struct problem problem;
-    struct tiling tiling;
-    int cores, pool_threads; /* what the tuner could use, and what it was told to */
-    bool isa_is_fixed;       /* the tuner had no choice of kernels */
-};
-
-/* The entries are in the order of the file, and are released with free. */
-struct profile_entries {
-    struct profile_entry *items;
-    int count;
-};
+struct json_object;
 
 /* Refuses a profile that is malformed, out of range, newer or from another machine. */
-lowtri_status lowtri_profile_decode(json_object *profile, const struct identity *identity,
+lowtri_status lowtri_profile_decode(struct json_object *profile, const struct identity *identity,
                                     struct profile_entries *entries, lowtri_error *error);
 
-/* The same for text, which needs no terminator. */
-lowtri_status lowtri_profile_parse(const char *text, size_t length, const struct identity *identity,
-                                   struct profile_entries *entries, lowtri_error *error);
-
-extern const char *const lowtri_placement_names[2];
+/* A profile with no entries, and one entry for its list. Both are NULL when memory is short. */
+struct json_object *lowtri_encode_empty_profile(const struct identity *identity);
+struct json_object *lowtri_encode_entry(const struct profile_entry *entry);
 
 #endif

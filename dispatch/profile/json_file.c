@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "dispatch/error.h"
+#include "dispatch/os/files.h"
 
 static bool starts_with(const char *text, size_t length, const char *start) {
     return length >= strlen(start) && memcmp(text, start, strlen(start)) == 0;
@@ -59,7 +60,7 @@ static lowtri_status refuse_errno(lowtri_error *error) {
 
 lowtri_status lowtri_json_read(const char *path, size_t max_bytes, json_object **object,
                                lowtri_error *error) {
-    FILE *file = fopen(path, "rbe");
+    FILE *file = lowtri_open_to_read(path);
     if (!file) return refuse_errno(error);
     char *text = malloc(max_bytes + 1);
     const size_t length = text ? fread(text, 1, max_bytes + 1, file) : 0;

@@ -2,14 +2,24 @@
 
 #include <stdlib.h>
 
-#include "dispatch/api/context_state.h"
 #include "dispatch/error.h"
 
 /* Twice the width is too far on its own; eight times both lengths is still near. */
 enum { MAX_DISTANCE = 7 };
 
+/* Sizes on a logarithmic scale, weighted by how far a difference moves the best tiling. */
+struct coordinates {
+    uint8_t along[6];
+};
+
+struct problem_class {
+    int kind;
+    struct coordinates at;
+};
+
 struct indexed_entry {
     struct coordinates at;
+    const struct algorithm *algorithm; /* what the tuner timed */
     bool has_our_cores;
     const struct profile_entry *entry;
 };
@@ -26,10 +36,12 @@ static uint8_t octaves(int64_t size) {
     return (uint8_t)((half_octaves(size) + 1) / 2);
 }
 
-struct problem_class lowtri_classify(const struct problem *problem, int decode_rows) {
-    const bool decodes = problem->queries * problem->group <= decode_rows;
+static struct problem_class classify(const struct profile_user *user,
+                                     const struct problem *problem) {
+    const int algorithm = (int)fastest_algorithm(default_kernels(user, problem), problem)->id;
     return (struct problem_class){
-        .kind = 4 * (int)problem->key_type + 2 * problem->allows_bf16_dot + decodes,
+        .kind =
+            (2 * (int)problem->key_type + problem->allows_bf16_dot) * ALGORITHM_COUNT + algorithm,
         .at = {{2 * half_octaves(problem->width), 2 * half_octaves(problem->value_width),
                 half_octaves(problem->group), octaves(problem->kv_heads), octaves(problem->queries),
                 octaves(problem->keys)}},
@@ -50,35 +62,40 @@ static bool is_no_larger(const struct coordinates *a, const struct coordinates *
     return true;
 }
 
-bool lowtri_is_same_class(const struct problem *a, const struct problem *b, int decode_rows) {
-    const struct problem_class first = lowtri_classify(a, decode_rows);
-    const struct problem_class second = lowtri_classify(b, decode_rows);
+bool lowtri_is_same_class(const struct profile_user *user, const struct problem *a,
+                          const struct problem *b) {
+    const struct problem_class first = classify(user, a);
+    const struct problem_class second = classify(user, b);
     return first.kind == second.kind && distance(&first.at, &second.at) == 0;
 }
 
 /* A fixed ISA is never changed, and a tuning that had no choice of ISA never makes one. */
-static bool is_usable(const lowtri_context *context, const struct profile_entry *entry) {
+static bool is_usable(const struct profile_user *user, const struct profile_entry *entry) {
     if (entry->is_stale) return false;
-    return context->isa_is_fixed ? entry->tiling.kernels == context->kernels : !entry->isa_is_fixed;
+    return user->isa_is_fixed ? entry->tiling.kernels == user->kernels : !entry->isa_is_fixed;
 }
 
-lowtri_status lowtri_index_entries(lowtri_context *context, lowtri_error *error) {
-    const struct profile_entries *entries = &context->profile.entries;
-    struct entry_index *index = &context->index;
-    *index = (struct entry_index){.decode_rows = context->kernels->decode_rows};
+lowtri_status lowtri_index_entries(struct entry_index *index, const struct profile_entries *entries,
+                                   lowtri_error *error) {
+    const struct profile_user *user = &index->user;
     if (entries->count == 0) return LOWTRI_OK;
     index->items = calloc((size_t)entries->count, sizeof *index->items);
     if (!index->items) return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory for the profile");
 
-    const int cores = lowtri_default_threads(&context->topology);
     int count = 0;
     for (int kind = 0; kind < PROBLEM_KINDS; kind++) {
         for (int i = 0; i < entries->count; i++) {
             const struct profile_entry *entry = &entries->items[i];
-            const struct problem_class class = lowtri_classify(&entry->problem, index->decode_rows);
-            if (class.kind != kind || !is_usable(context, entry)) continue;
-            const bool is_ours = entry->cores == cores && entry->pool_threads == context->threads;
-            index->items[count++] = (struct indexed_entry){class.at, is_ours, entry};
+            if (!is_usable(user, entry)) continue;
+            const struct problem_class class = classify(user, &entry->problem);
+            if (class.kind != kind) continue;
+            index->items[count++] = (struct indexed_entry){
+                .at = class.at,
+                .algorithm = algorithm_for(&entry->tiling, &entry->problem),
+                .has_our_cores =
+                    entry->cores == user->cores && entry->pool_threads == user->threads,
+                .entry = entry,
+            };
         }
         index->starts[kind + 1] = count;
     }
@@ -89,11 +106,14 @@ struct nearest_entries lowtri_nearest_entries(const struct entry_index *index,
                                               const struct problem *problem) {
     struct nearest_entries nearest = {0};
     if (!index->items) return nearest;
-    const struct problem_class class = lowtri_classify(problem, index->decode_rows);
+    const struct problem_class class = classify(&index->user, problem);
     int tiles_distance = MAX_DISTANCE, layout_distance = MAX_DISTANCE;
     for (int i = index->starts[class.kind]; i < index->starts[class.kind + 1]; i++) {
         const struct indexed_entry *item = &index->items[i];
         const int away = distance(&class.at, &item->at);
+        /* Another tier may draw the line between two algorithms elsewhere. */
+        if (away > MAX_DISTANCE || algorithm_for(&item->entry->tiling, problem) != item->algorithm)
+            continue;
         if (away <= tiles_distance) {
             tiles_distance = away;
             nearest.tiles = item->entry;

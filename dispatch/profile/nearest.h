@@ -2,41 +2,46 @@
 #ifndef LOWTRI_DISPATCH_PROFILE_NEAREST_H
 #define LOWTRI_DISPATCH_PROFILE_NEAREST_H
 
-#include "dispatch/profile/format.h"
+#include "dispatch/profile/entry.h"
+#include "kernels/contract/formats.h"
 
-/* Sizes on a logarithmic scale, weighted by how far a difference moves the best tiling. */
-struct coordinates {
-    uint8_t along[8];
+/* Problems of different kinds are never near each other. A kind is a key type, whether bf16
+ * products are allowed, and the fastest algorithm on the context's own kernels. */
+enum { PROBLEM_KINDS = TYPE_COUNT * 2 * ALGORITHM_COUNT };
+
+/* Who asks. Entries that were tuned in another way apply in part, or not at all. */
+struct profile_user {
+    const struct kernel_set *kernels;
+    const struct kernel_set *bf16_kernels; /* the default for problems that allow bf16 products */
+    bool isa_is_fixed;                     /* by an option or the environment */
+    int cores, threads;
 };
 
-/* Problems of one class are tuned as one. Those of different kinds are never near each other. */
-struct problem_class {
-    int kind; /* the key type, the products allowed, and prefill or decode */
-    struct coordinates at;
-};
+static inline const struct kernel_set *default_kernels(const struct profile_user *user,
+                                                       const struct problem *problem) {
+    return problem->allows_bf16_dot ? user->bf16_kernels : user->kernels;
+}
 
-struct problem_class lowtri_classify(const struct problem *problem, int decode_rows);
-bool lowtri_is_same_class(const struct problem *a, const struct problem *b, int decode_rows);
+/* Problems of one class are tuned as one. */
+bool lowtri_is_same_class(const struct profile_user *user, const struct problem *a,
+                          const struct problem *b);
 
-enum { PROBLEM_KINDS = 4 * (LOWTRI_FP8 + 1) };
-
-struct indexed_entry;
-
-/* The entries that one context may use, by kind. */
+/* The entries that one user may use, by kind. */
 struct entry_index {
-    struct indexed_entry *items;
+    struct profile_user user;
+    struct indexed_entry *items; /* released with free */
     int starts[PROBLEM_KINDS + 1];
-    int decode_rows;
 };
 
-/* Indexes the context's profile. The items are released with free. */
-lowtri_status lowtri_index_entries(lowtri_context *context, lowtri_error *error);
+/* Fills an index whose user is set. `entries` must outlive it. */
+lowtri_status lowtri_index_entries(struct entry_index *index, const struct profile_entries *entries,
+                                   lowtri_error *error);
 
 /* Either may be NULL. Among equally near entries, the last in the file wins. */
 struct nearest_entries {
-    /* Whatever it was tuned on: it sets rounding, which no thread count may change. */
+    /* Tuned on any cores and threads: tiles change rounding, which the thread count must not. */
     const struct profile_entry *tiles;
-    /* Tuned on this context's cores and threads, and on a problem no smaller. */
+    /* Tuned on the user's own cores and threads, and on a problem no smaller. */
     const struct profile_entry *layout;
 };
 

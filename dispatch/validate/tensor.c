@@ -15,12 +15,9 @@ lowtri_status lowtri_check_count(const char *name, int64_t value, int64_t least,
 
 static lowtri_status check_type(const char *name, int32_t type, int types, int64_t width,
                                 lowtri_error *error) {
-    if (type < 0 || type > LOWTRI_BOOL || !(types >> type & 1)) {
-        const char *expected = types == BOOL_TYPE     ? "bool"
-                               : types == FLOAT_TYPES ? "f32, f16 or bf16"
-                                                      : "f32, f16, bf16, q8_0, q4_0 or fp8";
-        return REFUSE(error, "%s.type is %d; it must be %s", name, type, expected);
-    }
+    if (type < 0 || type >= TYPE_COUNT || !(types >> type & 1))
+        return REFUSE(error, "%s.type is %d; it must be %s", name, type,
+                      lowtri_list_names(names_of_types(types).names, TYPE_COUNT, "").text);
     if (is_quantised(type) && width % QUANT_BLOCK != 0)
         return REFUSE(error,
                       "%s is quantised, so its width of %" PRId64 " must be a multiple of %d", name,
@@ -61,7 +58,7 @@ static lowtri_status measure(lowtri_tensor *tensor, struct footprint *footprint,
     const char *name = footprint->name;
     int64_t *strides[AXES] = {&tensor->batch_stride, &tensor->head_stride, &tensor->token_stride,
                               &tensor->element_stride};
-    const int64_t alignment = is_quantised(tensor->type) ? QUANT_SCALE_BYTES : footprint->unit;
+    const int64_t alignment = unit_alignment(tensor->type);
     const uintptr_t address = (uintptr_t)tensor->data;
     if (!address) return REFUSE(error, "%s.data is NULL", name);
     if (address & (uintptr_t)(alignment - 1))

@@ -3,13 +3,7 @@
 #define LOWTRI_DISPATCH_VALIDATE_TENSOR_H
 
 #include "dispatch/error.h"
-#include "kernels/basics.h"
-
-enum {
-    FLOAT_TYPES = 1 << LOWTRI_F32 | 1 << LOWTRI_F16 | 1 << LOWTRI_BF16,
-    CACHE_TYPES = FLOAT_TYPES | 1 << LOWTRI_Q8_0 | 1 << LOWTRI_Q4_0 | 1 << LOWTRI_FP8,
-    BOOL_TYPE = 1 << LOWTRI_BOOL,
-};
+#include "kernels/contract/views.h"
 
 enum { AXES = 4, MAX_OPERANDS = 32 };
 
@@ -41,7 +35,7 @@ lowtri_status lowtri_check_count(const char *name, int64_t value, int64_t least,
 lowtri_tensor lowtri_with_strides(lowtri_tensor tensor, struct extents extents);
 
 /* Checks a tensor, makes its strides explicit, and lists it. An axis of one entry gets a stride of
- * zero, and so counts as broadcast. `types` is one of the sets above. */
+ * zero, and so counts as broadcast. `types` is a set from formats.h. */
 lowtri_status lowtri_add_tensor(struct operands *operands, const char *name, lowtri_tensor *tensor,
                                 struct extents extents, int types, enum access access,
                                 lowtri_error *error);

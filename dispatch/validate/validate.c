@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "dispatch/api/context.h"
-#include "dispatch/validate/sequence.h"
+#include "dispatch/validate/descriptor.h"
+#include "dispatch/validate/lengths.h"
 #include "kernels/contract/reach.h"
 
 /* Keeps every count of pairs, tiles or tasks within 64 bits. */
@@ -158,6 +158,7 @@ static lowtri_status check_sequences(const lowtri_attention *args, struct extent
     const bool sequences_differ = args->cu_seqlens_q || args->cu_seqlens_k || args->cache_lens ||
                                   args->key_starts || args->key_ends || args->q_lens ||
                                   args->prefix_lens || (args->pages.table && args->keys);
+    const struct position_rules rules = lowtri_position_rules(args);
     *masks = (struct extents){args->batch, args->heads, 0, 0};
     for (int64_t i = 0; i < (sequences_differ ? args->batch : min64(args->batch, 1)); i++) {
         const struct sequence sequence = lowtri_sequence_at(args, i);
@@ -169,7 +170,7 @@ static lowtri_status check_sequences(const lowtri_attention *args, struct extent
         const struct range queries = {0, sequence.live_queries};
         if (args->pages.table)
             TRY(lowtri_check_page_numbers(&args->pages, i,
-                                          keys_within_reach(args, &sequence, queries), error));
+                                          keys_within_reach(&rules, &sequence, queries), error));
         masks->tokens = max64(masks->tokens, sequence.queries);
         masks->width = max64(masks->width, sequence.keys);
     }
@@ -198,35 +199,9 @@ static lowtri_status add_masks(struct operands *operands, lowtri_attention *args
     return add_mask(operands, args, "block_mask", &args->block_mask, extents, BOOL_TYPE, error);
 }
 
-static float round_to_type(const struct kernel_set *kernels, float value, lowtri_type type) {
-    const lowtri_tensor scalar = {.type = type, .element_stride = unit_bytes(type)};
-    alignas(CACHE_LINE) float floats[MAX_LANES] = {value};
-    char stored[sizeof value];
-    kernels->narrow_row(stored, &scalar, floats, 1);
-    kernels->widen_row(floats, &scalar, stored, 1);
-    return floats[0];
-}
-
-static void list_dense_masks(const struct kernel_set *kernels, struct call *call) {
-    const lowtri_attention *args = &call->args;
-    const float hidden_from = args->has_mask_below && args->bias.data
-                                  ? round_to_type(kernels, args->mask_below, args->bias.type)
-                                  : -INFINITY;
-    call->mask_count = 0;
-    if (args->visible.data)
-        call->masks[call->mask_count++] = (struct dense_mask){.entries = args->visible};
-    if (args->blocked.data)
-        call->masks[call->mask_count++] =
-            (struct dense_mask){.entries = args->blocked, .true_hides = true};
-    if (args->bias.data)
-        call->masks[call->mask_count++] =
-            (struct dense_mask){.entries = args->bias, .hidden_from = hidden_from};
-}
-
-lowtri_status lowtri_validate(const lowtri_context *context, const lowtri_attention *descriptor,
+lowtri_status lowtri_validate(const struct kernel_set *kernels, const lowtri_attention *descriptor,
                               enum purpose purpose, struct call *call, struct operands *operands,
                               lowtri_error *error) {
-    if (!context) return REFUSE(error, "context is NULL");
     lowtri_attention *args = &call->args;
     TRY(lowtri_read_descriptor(args, sizeof *args, descriptor, "call", error));
     TRY(check_sizes(args, error));
@@ -242,7 +217,6 @@ lowtri_status lowtri_validate(const lowtri_context *context, const lowtri_attent
     TRY(add_masks(operands, args, mask_extents, error));
     TRY(lowtri_check_overlaps(operands, error));
 
-    call->group = args->heads / args->kv_heads;
-    list_dense_masks(lowtri_context_kernels(context), call);
+    lowtri_make_views(call, kernels);
     return LOWTRI_OK;
 }

@@ -2,8 +2,8 @@
 #ifndef LOWTRI_DISPATCH_VALIDATE_VALIDATE_H
 #define LOWTRI_DISPATCH_VALIDATE_VALIDATE_H
 
+#include "dispatch/validate/call.h"
 #include "dispatch/validate/tensor.h"
-#include "kernels/contract/job.h"
 
 /* Which of q, k, v and out must be there. */
 enum purpose {
@@ -13,7 +13,7 @@ enum purpose {
 };
 
 /* Also lists the operands, for a caller with an output of its own to check against them. */
-lowtri_status lowtri_validate(const lowtri_context *context, const lowtri_attention *descriptor,
+lowtri_status lowtri_validate(const struct kernel_set *kernels, const lowtri_attention *descriptor,
                               enum purpose purpose, struct call *call, struct operands *operands,
                               lowtri_error *error);
 

@@ -1,13 +1,10 @@
-/* The structured rules (causal, prefix, window, global keys, chunks) as ranges of key positions. */
+/* A query's reach: the key positions that the position rules let it see. */
 #ifndef LOWTRI_KERNELS_CONTRACT_REACH_H
 #define LOWTRI_KERNELS_CONTRACT_REACH_H
 
-#include "kernels/contract/job.h"
+#include "kernels/contract/views.h"
 
-/* Beyond any position, yet safe to add one to. */
-#define FAR_AWAY (INT64_C(1) << 40)
-
-/* The rules intersect to at most two ranges, since only global keys stand apart. */
+/* The rules intersect to two ranges at most: one around the query, and one from position zero. */
 struct reach {
     struct range near, global;
 };
@@ -17,26 +14,23 @@ INLINE int64_t query_position(const struct sequence *sequence, int64_t query) {
                                  : query + sequence->q_offset - sequence->key_origin;
 }
 
-static inline struct reach reach_of(const lowtri_attention *args, const struct sequence *sequence,
-                                    int64_t position) {
-    struct range allowed = {-FAR_AWAY, FAR_AWAY};
-    if (args->chunk) {
-        const int64_t into_chunk = (position % args->chunk + args->chunk) % args->chunk;
-        allowed = (struct range){position - into_chunk, position - into_chunk + args->chunk};
+INLINE struct reach reach_of(const struct position_rules *rules, const struct sequence *sequence,
+                             int64_t position) {
+    struct range chunk = {-FAR_AWAY, FAR_AWAY};
+    if (rules->chunk) {
+        const int64_t into_chunk = (position % rules->chunk + rules->chunk) % rules->chunk;
+        chunk = (struct range){position - into_chunk, position - into_chunk + rules->chunk};
     }
-    const struct range window = {
-        args->has_window_left ? position - args->window_left : -FAR_AWAY,
-        args->has_window_right ? position + args->window_right + 1 : FAR_AWAY,
-    };
-    struct range near = intersection(allowed, window);
-    struct range global = intersection(allowed, (struct range){0, args->global_keys});
-    if (!args->causal) return (struct reach){near, global};
+    const struct range window = {position - rules->window_left, position + rules->window_right + 1};
+    struct range near = intersection(chunk, window);
+    struct range global = intersection(chunk, (struct range){0, rules->global_keys});
+    if (!rules->causal) return (struct reach){near, global};
 
-    /* The prefix starts at position zero, so for a query below that it stands apart too. */
-    const int64_t seen_end = max64(position + 1, sequence->prefix);
+    /* The prefix starts at position zero, so for a query below that it joins the global keys. */
+    const int64_t visible_end = max64(position + 1, sequence->prefix);
     if (position < 0) global.end = max64(global.end, near.end);
-    global.end = min64(global.end, seen_end);
-    near.end = min64(near.end, position < 0 ? position + 1 : seen_end);
+    global.end = min64(global.end, visible_end);
+    near.end = min64(near.end, position < 0 ? position + 1 : visible_end);
     return (struct reach){near, global};
 }
 
@@ -53,18 +47,18 @@ INLINE struct range columns_of(const struct sequence *sequence, struct range pos
 }
 
 /* The reach of a run of queries. Both its ends move forward with the query, so two rows tell. */
-static inline struct reach reach_of_queries(const lowtri_attention *args,
-                                            const struct sequence *sequence, struct range queries) {
+INLINE struct reach reach_of_queries(const struct position_rules *rules,
+                                     const struct sequence *sequence, struct range queries) {
     if (is_empty(queries)) return (struct reach){0};
     if (sequence->q_positions) return (struct reach){.near = {-FAR_AWAY, FAR_AWAY}};
-    return reach_hull(reach_of(args, sequence, query_position(sequence, queries.begin)),
-                      reach_of(args, sequence, query_position(sequence, queries.end - 1)));
+    return reach_hull(reach_of(rules, sequence, query_position(sequence, queries.begin)),
+                      reach_of(rules, sequence, query_position(sequence, queries.end - 1)));
 }
 
 /* From the first to the last live column that those queries reach. No other is read for them. */
-INLINE struct range keys_within_reach(const lowtri_attention *args, const struct sequence *sequence,
-                                      struct range queries) {
-    const struct reach reach = reach_of_queries(args, sequence, queries);
+INLINE struct range keys_within_reach(const struct position_rules *rules,
+                                      const struct sequence *sequence, struct range queries) {
+    const struct reach reach = reach_of_queries(rules, sequence, queries);
     return columns_of(sequence, hull(reach.near, reach.global), sequence->live_keys);
 }
 

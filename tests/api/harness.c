@@ -13,16 +13,18 @@ static struct scene current_scene;
 struct scene *const scene = &current_scene;
 lowtri_context *context;
 lowtri_error error;
+struct trace trace;
 
 static lowtri_options options = {
     .size = sizeof options, .profile = "/nonexistent/profile.json", .threads = MOST_THREADS};
 static int64_t running_seed = -1;
 static int missed_refusals;
+static struct tiling forced; /* in force when it has kernels */
 
 static void new_scene(uint64_t seed) {
     free_buffers(scene);
     *scene = (struct scene){.state = seed};
-    lowtri_context_force_tiling(context, NULL);
+    forced = (struct tiling){0};
 }
 
 int end_test(__attribute__((unused)) void **state) {
@@ -94,10 +96,48 @@ void check_refusal(lowtri_status status, const char *words, int line) {
     error = (lowtri_error){0};
 }
 
+void force_tiling(struct tiling tiling) {
+    forced = tiling;
+}
+
+void force_algorithm(enum algorithm_id algorithm) {
+    forced = (struct tiling){.kernels = lowtri_context_kernels(context),
+                             .query_tile = 4 * TILE_STEP,
+                             .key_tile = TILE_STEP,
+                             .prefetch = 32,
+                             .overrules_algorithm = true,
+                             .algorithm = algorithm};
+}
+
+static int64_t pairs_of(enum algorithm_id algorithm) {
+    int64_t pairs = 0;
+    for (int engine = 0; engine < ENGINE_COUNT; engine++)
+        pairs += trace.kernels.pairs[algorithm][engine];
+    return pairs;
+}
+
+int64_t traced_pairs(void) {
+    int64_t pairs = 0;
+    for (enum algorithm_id id = 0; id < ALGORITHM_COUNT; id++) pairs += pairs_of(id);
+    return pairs;
+}
+
+lowtri_counts counts_of(lowtri_attention call) {
+    lowtri_counts counts = {.size = sizeof counts};
+    call.q.data = call.k.data = call.v.data = call.out.data = NULL;
+    assert_ok(forced.kernels
+                  ? lowtri_visit_tiles(context, &call, &forced, NULL, NULL, &counts, &error)
+                  : lowtri_count(context, &call, &counts, &error));
+    return counts;
+}
+
 struct result attend(const lowtri_attention *call) {
-    const lowtri_status status = lowtri_attend(context, call, &error);
+    trace = (struct trace){0};
+    const struct steering steering = {forced.kernels ? &forced : NULL, &trace};
+    const lowtri_status status = lowtri_attend_steered(context, call, &steering, &error);
     if (status != LOWTRI_OK) print_call(call);
     assert_ok(status);
+    if (forced.overrules_algorithm) assert_int_equal(pairs_of(forced.algorithm), traced_pairs());
     return take_result(scene, call);
 }
 

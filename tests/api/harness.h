@@ -11,6 +11,7 @@
 
 #include <cmocka.h>
 
+#include "dispatch/api/steered.h"
 #include "tests/oracle/random_call.h"
 #include "tests/oracle/result.h"
 
@@ -20,6 +21,7 @@ enum { MOST_THREADS = 7, SMALL_WORK = 2000000, LARGE_WORK = 16000000 };
 extern struct scene *const scene;
 extern lowtri_context *context;
 extern lowtri_error error;
+extern struct trace trace; /* of the latest attend() */
 
 #define INTS(...) ARRAY(scene, int32_t, __VA_ARGS__)
 #define FLOATS(...) ARRAY(scene, float, __VA_ARGS__)
@@ -59,6 +61,19 @@ void check_refusal(lowtri_status status, const char *words, int line);
         check_refusal(try(&call), words, __LINE__); \
     } while (0)
 
+/* These hold for attend() and counts_of() until the scene ends. */
+void force_tiling(struct tiling tiling);
+void force_algorithm(enum algorithm_id algorithm);
+
+#define FOR_EACH_FORCED_ALGORITHM(id) \
+    for (enum algorithm_id id = 0; id < ALGORITHM_COUNT && (force_algorithm(id), true); id++)
+
+/* The pairs that the latest attend() multiplied. */
+int64_t traced_pairs(void);
+
+lowtri_counts counts_of(lowtri_attention call);
+
+/* Fails if a forced algorithm is not the one that ran. */
 struct result attend(const lowtri_attention *call);
 void assert_close(const lowtri_attention *call, struct result result,
                   const struct expected_row *expected);

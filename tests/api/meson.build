@@ -6,11 +6,6 @@ harness = static_library(
   dependencies: cmocka,
 )
 
-test_isas = ['portable'] + {
-  'x86_64': ['avx2', 'avx512', 'avx512bf16'],
-  'aarch64': ['neon', 'neonbf16'],
-}.get(host_machine.cpu_family(), [])
-
 counted_calls = '-Wl'
 foreach name : ['malloc', 'calloc', 'realloc', 'aligned_alloc', 'posix_memalign', 'pthread_create']
   counted_calls += ',--wrap=' + name
@@ -23,6 +18,7 @@ foreach name : [
   'append',
   'merge',
   'inspection',
+  'fast_paths',
   'float_state',
   'memory',
   'refusals',
@@ -35,7 +31,7 @@ foreach name : [
     dependencies: [internals_dep, cmocka],
   )
   suites = name == 'append' ? ['c', 'subnormals'] : ['c']
-  foreach isa : name == 'refusals' ? ['portable'] : test_isas
+  foreach isa : name == 'refusals' ? ['portable'] : tier_flags.keys()
     test(name + '-' + isa, program, args: isa, suite: suites + isa, timeout: 600)
   endforeach
 endforeach

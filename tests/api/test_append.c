@@ -58,7 +58,7 @@ static struct side random_side(const lowtri_attention *reader, int64_t width) {
 
 static void assert_stored(struct line source, struct line stored, int64_t width, float descale) {
     float values[LOWTRI_MAX_WIDTH], storage[LOWTRI_MAX_WIDTH];
-    const struct line expected = {(uint8_t *)storage, unit_bytes(stored.type), stored.type};
+    const struct line expected = {(uint8_t *)storage, stored_unit_bytes(stored.type), stored.type};
     for (int64_t i = 0; i < width; i++) values[i] = (float)load(source, i) / descale;
     store(expected, values, width);
     for (int64_t i = 0; i < width; i++)
@@ -128,7 +128,7 @@ static struct line appended_row(lowtri_type type, const float *values, int64_t w
         .keys = 1,
         .width = width,
         .k.data = values,
-        .k_cache = {.data = guarded(scene, unit_bytes(type)), .type = type},
+        .k_cache = {.data = guarded(scene, stored_unit_bytes(type)), .type = type},
         .cache_lens = INTS(1),
     };
     assert_ok(lowtri_cache_append(context, &call, &error));

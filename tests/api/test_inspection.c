@@ -46,13 +46,6 @@ TEST(weights_match_and_sum_to_one_or_are_zero) {
     for_random_cases(80, check_weights);
 }
 
-static lowtri_counts counts_of(lowtri_attention call) {
-    lowtri_counts counts = {.size = sizeof counts};
-    call.q.data = call.k.data = call.v.data = call.out.data = NULL;
-    assert_ok(lowtri_count(context, &call, &counts, &error));
-    return counts;
-}
-
 static void check_counts(void) {
     const lowtri_attention call = random_call(scene, SMALL_WORK);
     int64_t pairs = 0, allowed = 0;
@@ -108,7 +101,7 @@ TEST(hidden_tiles_are_skipped_however_the_mask_is_given) {
 
     struct tiling baseline = random_tiling(scene, lowtri_context_kernels(context));
     baseline.computes_hidden = true;
-    lowtri_context_force_tiling(context, &baseline);
+    force_tiling(baseline);
     assert_int_equal(counts_of(causal).computed_pairs, TOKENS * TOKENS);
 }
 

@@ -5,7 +5,7 @@
 
 #include "tests/api/harness.h"
 
-/* One head alone goes to the decode kernel if it has few rows; this many never do. */
+/* Folded, this many heads fill more than a vector of rows. */
 enum { MANY_HEADS = 17 };
 
 #define BOOLS(...) ARRAY(scene, uint8_t, __VA_ARGS__)
@@ -45,8 +45,13 @@ static lowtri_attention causal_ramp(int64_t queries, int64_t keys) {
 
 /* [rows][columns], shared by all heads. */
 static lowtri_tensor matrix(lowtri_type type, const void *data, int64_t columns) {
-    return (lowtri_tensor){
-        data, type, LOWTRI_STRIDED, 0, 0, columns * unit_bytes(type), unit_bytes(type)};
+    return (lowtri_tensor){data,
+                           type,
+                           LOWTRI_STRIDED,
+                           0,
+                           0,
+                           columns * stored_unit_bytes(type),
+                           stored_unit_bytes(type)};
 }
 
 static const float *per_head(float value) {
@@ -64,11 +69,13 @@ static struct result attend_with_heads(lowtri_attention call, int64_t heads) {
 
 static void expect_rows(lowtri_attention call, const double *rows, int64_t count) {
     assert_int_equal(count, call.queries);
-    for (int64_t heads = 1; heads <= MANY_HEADS; heads += MANY_HEADS - 1) {
-        const struct result result = attend_with_heads(call, heads);
-        for (int64_t i = 0; i < result.rows * result.width; i++) {
-            const double expected = rows[i / result.width / heads];
-            assert_near(result.out[i], expected, 1e-5 * fabs(expected));
+    FOR_EACH_FORCED_ALGORITHM(algorithm) {
+        for (int64_t heads = 1; heads <= MANY_HEADS; heads += MANY_HEADS - 1) {
+            const struct result result = attend_with_heads(call, heads);
+            for (int64_t i = 0; i < result.rows * result.width; i++) {
+                const double expected = rows[i / result.width / heads];
+                assert_near(result.out[i], expected, 1e-5 * fabs(expected));
+            }
         }
     }
 }
@@ -203,9 +210,11 @@ TEST(a_row_that_sees_nothing_is_zero) {
     lowtri_attention call = ramp(2, 3);
     call.visible = matrix(LOWTRI_BOOL, BOOLS(1, 1, 0, 0, 0, 0), 3);
     EXPECT(call, 1.5, 0);
-    const struct result result = attend_with_heads(call, 1);
-    assert_near(result.lse[0], log(2), 1e-6);
-    assert_near(result.lse[1], -INFINITY, 0);
+    FOR_EACH_FORCED_ALGORITHM(algorithm) {
+        const struct result result = attend_with_heads(call, 1);
+        assert_near(result.lse[0], log(2), 1e-6);
+        assert_near(result.lse[1], -INFINITY, 0);
+    }
     EXPECT(ramp(2, 0), 0, 0);
 }
 
@@ -314,7 +323,9 @@ TEST(the_lse_beside_a_dominant_sink_is_the_sink) {
     for (int64_t i = 0; i < COUNT(biases); i++) {
         lowtri_attention call = with_bias(ramp(1, 2), FLOATS(biases[i], biases[i]));
         call.sinks = per_head(3);
-        assert_near(attend_with_heads(call, 1).lse[0], 3, 1e-6);
+        FOR_EACH_FORCED_ALGORITHM(algorithm) {
+            assert_near(attend_with_heads(call, 1).lse[0], 3, 1e-6);
+        }
     }
 }
 
@@ -352,9 +363,11 @@ TEST(every_group_size_reads_its_own_kv_head) {
     call.kv_heads = 2;
     call.keys = 64;
     for (int64_t group = 1; group <= MANY_HEADS; group++) {
-        const struct result result = attend_with_heads(call, 2 * group);
-        for (int64_t head = 0; head < 2 * group; head++)
-            assert_near(result.out[head * call.width], head < group ? 32.5 : 96.5, 1e-4);
+        FOR_EACH_FORCED_ALGORITHM(algorithm) {
+            const struct result result = attend_with_heads(call, 2 * group);
+            for (int64_t head = 0; head < 2 * group; head++)
+                assert_near(result.out[head * call.width], head < group ? 32.5 : 96.5, 1e-4);
+        }
     }
 }
 

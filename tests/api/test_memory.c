@@ -58,8 +58,8 @@ TEST(small_calls_start_no_thread_and_steady_calls_allocate_nothing) {
     lowtri_context_destroy(fresh);
 }
 
-static size_t prefill_memory(int64_t tokens, lowtri_type type, int64_t workers) {
-    lowtri_attention call = causal_call(32, tokens, tokens, 128);
+static size_t plan_memory(int64_t queries, int64_t tokens, lowtri_type type, int64_t workers) {
+    lowtri_attention call = causal_call(32, queries, tokens, 128);
     call.kv_heads = 8;
     const int64_t bytes = call.heads * tokens * call.width * 4;
     const lowtri_type query_type = is_blocked(type) ? LOWTRI_F32 : type;
@@ -75,9 +75,18 @@ static size_t prefill_memory(int64_t tokens, lowtri_type type, int64_t workers) 
 TEST(working_memory_is_small_and_does_not_grow_with_length) {
     for (lowtri_type type = LOWTRI_F32; type <= LOWTRI_Q8_0; type++) {
         for (int64_t workers = 1; workers <= 8; workers *= 8) {
-            const size_t memory = prefill_memory(4096, type, workers);
+            const size_t memory = plan_memory(4096, 4096, type, workers);
             assert_in_range(memory, 1, workers * (2 << 20));
-            assert_int_equal(prefill_memory(40960, type, workers), memory);
+            assert_int_equal(plan_memory(40960, 40960, type, workers), memory);
+        }
+    }
+}
+
+TEST(split_keys_add_a_bounded_amount) {
+    for (int64_t queries = 1; queries <= 128; queries *= 2) {
+        for (int64_t keys = 512; keys <= 131072; keys *= 4) {
+            const size_t parts = queries <= 64 ? 5 << 20 : 0;
+            assert_in_range(plan_memory(queries, keys, LOWTRI_F32, 1), 1, (2 << 20) + parts);
         }
     }
 }
@@ -146,10 +155,87 @@ TEST(the_unfilled_part_of_a_cache_is_never_read) {
     }
 }
 
+#ifndef LOWTRI_UNSPECIALISED /* the sanitizers pad every frame */
+struct stack_trial {
+    lowtri_attention call;
+    lowtri_part part;
+    float *weights;
+    lowtri_tensor merged;
+    int failures;
+};
+
+static void *use_every_entry_point(void *argument) {
+    struct stack_trial *trial = argument;
+    const lowtri_attention *call = &trial->call;
+    const lowtri_merge merge = {.size = sizeof merge,
+                                .batch = 1,
+                                .heads = 1,
+                                .queries = call->queries,
+                                .value_width = call->width,
+                                .parts = &trial->part,
+                                .part_count = 1,
+                                .out = trial->merged};
+    const lowtri_append append = {.size = sizeof append,
+                                  .batch = 1,
+                                  .kv_heads = 1,
+                                  .tokens = 1,
+                                  .keys = call->keys,
+                                  .width = call->width,
+                                  .k = call->q,
+                                  .k_cache = call->k,
+                                  .cache_lens = &(int32_t){1}};
+    lowtri_counts counts = {.size = sizeof counts};
+    lowtri_context *own = new_context();
+    trial->failures += lowtri_attend(own, call, NULL) != LOWTRI_OK;
+    trial->failures += lowtri_count(own, call, &counts, NULL) != LOWTRI_OK;
+    trial->failures +=
+        lowtri_weights(own, call, &(lowtri_row){0}, 1, trial->weights, NULL) != LOWTRI_OK;
+    trial->failures += lowtri_merge_parts(own, &merge, NULL) != LOWTRI_OK;
+    trial->failures += lowtri_cache_append(own, &append, NULL) != LOWTRI_OK;
+    lowtri_context_destroy(own);
+    return NULL;
+}
+
+/* Rows whose elements lie apart take the longest way through the kernels. */
+static lowtri_tensor transposed(lowtri_tensor tensor, int64_t tokens) {
+    return (lowtri_tensor){tensor.data, LOWTRI_F32, LOWTRI_STRIDED, 0, 0, 4, 4 * tokens};
+}
+
+TEST(a_stack_of_32_kib_is_enough) {
+    enum { STACK_BYTES = 32 * 1024 };
+    pthread_attr_t options;
+    pthread_attr_init(&options);
+    if (pthread_attr_setstacksize(&options, STACK_BYTES) != 0) skip(); /* Arm's least is larger */
+    for (int64_t queries = 1; queries <= 65; queries += 64) {
+        struct stack_trial trial = {causal_call(1, queries, 70, LOWTRI_MAX_WIDTH), .failures = 0};
+        lowtri_attention *call = &trial.call;
+        add_plain_tensors(scene, call);
+        call->precision = LOWTRI_PRECISION_FAST;
+        call->q = transposed(call->q, queries);
+        call->k = transposed(call->k, call->keys);
+        call->v = transposed(call->v, call->keys);
+        call->out = transposed(call->out, queries);
+        trial.part = (lowtri_part){call->out, call->lse};
+        trial.weights = NEW(scene, float, call->keys);
+        trial.merged =
+            transposed(plain_tensor(scene, LOWTRI_F32, query_shape(call, call->width)), queries);
+        pthread_t thread;
+        assert_int_equal(pthread_create(&thread, &options, use_every_entry_point, &trial), 0);
+        pthread_join(thread, NULL);
+        assert_int_equal(trial.failures, 0);
+    }
+    pthread_attr_destroy(&options);
+}
+#endif
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         CASE(small_calls_start_no_thread_and_steady_calls_allocate_nothing),
         CASE(working_memory_is_small_and_does_not_grow_with_length),
+        CASE(split_keys_add_a_bounded_amount),
+#ifndef LOWTRI_UNSPECIALISED
+        CASE(a_stack_of_32_kib_is_enough),
+#endif
         CASE(offsets_past_four_gibibytes),
         CASE(the_unfilled_part_of_a_cache_is_never_read),
     };

@@ -62,7 +62,7 @@ TEST(parts_merge_into_attention_over_all_their_keys) {
 }
 
 static lowtri_part scalar_part(lowtri_type type, float value, float lse) {
-    const lowtri_part part = {{.data = guarded(scene, unit_bytes(type)), .type = type},
+    const lowtri_part part = {{.data = guarded(scene, stored_unit_bytes(type)), .type = type},
                               FLOATS(lse)};
     store((struct line){(uint8_t *)part.out.data, 0, type}, &value, 1);
     return part;

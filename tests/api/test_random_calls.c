@@ -9,8 +9,10 @@ static void check_any_call(void) {
     const struct expected_row *expected = reference(scene, &call);
     assert_close(&call, attend(&call), expected);
 
-    const struct tiling tiling = random_tiling(scene, lowtri_context_kernels(context));
-    lowtri_context_force_tiling(context, &tiling);
+    struct tiling tiling = random_tiling(scene, lowtri_context_kernels(context));
+    tiling.overrules_algorithm = one_in(scene, 2);
+    tiling.algorithm = choose(scene, 0, ALGORITHM_COUNT - 1);
+    force_tiling(tiling);
     assert_close(&call, attend(&call), expected);
 }
 
@@ -18,7 +20,7 @@ TEST(any_call_matches_under_any_tiling) {
     for_random_cases(300, check_any_call);
 }
 
-/* Narrow heads make room for enough keys to be split, under either kernel. */
+/* Narrow heads make room for enough keys to be split, under any algorithm. */
 static void check_long_cache(void) {
     lowtri_attention call = {.size = sizeof call, .batch = 1, .kv_heads = 1, .threads = 2};
     call.heads = PICK(scene, 1, 2, 7);
@@ -69,25 +71,26 @@ TEST(v_may_be_a_view_of_k) {
     for_random_cases(8, check_latent_cache);
 }
 
-TEST(every_pair_of_cache_types_matches_in_both_kernels) {
-    for (int32_t k_type = LOWTRI_F32; k_type <= LOWTRI_FP8; k_type++) {
-        for (int32_t v_type = LOWTRI_F32; v_type <= LOWTRI_FP8; v_type++) {
-            for (int variant = 0; variant < 4; variant++) {
-                lowtri_attention call = {
-                    .size = sizeof call,
-                    .batch = 1,
-                    .heads = 2,
-                    .kv_heads = 1,
-                    .keys = 35,
-                    .width = 64,
-                    .value_width = 32,
-                    .causal = true,
-                    .k.type = k_type,
-                    .v.type = v_type,
-                };
-                call.queries = variant % 2 ? 9 : 2;
-                call.precision = variant / 2 ? LOWTRI_PRECISION_FAST : LOWTRI_PRECISION_DEFAULT;
-                add_plain_tensors(scene, &call);
+TEST(every_pair_of_cache_types_matches_in_every_algorithm) {
+    for (int32_t k_type = 0; k_type < TYPE_COUNT; k_type++) {
+        for (int32_t v_type = 0; v_type < TYPE_COUNT; v_type++) {
+            if (k_type == LOWTRI_BOOL || v_type == LOWTRI_BOOL) continue;
+            lowtri_attention call = {.size = sizeof call,
+                                     .batch = 1,
+                                     .heads = 2,
+                                     .kv_heads = 1,
+                                     .queries = 5,
+                                     .keys = 35,
+                                     .width = 64,
+                                     .value_width = 32,
+                                     .causal = true,
+                                     .k.type = k_type,
+                                     .v.type = v_type};
+            add_plain_tensors(scene, &call);
+            FOR_EACH_FORCED_ALGORITHM(algorithm) {
+                call.precision = LOWTRI_PRECISION_DEFAULT;
+                assert_matches_reference(&call);
+                call.precision = LOWTRI_PRECISION_FAST;
                 assert_matches_reference(&call);
             }
         }
@@ -171,7 +174,7 @@ int main(int argc, char **argv) {
         CASE(split_keys_match),
         CASE(each_head_of_a_job_reads_its_own_cache),
         CASE(v_may_be_a_view_of_k),
-        CASE(every_pair_of_cache_types_matches_in_both_kernels),
+        CASE(every_pair_of_cache_types_matches_in_every_algorithm),
         CASE(junk_reaches_the_rows_that_see_it_and_no_bit_of_the_others),
         CASE(decoding_token_by_token_equals_one_pass),
     };

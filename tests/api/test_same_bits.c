@@ -64,13 +64,13 @@ static void check_tilings(void) {
     const lowtri_attention call = random_call(scene, LARGE_WORK / 2);
     struct tiling tiling = random_tiling(scene, lowtri_context_kernels(context));
     tiling.computes_hidden = false;
-    lowtri_context_force_tiling(context, &tiling);
+    force_tiling(tiling);
     const struct result first = attend(&call);
 
     struct tiling other = random_tiling(scene, tiling.kernels);
     other.computes_hidden = false;
     other.key_tile = tiling.key_tile;
-    lowtri_context_force_tiling(context, &other);
+    force_tiling(other);
     assert_same_bits(&call, first, attend(&call));
 }
 
@@ -119,8 +119,8 @@ TEST(whatever_the_strides) {
                                  .precision = LOWTRI_PRECISION_FAST};
         add_plain_tensors(scene, &call);
         call.k = with_strides(call.k, key_shape(&call, call.width));
-        call.k.token_stride = unit_bytes(type);
-        call.k.element_stride = call.keys * unit_bytes(type);
+        call.k.token_stride = stored_unit_bytes(type);
+        call.k.element_stride = call.keys * stored_unit_bytes(type);
         assert_same_bits_when_contiguous(&call);
     }
 }

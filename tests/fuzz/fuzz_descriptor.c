@@ -5,6 +5,7 @@
  * call is printed, so that two builds can be compared. */
 
 #include "dispatch/api/context.h"
+#include "dispatch/api/steered.h"
 #include "dispatch/machine/tiers.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/oracle/random_call.h"
@@ -85,20 +86,20 @@ static void damage_geometry(struct scene *scene, lowtri_context *context, lowtri
 }
 
 static lowtri_context *choose_context(struct scene *scene) {
-    static lowtri_context *contexts[MAX_KERNEL_SETS];
-    const struct kernel_set *usable[MAX_KERNEL_SETS];
-    const int64_t index = choose(scene, 0, MAX_KERNEL_SETS - 1) % lowtri_usable_kernels(usable);
+    static lowtri_context *contexts[TIER_COUNT];
+    const struct kernel_set *usable[TIER_COUNT];
+    const int64_t index = choose(scene, 0, UINT8_MAX) % lowtri_usable_kernels(usable);
     const lowtri_options options = {sizeof options, usable[index]->name, "/nonexistent", 1};
     if (!contexts[index])
         REQUIRE(lowtri_context_create(&options, &contexts[index], NULL) == LOWTRI_OK);
-    const struct tiling tiling = random_tiling(scene, usable[index]);
-    lowtri_context_force_tiling(contexts[index], one_in(scene, 2) ? &tiling : NULL);
     return contexts[index];
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
     struct scene scene = {.script = bytes, .script_bytes = count};
     lowtri_context *context = choose_context(&scene);
+    const struct tiling tiling = random_tiling(&scene, lowtri_context_kernels(context));
+    const struct steering steering = {.tiling = one_in(&scene, 2) ? &tiling : NULL};
     const int64_t damages = PICK(&scene, 0, 1, 1, 3);
     lowtri_attention call = random_call(&scene, WORK);
     damage_geometry(&scene, context, call);
@@ -107,7 +108,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
     if (getenv("LOWTRI_TEST_PRINT")) print_call(&call);
 
     lowtri_error error = {0};
-    if (lowtri_attend(context, &call, &error) == LOWTRI_OK) {
+    if (lowtri_attend_steered(context, &call, &steering, &error) == LOWTRI_OK) {
         const struct result result = take_result(&scene, &call);
         const bool matches = is_close(&call, &result, reference(&scene, &call));
         if (!matches) print_call(&call);

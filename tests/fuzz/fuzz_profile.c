@@ -1,14 +1,7 @@
 /* Any text as a tuning profile: it is refused with a reason, or every entry is safe to run. */
-#include "dispatch/profile/format.h"
+#include "kernels/contract/formats.h"
 #include "tests/fuzz/fuzz.h"
-
-static const struct identity example_machine = {{
-    {"cpu", "Example CPU"},
-    {"model", "Example 1 2"},
-    {"caches", "L1 32 KiB, L2 1024 KiB, L3 32768 KiB"},
-    {"core_kinds", "1"},
-    {"isa", "portable"},
-}};
+#include "tests/machine/parse_profile.h"
 
 static bool is_tile(int32_t size, int32_t most) {
     return size > 0 && size <= most && size % TILE_STEP == 0;
@@ -22,7 +15,7 @@ static void check_entry(const struct profile_entry *entry) {
     REQUIRE(tiling->prefetch >= 0 && tiling->prefetch <= MAX_PREFETCH);
     REQUIRE(tiling->threads >= 0 && tiling->threads <= LOWTRI_MAX_THREADS);
     REQUIRE(tiling->placement == PLACEMENT_SPREAD || tiling->placement == PLACEMENT_COMPACT);
-    REQUIRE(problem->query_type <= LOWTRI_BF16 && problem->key_type <= LOWTRI_FP8);
+    REQUIRE((FLOAT_TYPES >> problem->query_type & 1) && (CACHE_TYPES >> problem->key_type & 1));
     REQUIRE(problem->width > 0 && problem->width <= LOWTRI_MAX_WIDTH);
     REQUIRE(problem->group > 0 && problem->queries > 0 && problem->keys > 0);
 }
@@ -30,8 +23,7 @@ static void check_entry(const struct profile_entry *entry) {
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
     struct profile_entries entries = {0};
     lowtri_error error = {0};
-    if (lowtri_profile_parse((const char *)bytes, count, &example_machine, &entries, &error) !=
-        LOWTRI_OK) {
+    if (parse_profile((const char *)bytes, count, &entries, &error) != LOWTRI_OK) {
         REQUIRE(error.message[0]);
         return 0;
     }

@@ -1,7 +1,7 @@
 /* Compiled with an ISA's flags, and so kept apart from the code that checks for that ISA. */
 #include "tests/kernels/inline_functions.h"
 
-#include "kernels/transcendental.h"
+#include "kernels/softmax/transcendental.h"
 
 void apply_exp(float *values, int count) {
     for (int i = 0; i < count; i += LANES) vec_store(values + i, vec_exp(vec_load(values + i)));

@@ -1,4 +1,4 @@
-foreach isa, isa_dependency : isa_dependencies
+foreach isa, isa_dependency : tier_dependencies
   functions = static_library('inline_' + isa, 'inline_functions.c', dependencies: isa_dependency)
   program = executable(
     'test_arithmetic_' + isa,

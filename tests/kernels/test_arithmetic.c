@@ -10,7 +10,7 @@
 
 #include "dispatch/machine/tiers.h"
 #include "kernels/contract/float_mode.h"
-#include "kernels/contract/job.h"
+#include "kernels/contract/softmax_state.h"
 #include "tests/kernels/inline_functions.h"
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
@@ -60,13 +60,13 @@ TEST(tanh_is_within_its_stated_error) {
     assert_true(apply(apply_tanh, 0) == 0 && isnan(apply(apply_tanh, NAN)));
 }
 
-struct format {
+struct small_float {
     lowtri_type type;
     int fraction_bits, bias;
     uint16_t sign, first_not_finite;
 };
 
-static double decode(const struct format *format, int code) {
+static double decode(const struct small_float *format, int code) {
     const int exponent = code >> format->fraction_bits, one = 1 << format->fraction_bits;
     return ldexp((exponent ? one : 0) + code % one,
                  (exponent ? exponent : 1) - format->bias - format->fraction_bits);
@@ -87,7 +87,7 @@ static int narrow(lowtri_type type, float value) {
     return code;
 }
 
-static void check_format(struct format format) {
+static void check_format(struct small_float format) {
     const lowtri_type type = format.type;
     for (int code = 0; code < format.first_not_finite; code++) {
         const float value = (float)decode(&format, code);
@@ -108,15 +108,15 @@ static void check_format(struct format format) {
 }
 
 TEST(f16_rounds_to_nearest_even) {
-    check_format((struct format){LOWTRI_F16, 10, 15, 0x8000, 0x7c00});
+    check_format((struct small_float){LOWTRI_F16, 10, 15, 0x8000, 0x7c00});
 }
 
 TEST(bf16_rounds_to_nearest_even) {
-    check_format((struct format){LOWTRI_BF16, 7, 127, 0x8000, 0x7f80});
+    check_format((struct small_float){LOWTRI_BF16, 7, 127, 0x8000, 0x7f80});
 }
 
 TEST(fp8_rounds_to_nearest_even) {
-    check_format((struct format){LOWTRI_FP8, 3, 7, 0x80, 0x7f});
+    check_format((struct small_float){LOWTRI_FP8, 3, 7, 0x80, 0x7f});
 }
 
 int main(int argc, char **argv) {

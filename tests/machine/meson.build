@@ -10,7 +10,7 @@ foreach name, wrapped : {
     'malloc', 'calloc', 'aligned_alloc', 'free',
     'hwloc_topology_init', 'hwloc_topology_load', 'hwloc_bitmap_alloc', 'json_tokener_new',
   ],
-  'pool': ['pthread_create', 'pthread_setaffinity_np', 'sched_getcpu'],
+  'pool': ['pthread_create', 'hwloc_set_thread_cpubind', 'sched_getcpu'],
   'profile_format': [],
   'profile_use': [],
   'quota': [],
@@ -23,3 +23,10 @@ foreach name, wrapped : {
   program = executable('test_' + name, f'test_@name@.c', dependencies: machine_test_dep, link_args: link_args)
   test(name, program, suite: 'machine', timeout: 120)
 endforeach
+
+test(
+  'unloading',
+  executable('test_unloading', 'test_unloading.c', dependencies: dependency('dl')),
+  args: shared_module('plugin', 'plugin.c', dependencies: internals_dep),
+  suite: 'machine',
+)

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static char scratch[PATH_MAX];
+static char scratch[MAX_PATH_BYTES];
 
 int enter_scratch(void **state) {
     (void)state;
@@ -30,7 +30,7 @@ int leave_scratch(void **state) {
 }
 
 void write_file(const char *path, const char *text) {
-    char folder[PATH_MAX];
+    char folder[MAX_PATH_BYTES];
     for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
         (void)snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
         mkdir(folder, 0777);
@@ -86,8 +86,8 @@ struct problem example_problem(int64_t queries, int64_t keys) {
 
 void write_profile(const char *path, const struct example_entry *entries, int count) {
     lowtri_context *context = make_context((lowtri_options){0});
-    const struct identity identity = lowtri_identify(&context->topology);
-    const int own_cores = context->threads;
+    const struct identity identity = lowtri_identify(lowtri_context_topology(context));
+    const int own_cores = lowtri_context_threads(context);
     lowtri_context_destroy(context);
 
     write_file(path, "{\"format_version\": 1, \"note\": \"mine\", \"machine\": {");
@@ -96,7 +96,7 @@ void write_profile(const char *path, const struct example_entry *entries, int co
     for (int i = 0; i < IDENTITY_FACTS; i++)
         (void)fprintf(file, "%s\"%s\": \"%s\"", i ? ", " : "", identity.facts[i].name,
                       identity.facts[i].value);
-    (void)fputs("}, \"entries\": [", file);
+    (void)fputs(", \"isa\": \"portable\"}, \"entries\": [", file);
     for (int i = 0; i < count; i++) {
         const struct example_entry *entry = &entries[i];
         const int cores = entry->cores ? entry->cores : own_cores;

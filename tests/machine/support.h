@@ -10,7 +10,8 @@
 
 #include <cmocka.h>
 
-#include "dispatch/api/context_state.h"
+#include "dispatch/api/context.h"
+#include "dispatch/machine/tiers.h"
 
 #define TEST(name) static void name(void **state __attribute__((unused)))
 /* Runs in an empty folder, which is also HOME, with no lowtri or hwloc variable set. */

@@ -1,8 +1,10 @@
 #include <errno.h>
 #include <hwloc.h>
+#include <json.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "dispatch/api/workspace.h"
 #include "tests/machine/support.h"
 
 /* ---- Allocations that lowtri makes or asks for, counted, and failing on cue -------------------
@@ -87,22 +89,24 @@ TEST(workspaces_are_reused_and_never_shared) {
     lowtri_context *context = make_context((lowtri_options){0});
     char *borrowed[WORKSPACE_SLOTS + 3];
     for (int i = 0; i < COUNT(borrowed); i++) {
-        borrowed[i] = lowtri_borrow_workspace(context, 1000);
+        borrowed[i] = lowtri_borrow_workspace(lowtri_context_workspaces(context), 1000);
         memset(borrowed[i], i, 1000);
     }
     for (int i = 0; i < COUNT(borrowed); i++) {
         assert_int_equal(borrowed[i][999], i);
-        lowtri_return_workspace(context, borrowed[i]);
+        lowtri_return_workspace(lowtri_context_workspaces(context), borrowed[i]);
     }
     calls = 0;
     for (size_t bytes = 0; bytes <= 1100; bytes += 100)
-        lowtri_return_workspace(context, lowtri_borrow_workspace(context, bytes));
+        lowtri_return_workspace(lowtri_context_workspaces(context),
+                                lowtri_borrow_workspace(lowtri_context_workspaces(context), bytes));
     assert_int_equal(calls, 0);
 
     failing_call = 1;
-    assert_null(lowtri_borrow_workspace(context, 5000));
+    assert_null(lowtri_borrow_workspace(lowtri_context_workspaces(context),
+                                        (size_t)5 * READY_WORKSPACE_BYTES));
     failing_call = 0;
-    assert_null(lowtri_borrow_workspace(context, SIZE_MAX));
+    assert_null(lowtri_borrow_workspace(lowtri_context_workspaces(context), SIZE_MAX));
     lowtri_context_destroy(context);
     assert_int_equal(live_blocks, 0);
 }
@@ -112,7 +116,8 @@ static void assert_settings(lowtri_options options, const char *isa, int threads
     lowtri_info info = {.size = sizeof info};
     assert_int_equal(lowtri_context_info(context, &info, NULL), LOWTRI_OK);
     assert_string_equal(info.isa, isa ? isa : info.usable_isas[0]);
-    assert_int_equal(info.threads, threads ? threads : lowtri_default_threads(&context->topology));
+    assert_int_equal(info.threads,
+                     threads ? threads : lowtri_default_threads(lowtri_context_topology(context)));
     lowtri_context_destroy(context);
 }
 
@@ -133,8 +138,8 @@ TEST(bad_settings_are_named) {
     assert_refused((lowtri_options){.threads = -1}, invalid, "options.threads is -1");
     assert_refused((lowtri_options){.threads = 4097}, invalid, "options.threads is 4097");
     assert_refused((lowtri_options){.isa = "sse"}, invalid, "options.isa is \"sse\"");
-    char long_path[PATH_MAX + 1] = "";
-    memset(long_path, 'x', PATH_MAX);
+    char long_path[MAX_PATH_BYTES + 1] = "";
+    memset(long_path, 'x', MAX_PATH_BYTES);
     assert_refused((lowtri_options){.profile = long_path}, invalid, "options.profile is longer");
 
     static const char *const counts[] = {

@@ -1,5 +1,6 @@
 /* Threads meet inside their tasks, so that no test depends on how the scheduler treats them. */
 #include <errno.h>
+#include <hwloc.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -27,7 +28,8 @@ static struct mock {
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap sets these names
 __typeof__(pthread_create) __real_pthread_create, __wrap_pthread_create;
-__typeof__(pthread_setaffinity_np) __real_pthread_setaffinity_np, __wrap_pthread_setaffinity_np;
+__typeof__(hwloc_set_thread_cpubind) __real_hwloc_set_thread_cpubind,
+    __wrap_hwloc_set_thread_cpubind;
 __typeof__(sched_getcpu) __real_sched_getcpu, __wrap_sched_getcpu;
 
 static void *start_late(void *argument) {
@@ -45,12 +47,16 @@ int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
     return result;
 }
 
-int __wrap_pthread_setaffinity_np(pthread_t thread, size_t size, const cpu_set_t *mask) {
+int __wrap_hwloc_set_thread_cpubind(hwloc_topology_t machine, pthread_t thread,
+                                    hwloc_const_cpuset_t set, int flags) {
     mock.pin_count++;
     for (int worker = 1; worker <= mock.thread_count; worker++) {
-        if (pthread_equal(thread, mock.threads[worker])) mock.masks[worker] = *mask;
+        if (!pthread_equal(thread, mock.threads[worker])) continue;
+        CPU_ZERO(&mock.masks[worker]);
+        for (int cpu = hwloc_bitmap_first(set); cpu >= 0; cpu = hwloc_bitmap_next(set, cpu))
+            CPU_SET(cpu, &mock.masks[worker]);
     }
-    return mock.refuses_pins ? EPERM : __real_pthread_setaffinity_np(thread, size, mask);
+    return mock.refuses_pins ? -1 : __real_hwloc_set_thread_cpubind(machine, thread, set, flags);
 }
 
 int __wrap_sched_getcpu(void) {
@@ -108,7 +114,7 @@ static void task(void *work, int64_t index, int worker) {
 /* Whether every task ran once, on a worker numbered below `threads`. */
 static bool run(lowtri_context *context, struct job *job) {
     const struct task_list tasks = {task, job, job->task_count, job->tasks_per_group};
-    lowtri_pool_run(context->pool, job->threads, PLACEMENT_SPREAD, &tasks);
+    lowtri_pool_run(lowtri_context_pool(context), job->threads, PLACEMENT_SPREAD, &tasks);
     int total = 0;
     for (int worker = 0; worker < job->threads; worker++) total += job->tasks_of[worker];
     for (int i = 0; i < MAX_TASKS; i++) {
@@ -306,7 +312,7 @@ TEST(a_second_caller_works_alone_then_takes_the_pool) {
     lowtri_context *context = fresh_context("core:2 pu:1", 0);
     struct latecomer latecomer = {.job.meeting = 2};
     block_pool(&latecomer.blocker, context);
-    lowtri_pool_run(context->pool, 2, PLACEMENT_SPREAD,
+    lowtri_pool_run(lowtri_context_pool(context), 2, PLACEMENT_SPREAD,
                     &(struct task_list){release_then_meet, &latecomer, 10, 1});
     for (int i = 0; i < 10; i++) assert_int_equal(latecomer.job.runs[i], 1);
     assert_true(latecomer.job.tasks_of[1] > 0);
@@ -334,6 +340,51 @@ TEST(a_forked_child_gets_threads_of_its_own) {
     release_pool(&blocker);
     assert_true(meet(context, 3));
     lowtri_context_destroy(context);
+}
+
+static bool confine_to(int cpu) {
+    cpu_set_t mask;
+    CPU_ZERO(&mask);
+    CPU_SET(cpu, &mask);
+    return sched_setaffinity(0, sizeof mask, &mask) == 0;
+}
+
+static bool workers_are_confined_to(int cpu) {
+    for (int worker = 1; worker <= mock.thread_count; worker++) {
+        cpu_set_t mask;
+        if (pthread_getaffinity_np(mock.threads[worker], sizeof mask, &mask) != 0 ||
+            CPU_COUNT(&mask) != 1 || !CPU_ISSET(cpu, &mask))
+            return false;
+    }
+    return true;
+}
+
+TEST(workers_follow_the_callers_affinity_mask) {
+    cpu_set_t whole;
+    assert_int_equal(sched_getaffinity(0, sizeof whole, &whole), 0);
+    if (CPU_COUNT(&whole) < 2) skip();
+    lowtri_context *wide = fresh_context(NULL, 0);
+    const struct cpu *cpus = lowtri_context_topology(wide)->usable.cpus;
+    const int first = cpus[0].number, second = cpus[1].number;
+
+    /* A narrower mask needs no more threads than it has CPUs, whether in a child or here. */
+    struct job job = {.threads = 2, .task_count = 64};
+    const pid_t child = fork();
+    if (child == 0) _exit(!(confine_to(first) && run(wide, &job) && mock.thread_count == 0));
+    assert_exits_cleanly(child);
+    assert_true(confine_to(first) && run(wide, &job));
+    assert_int_equal(mock.thread_count, 0);
+
+    /* Another mask of the same size moves the old workers, and holds the new ones. */
+    lowtri_context *narrow = fresh_context(NULL, 0);
+    assert_true(meet(narrow, 2) && workers_are_confined_to(first));
+    assert_true(confine_to(second) && meet(narrow, 3) && workers_are_confined_to(second));
+    lowtri_context_destroy(narrow);
+
+    assert_int_equal(sched_setaffinity(0, sizeof whole, &whole), 0);
+    mock.thread_count = 0;
+    assert_true(meet(wide, 2));
+    lowtri_context_destroy(wide);
 }
 
 static int64_t workers_cpu_ns(void) {
@@ -378,6 +429,7 @@ int main(void) {
         ISOLATED_TEST(callers_share_the_pool),
         ISOLATED_TEST(a_second_caller_works_alone_then_takes_the_pool),
         ISOLATED_TEST(a_forked_child_gets_threads_of_its_own),
+        ISOLATED_TEST(workers_follow_the_callers_affinity_mask),
         ISOLATED_TEST(an_idle_pool_uses_no_cpu),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

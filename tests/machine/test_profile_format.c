@@ -3,16 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/machine/parse_profile.h"
 #include "tests/machine/support.h"
 
 #define STRING(number) #number
 #define REVISION(number) "\"kernel_revision\": " STRING(number)
-
-static const struct identity example = {{{"cpu", "Example CPU"},
-                                         {"model", "Example 1 2"},
-                                         {"caches", "L1 32 KiB, L2 1024 KiB, L3 32768 KiB"},
-                                         {"core_kinds", "1"},
-                                         {"isa", "portable"}}};
 
 static char text[2 * MAX_PROFILE_BYTES];
 
@@ -35,7 +30,7 @@ static void start_afresh(void) {
 static struct profile_entry only_entry(const char *json) {
     struct profile_entries entries;
     lowtri_error error;
-    if (lowtri_profile_parse(json, strlen(json), &example, &entries, &error) != LOWTRI_OK)
+    if (parse_profile(json, strlen(json), &entries, &error) != LOWTRI_OK)
         fail_msg("%s", error.message);
     assert_int_equal(entries.count, 1);
     const struct profile_entry entry = entries.items[0];
@@ -46,7 +41,7 @@ static struct profile_entry only_entry(const char *json) {
 static void assert_rejected(size_t length, const char *reason) {
     struct profile_entries entries;
     lowtri_error error = {""};
-    const lowtri_status status = lowtri_profile_parse(text, length, &example, &entries, &error);
+    const lowtri_status status = parse_profile(text, length, &entries, &error);
     assert_contains(error.message, reason);
     assert_int_equal(status, LOWTRI_INVALID_ARGUMENT);
     assert_null(entries.items);
@@ -68,10 +63,27 @@ TEST(a_version_1_profile_loads) {
     assert_true(tiling->threads == 3 && tiling->placement == PLACEMENT_COMPACT);
 }
 
+static void assert_file_is(const char *expected) {
+    char path[MAX_PATH_BYTES];
+    assert_true(lowtri_profile_path_in("folder", &example_machine, path));
+    assert_string_equal(path, expected);
+}
+
 TEST(its_file_name_never_changes) {
-    char path[PATH_MAX];
-    assert_true(lowtri_profile_path_in("folder", &example, path));
-    assert_string_equal(path, "folder/profile-e4f1e9fe6ce8db00.json");
+    assert_file_is("folder/profile-2a2734bc1dc8d35f.json");
+    /* What lowtri 0.1.0 wrote when its best tier was portable, and when it was avx512. */
+    write_file("folder/profile-e4f1e9fe6ce8db00.json", "{}");
+    assert_file_is("folder/profile-e4f1e9fe6ce8db00.json");
+    write_file("folder/profile-90c7170028f25834.json", "{}");
+    assert_file_is("folder/profile-90c7170028f25834.json");
+    write_file("folder/profile-2a2734bc1dc8d35f.json", "{}");
+    assert_file_is("folder/profile-2a2734bc1dc8d35f.json");
+}
+
+TEST(the_best_tier_is_no_part_of_a_machine) {
+    start_afresh();
+    replace("\"portable\"\n", "\"a later tier\"\n");
+    assert_int_equal(only_entry(text).cores, 8);
 }
 
 TEST(another_revisions_entry_is_passed_over) {
@@ -99,7 +111,6 @@ TEST(each_fault_is_named) {
         {"Example 1 2", "Example 1 3", "another machine: model is"},
         {"L2 1024", "L2 512", "another machine: caches is"},
         {"\"core_kinds\": \"1\"", "\"core_kinds\": \"2\"", "another machine: core_kinds is"},
-        {"\"portable\"\n", "\"neon\"\n", "another machine: isa is"},
         {"\"entries\": [", "\"entries\": null, \"x\": [", "entries is null; expected a list"},
         {"\"entries\": [", "\"entries\": [7,", "entries[0].kernel_revision is missing"},
         {"    }\n  ]", "}, null]", "entries[1].kernel_revision is missing"},
@@ -159,7 +170,8 @@ TEST(one_mebibyte_is_the_limit) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_version_1_profile_loads),
-        cmocka_unit_test(its_file_name_never_changes),
+        ISOLATED_TEST(its_file_name_never_changes),
+        cmocka_unit_test(the_best_tier_is_no_part_of_a_machine),
         cmocka_unit_test(another_revisions_entry_is_passed_over),
         cmocka_unit_test(notes_and_windows_line_ends_do_no_harm),
         cmocka_unit_test(each_fault_is_named),

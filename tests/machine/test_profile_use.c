@@ -3,14 +3,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "dispatch/api/steered.h"
 #include "tests/machine/support.h"
 
 /* The entries below use key tiles that are never the default. */
 static struct tiling tiling_for(lowtri_options options, struct problem problem) {
     lowtri_context *context = make_context(options);
-    assert_int_equal(context->profile.status, PROFILE_LOADED);
-    struct tiling tiling = lowtri_choose_tiling(context, &problem);
-    if (tiling.key_tile == lowtri_default_tiling(context, &problem).key_tile) tiling.key_tile = 0;
+    assert_int_equal(lowtri_context_profile(context)->status, PROFILE_LOADED);
+    struct tiling tiling = lowtri_choose_tiling(lowtri_context_chooser(context), &problem);
+    if (tiling.key_tile ==
+        lowtri_default_tiling(lowtri_context_chooser(context), &problem).key_tile)
+        tiling.key_tile = 0;
     lowtri_context_destroy(context);
     return tiling;
 }
@@ -77,13 +80,88 @@ TEST(a_fixed_isa_is_never_changed_nor_passed_on) {
     assert_string_equal(free_choice.kernels->name, "portable");
     assert_int_equal(free_choice.key_tile, 320);
 
-    const struct kernel_set *usable[MAX_KERNEL_SETS];
+    const struct kernel_set *usable[TIER_COUNT];
     const int count = lowtri_usable_kernels(usable);
     for (int i = 0; i < count; i++) {
         const struct tiling fixed = tiling_for((lowtri_options){.isa = usable[i]->name}, problem);
         assert_ptr_equal(fixed.kernels, usable[i]);
         assert_int_equal(fixed.key_tile, i == count - 1 ? 384 : 0);
     }
+}
+
+/* Rows on either side of every line between algorithms, on every tier. */
+TEST(an_entry_serves_only_the_algorithm_that_it_was_tuned_on) {
+    for (int tuned = 1; tuned <= 16; tuned *= 2) {
+        const struct example_entry entry = {.queries = tuned, .keys = 4096, .key_tile = 320};
+        write_profile("profile.json", &entry, 1);
+        lowtri_context *context = make_context((lowtri_options){0});
+        const struct profile_entry *stored = lowtri_context_profile(context)->entries.items;
+        const struct kernel_set *kernels = lowtri_context_kernels(context);
+        int served = 0;
+        for (int rows = 1; rows <= 64; rows++) {
+            struct problem problem = example_problem(rows, 4096);
+            problem.group = rows % 4 ? 1 : 4;
+            problem.queries /= problem.group;
+            const struct tiling tiling =
+                lowtri_choose_tiling(lowtri_context_chooser(context), &problem);
+            if (!tiling.entry) continue;
+            served++;
+            assert_ptr_equal(algorithm_for(&tiling, &problem),
+                             algorithm_for(&tiling, &stored->problem));
+            assert_ptr_equal(fastest_algorithm(kernels, &problem),
+                             fastest_algorithm(kernels, &stored->problem));
+        }
+        assert_true(served > 0);
+        lowtri_context_destroy(context);
+    }
+}
+
+enum { CALL_QUERIES = 16, CALL_KEYS = 640 };
+
+static struct trace trace_example_call(int32_t threads) {
+    static float q[32][CALL_QUERIES][128], out[32][CALL_QUERIES][128], k[8][CALL_KEYS][128];
+    const lowtri_attention call = {.size = sizeof call,
+                                   .batch = 1,
+                                   .heads = 32,
+                                   .kv_heads = 8,
+                                   .queries = CALL_QUERIES,
+                                   .keys = CALL_KEYS,
+                                   .width = 128,
+                                   .threads = threads,
+                                   .q.data = q,
+                                   .k.data = k,
+                                   .v.data = k,
+                                   .out.data = out};
+    lowtri_context *context = make_context((lowtri_options){0});
+    struct trace trace = {0};
+    assert_int_equal(
+        lowtri_attend_steered(context, &call, &(struct steering){.trace = &trace}, NULL),
+        LOWTRI_OK);
+    lowtri_context_destroy(context);
+    return trace;
+}
+
+TEST(a_real_call_runs_on_its_entrys_tier_and_tiles) {
+    const struct example_entry entries[] = {
+        {.queries = 1, .keys = CALL_KEYS, .key_tile = 448},
+        {.queries = CALL_QUERIES, .keys = CALL_KEYS, .key_tile = 320}};
+    write_profile("profile.json", entries, COUNT(entries));
+    const struct trace trace = trace_example_call(0);
+    assert_int_equal(trace.tiling.entry, 2);
+    assert_string_equal(trace.tiling.kernels->name, "portable");
+    const int panel_rows = trace.tiling.kernels->algorithms[ALGORITHM_PREFILL]->set_rows;
+    assert_int_equal(trace.kernels.tiles, 32 * CALL_QUERIES / panel_rows * (CALL_KEYS / 320));
+}
+
+TEST(a_real_call_keeps_to_the_tuned_thread_limit) {
+    pretend_machine("core:4 pu:1");
+    const struct example_entry entry = {
+        .queries = CALL_QUERIES, .keys = CALL_KEYS, .key_tile = 320, .threads = 1};
+    const int64_t usual = trace_example_call(0).workers;
+    if (usual == 1) skip(); /* a CPU quota */
+    write_profile("profile.json", &entry, 1);
+    assert_int_equal(trace_example_call(0).workers, 1);
+    assert_int_equal(trace_example_call(3).workers, 3);
 }
 
 static void assert_profile(const char *path, const char *status, const char *reason) {
@@ -95,8 +173,9 @@ static void assert_profile(const char *path, const char *status, const char *rea
     assert_contains(info.profile_reason, reason);
     assert_int_equal(*info.profile_reason == '\0', *reason == '\0');
     const struct problem problem = example_problem(512, 512);
-    assert_int_equal(lowtri_choose_tiling(context, &problem).key_tile,
-                     *reason ? lowtri_default_tiling(context, &problem).key_tile : 320);
+    assert_int_equal(
+        lowtri_choose_tiling(lowtri_context_chooser(context), &problem).key_tile,
+        *reason ? lowtri_default_tiling(lowtri_context_chooser(context), &problem).key_tile : 320);
     lowtri_context_destroy(context);
 }
 
@@ -118,14 +197,14 @@ TEST(a_profile_that_cannot_be_used_leaves_the_defaults) {
 }
 
 static void assert_located_in(const struct identity *identity, const char *folder) {
-    char path[PATH_MAX];
+    char path[MAX_PATH_BYTES];
     lowtri_locate_profile(identity, "system", path);
     assert_contains(path, folder);
 }
 
 TEST(the_users_file_comes_before_the_systems) {
     const struct identity identity = lowtri_identify(&(struct topology){.cpu_name = "some CPU"});
-    char path[PATH_MAX];
+    char path[MAX_PATH_BYTES];
     assert_located_in(&identity, "/.cache/lowtri/profile-");
     setenv("XDG_CACHE_HOME", "relative", 1);
     assert_located_in(&identity, "/.cache/lowtri/profile-");
@@ -149,6 +228,9 @@ int main(void) {
         ISOLATED_TEST(rounding_never_depends_on_the_thread_count),
         ISOLATED_TEST(a_thread_limit_stays_with_its_cores_and_its_size),
         ISOLATED_TEST(a_fixed_isa_is_never_changed_nor_passed_on),
+        ISOLATED_TEST(an_entry_serves_only_the_algorithm_that_it_was_tuned_on),
+        ISOLATED_TEST(a_real_call_runs_on_its_entrys_tier_and_tiles),
+        ISOLATED_TEST(a_real_call_keeps_to_the_tuned_thread_limit),
         ISOLATED_TEST(a_profile_that_cannot_be_used_leaves_the_defaults),
         ISOLATED_TEST(the_users_file_comes_before_the_systems),
     };

@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "dispatch/os/quota.h"
+#include "dispatch/os/cpu.h"
 #include "tests/machine/support.h"
 
 #define V2_MOUNT "30 24 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw\n"
@@ -82,7 +82,7 @@ TEST(threads_never_exceed_the_quota) {
         int threads;
     } cases[] = {{0.25, 1}, {1, 1}, {2.9, 2}, {8, 8}, {100, 16}, {INFINITY, 16}};
     for (int i = 0; i < COUNT(cases); i++) {
-        const struct topology topology = {.core_count = 16, .quota = cases[i].quota};
+        const struct topology topology = {.usable.core_count = 16, .quota = cases[i].quota};
         assert_int_equal(lowtri_default_threads(&topology), cases[i].threads);
     }
 }

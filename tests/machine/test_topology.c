@@ -13,18 +13,18 @@ static lowtri_context *context_on(const char *description) {
 }
 
 /* `expected` is the start of the order, as CPU numbers. */
-static void assert_seats(const lowtri_context *context, enum placement placement, int caller,
+static void assert_order(const lowtri_context *context, enum placement placement, int caller,
                          const char *expected) {
-    struct cpu seats[256];
-    lowtri_order_seats(&context->topology, placement, caller, seats);
+    struct cpu order[256];
+    lowtri_order_cpus(&lowtri_context_topology(context)->usable, placement, caller, order);
     char text[2048] = "";
-    bool is_seated[256] = {false};
-    for (int i = 0; i < context->topology.cpu_count; i++) {
-        assert_false(is_seated[seats[i].number]);
-        is_seated[seats[i].number] = true;
+    bool is_taken[256] = {false};
+    for (int i = 0; i < lowtri_context_topology(context)->usable.cpu_count; i++) {
+        assert_false(is_taken[order[i].number]);
+        is_taken[order[i].number] = true;
         const size_t used = strlen(text);
         if (used < strlen(expected))
-            (void)snprintf(text + used, sizeof text - used, i ? " %d" : "%d", seats[i].number);
+            (void)snprintf(text + used, sizeof text - used, i ? " %d" : "%d", order[i].number);
     }
     assert_string_equal(text, expected);
 }
@@ -32,39 +32,40 @@ static void assert_seats(const lowtri_context *context, enum placement placement
 static struct tiling tiling_at_width(const lowtri_context *context, int32_t width) {
     struct problem problem = example_problem(2048, 2048);
     problem.width = problem.value_width = width;
-    return lowtri_choose_tiling(context, &problem);
+    return lowtri_choose_tiling(lowtri_context_chooser(context), &problem);
 }
 
 TEST(whole_cores_come_before_smt_siblings) {
     lowtri_context *context = context_on("package:1 l3:1 core:4 pu:2");
-    assert_int_equal(context->topology.cpu_count, 8);
-    assert_int_equal(context->threads, (int)fmax(1, fmin(4, context->topology.quota)));
-    assert_seats(context, PLACEMENT_SPREAD, 0, "0 2 4 6 1 3 5 7");
+    assert_int_equal(lowtri_context_topology(context)->usable.cpu_count, 8);
+    assert_int_equal(lowtri_context_threads(context),
+                     (int)fmax(1, fmin(4, lowtri_context_topology(context)->quota)));
+    assert_order(context, PLACEMENT_SPREAD, 0, "0 2 4 6 1 3 5 7");
     /* The caller's core is taken whichever of its threads the caller is on. */
-    assert_seats(context, PLACEMENT_SPREAD, 5, "5 2 0 6 1 3 4 7");
-    assert_seats(context, PLACEMENT_SPREAD, -1, "0 2 4 6");
+    assert_order(context, PLACEMENT_SPREAD, 5, "5 2 0 6 1 3 4 7");
+    assert_order(context, PLACEMENT_SPREAD, -1, "0 2 4 6");
     lowtri_context_destroy(context);
 }
 
 TEST(two_sockets_are_two_domains) {
     lowtri_context *context = context_on("package:2 [numa] l3:1 core:3 pu:1");
-    assert_int_equal(context->topology.domain_count, 2);
-    assert_seats(context, PLACEMENT_SPREAD, 0, "0 3 1 4 2 5");
-    assert_seats(context, PLACEMENT_COMPACT, 0, "0 1 2 3 4 5");
-    assert_seats(context, PLACEMENT_COMPACT, 4, "4 3 5 0 1 2");
+    assert_int_equal(lowtri_context_topology(context)->usable.domain_count, 2);
+    assert_order(context, PLACEMENT_SPREAD, 0, "0 3 1 4 2 5");
+    assert_order(context, PLACEMENT_COMPACT, 0, "0 1 2 3 4 5");
+    assert_order(context, PLACEMENT_COMPACT, 4, "4 3 5 0 1 2");
     lowtri_context_destroy(context);
 }
 
 TEST(a_domain_is_the_smaller_of_l3_and_numa_node) {
     lowtri_context *context = context_on("package:2 [numa] l3:8 core:8 pu:2");
-    assert_int_equal(context->topology.core_count, 128);
-    assert_int_equal(context->topology.domain_count, 16);
-    assert_seats(context, PLACEMENT_SPREAD, 224, "224 240 0 16 32");
-    assert_seats(context, PLACEMENT_COMPACT, 16, "16 18 20 22 24 26 28 30 32");
+    assert_int_equal(lowtri_context_topology(context)->usable.core_count, 128);
+    assert_int_equal(lowtri_context_topology(context)->usable.domain_count, 16);
+    assert_order(context, PLACEMENT_SPREAD, 224, "224 240 0 16 32");
+    assert_order(context, PLACEMENT_COMPACT, 16, "16 18 20 22 24 26 28 30 32");
     lowtri_context_destroy(context);
 
     context = context_on("package:1 l3:1 group:4 [numa] core:2 pu:1");
-    assert_int_equal(context->topology.domain_count, 4);
+    assert_int_equal(lowtri_context_topology(context)->usable.domain_count, 4);
     lowtri_context_destroy(context);
 }
 
@@ -95,10 +96,10 @@ static void pretend_hybrid_machine(void) {
 TEST(fast_cores_come_first_and_set_the_tiles) {
     pretend_hybrid_machine();
     lowtri_context *context = make_context((lowtri_options){0});
-    assert_int_equal(context->topology.core_kinds, 2);
-    assert_int_equal(context->topology.core_count, 6);
-    assert_int_equal(context->topology.cores_per_l2, 1);
-    assert_seats(context, PLACEMENT_SPREAD, 8, "8 16 0 2 4 6 9 17");
+    assert_int_equal(lowtri_context_topology(context)->core_kinds, 2);
+    assert_int_equal(lowtri_context_topology(context)->usable.core_count, 6);
+    assert_int_equal(lowtri_context_topology(context)->cores_per_l2, 1);
+    assert_order(context, PLACEMENT_SPREAD, 8, "8 16 0 2 4 6 9 17");
     lowtri_context_destroy(context);
 }
 
@@ -122,7 +123,7 @@ TEST(missing_or_absurd_caches_give_sane_tiles) {
                                            "l2:3(size=8GB) l1d:1(size=4GB) core:1 pu:1"};
     for (int i = 0; i < COUNT(machines); i++) {
         lowtri_context *context = context_on(machines[i]);
-        assert_int_equal(context->topology.core_count, 3);
+        assert_int_equal(lowtri_context_topology(context)->usable.core_count, 3);
         for (int32_t width = 1; width <= LOWTRI_MAX_WIDTH; width++) {
             const struct tiling tiling = tiling_at_width(context, width);
             assert_in_range(tiling.query_tile, TILE_STEP, MAX_QUERY_TILE);
@@ -137,7 +138,9 @@ TEST(the_affinity_mask_limits_threads_but_not_the_identity) {
     lowtri_context *whole = make_context((lowtri_options){0});
     cpu_set_t before, one, after;
     assert_int_equal(sched_getaffinity(0, sizeof before, &before), 0);
-    const int cpu = whole->topology.cpus[whole->topology.cpu_count - 1].number;
+    const int cpu = lowtri_context_topology(whole)
+                        ->usable.cpus[lowtri_context_topology(whole)->usable.cpu_count - 1]
+                        .number;
     CPU_ZERO(&one);
     CPU_SET(cpu, &one);
     assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
@@ -146,11 +149,11 @@ TEST(the_affinity_mask_limits_threads_but_not_the_identity) {
     assert_int_equal(sched_setaffinity(0, sizeof before, &before), 0);
 
     assert_true(CPU_EQUAL(&one, &after));
-    assert_int_equal(whole->topology.cpu_count, CPU_COUNT(&before));
-    assert_int_equal(confined->threads, 1);
-    assert_int_equal(confined->topology.cpus[0].number, cpu);
-    const struct identity a = lowtri_identify(&whole->topology);
-    const struct identity b = lowtri_identify(&confined->topology);
+    assert_int_equal(lowtri_context_topology(whole)->usable.cpu_count, CPU_COUNT(&before));
+    assert_int_equal(lowtri_context_threads(confined), 1);
+    assert_int_equal(lowtri_context_topology(confined)->usable.cpus[0].number, cpu);
+    const struct identity a = lowtri_identify(lowtri_context_topology(whole));
+    const struct identity b = lowtri_identify(lowtri_context_topology(confined));
     for (int i = 0; i < IDENTITY_FACTS; i++)
         assert_string_equal(a.facts[i].value, b.facts[i].value);
     lowtri_context_destroy(whole);

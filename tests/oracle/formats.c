@@ -64,7 +64,7 @@ static void encode_block(lowtri_type type, uint8_t *block, const float *values) 
     const float scale = type == LOWTRI_Q8_0 ? fabsf(extreme) / 127 : extreme / -8;
     const float inverse = scale != 0 ? 1 / scale : 0;
     encode(LOWTRI_F16, block, scale);
-    memset(block + 2, 0, unit_bytes(type) - 2);
+    memset(block + 2, 0, stored_unit_bytes(type) - 2);
     for (int i = 0; i < BLOCK; i++) {
         const float steps = values[i] * inverse;
         if (type == LOWTRI_Q8_0)
@@ -78,7 +78,7 @@ bool is_blocked(lowtri_type type) {
     return type == LOWTRI_Q8_0 || type == LOWTRI_Q4_0;
 }
 
-int64_t unit_bytes(lowtri_type type) {
+int64_t stored_unit_bytes(lowtri_type type) {
     static const int64_t bytes[] = {
         [LOWTRI_F32] = 4,   [LOWTRI_F16] = 2, [LOWTRI_BF16] = 2, [LOWTRI_Q8_0] = 34,
         [LOWTRI_Q4_0] = 18, [LOWTRI_FP8] = 1, [LOWTRI_BOOL] = 1};
@@ -124,7 +124,7 @@ void fill(struct line line, float value, int64_t count) {
 
 void blank(struct line line, int64_t count) {
     for (int64_t i = 0; i < unit_count(line.type, count); i++)
-        memset(line.data + i * line.stride, BLANK, unit_bytes(line.type));
+        memset(line.data + i * line.stride, BLANK, stored_unit_bytes(line.type));
 }
 
 double rounded(lowtri_type type, float value) {

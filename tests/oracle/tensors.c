@@ -3,9 +3,10 @@
 lowtri_tensor with_strides(lowtri_tensor tensor, struct shape shape) {
     if (tensor.layout == LOWTRI_STRIDED) return tensor;
     const bool head_major = tensor.layout == LOWTRI_HEAD_MAJOR;
-    const int64_t line_bytes = unit_count(tensor.type, shape.width) * unit_bytes(tensor.type);
+    const int64_t line_bytes =
+        unit_count(tensor.type, shape.width) * stored_unit_bytes(tensor.type);
     tensor.layout = LOWTRI_STRIDED;
-    tensor.element_stride = unit_bytes(tensor.type);
+    tensor.element_stride = stored_unit_bytes(tensor.type);
     tensor.token_stride = line_bytes * (head_major ? 1 : shape.heads);
     tensor.head_stride = line_bytes * (head_major ? shape.tokens : 1);
     tensor.batch_stride = line_bytes * shape.heads * shape.tokens;
@@ -22,13 +23,13 @@ struct line line_at(lowtri_tensor tensor, struct shape shape, int64_t batch, int
 
 lowtri_tensor plain_tensor(struct scene *scene, lowtri_type type, struct shape shape) {
     const int64_t units = shape.batch * shape.heads * shape.tokens * unit_count(type, shape.width);
-    return (lowtri_tensor){.data = guarded(scene, units * unit_bytes(type)), .type = type};
+    return (lowtri_tensor){.data = guarded(scene, units * stored_unit_bytes(type)), .type = type};
 }
 
 static lowtri_tensor strided_tensor(struct scene *scene, lowtri_type type, struct shape shape,
                                     bool may_broadcast) {
     enum { ELEMENT, TOKEN, HEAD, BATCH, AXES };
-    const int64_t unit = unit_bytes(type), alignment = is_blocked(type) ? 2 : unit;
+    const int64_t unit = stored_unit_bytes(type), alignment = is_blocked(type) ? 2 : unit;
     const int64_t extents[] = {unit_count(type, shape.width), shape.tokens, shape.heads,
                                shape.batch};
     const int first_free = is_blocked(type) || !one_in(scene, 3) ? TOKEN : ELEMENT;

@@ -36,7 +36,7 @@ static void every_type_passes_the_check(void **state) {
             struct workload workload;
             shape.value_in_key = (shape.query_type + shape.key_type) % 2;
             assert_ok(lowtri_workload_create(context, &shape, 1, &workload, &error));
-            assert_ok(lowtri_check_call(context, &workload.call, &error));
+            assert_ok(lowtri_check_call(context, &workload.call, NULL, &error));
             lowtri_workload_destroy(&workload);
         }
     }
@@ -49,11 +49,11 @@ static void the_check_sees_a_wrong_mask_or_scale(void **state) {
     lowtri_attention wrong = workload.call;
     wrong.has_q_offset = true;
     wrong.q_offset = (int32_t)(SMALL.keys - SMALL.queries - 1);
-    assert_int_not_equal(lowtri_check_call(context, &wrong, &error), LOWTRI_OK);
+    assert_int_not_equal(lowtri_check_call(context, &wrong, NULL, &error), LOWTRI_OK);
     wrong = workload.call;
     wrong.has_scale = true;
     wrong.scale = 0.12501f;
-    assert_int_not_equal(lowtri_check_call(context, &wrong, &error), LOWTRI_OK);
+    assert_int_not_equal(lowtri_check_call(context, &wrong, NULL, &error), LOWTRI_OK);
     assert_non_null(strstr(error.message, "float64"));
     lowtri_workload_destroy(&workload);
 }
@@ -84,8 +84,8 @@ static void decoding_rotates_through_equal_caches(void **state) {
         lowtri_workload_rotate(&workload, &workload.call);
         assert_ptr_equal(workload.call.k.data, workload.caches + turn * workload.cache_bytes);
     }
-    assert_ok(lowtri_check_call(context, &workload.call, &error));
-    assert_ok(lowtri_workload_run(&workload, context, &error));
+    assert_ok(lowtri_check_call(context, &workload.call, NULL, &error));
+    assert_ok(lowtri_workload_run(&workload, context, NULL, &error));
     assert_ptr_equal(workload.call.k.data, workload.caches);
     lowtri_workload_destroy(&workload);
 }
@@ -115,7 +115,7 @@ static void an_absurd_shape_is_refused(void **state) {
 
 static void probes_run_only_what_the_cpu_has(void **state) {
     (void)state;
-    const struct kernel_set *usable[MAX_KERNEL_SETS];
+    const struct kernel_set *usable[TIER_COUNT];
     for (int i = lowtri_usable_kernels(usable) - 1; i >= 0; i--) {
         assert_true(lowtri_probe_peak(context, 2, usable[i]->name, PEAK_FMA, 1e-4) > 0);
         assert_int_equal(lowtri_probe_peak(context, 2, usable[i]->name, PEAK_BF16_DOT, 1e-4) > 0,

@@ -29,7 +29,12 @@ int __wrap_fsync(int file) {
 static struct profile_entry numbered_entry(const lowtri_context *context, int number) {
     return (struct profile_entry){
         .problem = example_problem(INT64_C(64) << number / 20, INT64_C(2) << number % 20),
-        .tiling = {context->kernels, 192, 320, 8, 2, PLACEMENT_COMPACT, false},
+        .tiling = {.kernels = lowtri_context_kernels(context),
+                   .query_tile = 192,
+                   .key_tile = 320,
+                   .prefetch = 8,
+                   .threads = 2,
+                   .placement = PLACEMENT_COMPACT},
         .cores = 5,
         .pool_threads = 3};
 }
@@ -41,8 +46,8 @@ static lowtri_status record(const lowtri_context *context, int number, lowtri_er
 
 static int count_entries(void) {
     lowtri_context *context = make_context((lowtri_options){.profile = PATH});
-    assert_string_equal(context->profile.reason.message, "");
-    const int count = context->profile.entries.count;
+    assert_string_equal(lowtri_context_profile(context)->reason.message, "");
+    const int count = lowtri_context_profile(context)->entries.count;
     lowtri_context_destroy(context);
     return count;
 }
@@ -50,14 +55,15 @@ static int count_entries(void) {
 TEST(an_entry_reads_back_as_it_was_written) {
     lowtri_context *context = make_context((lowtri_options){0});
     struct profile_entry entry = numbered_entry(context, 7);
-    entry.problem = (struct problem){LOWTRI_F16, LOWTRI_FP8, true, 576, 512, 1, 128, 3, 9000};
+    entry.problem =
+        (struct problem){LOWTRI_F16, LOWTRI_FP8, true, 576, 512, 1, 128, 3, 9000, false};
     entry.isa_is_fixed = true;
     assert_int_equal(lowtri_record_entry(context, "new/folders/p.json", &entry, NULL), LOWTRI_OK);
     lowtri_context_destroy(context);
 
     context = make_context((lowtri_options){.profile = "new/folders/p.json"});
-    assert_int_equal(context->profile.entries.count, 1);
-    const struct profile_entry *read = context->profile.entries.items;
+    assert_int_equal(lowtri_context_profile(context)->entries.count, 1);
+    const struct profile_entry *read = lowtri_context_profile(context)->entries.items;
     const struct problem *problem = &read->problem;
     assert_true(lowtri_is_same_tiling(&read->tiling, &entry.tiling));
     assert_true(read->cores == 5 && read->pool_threads == 3 && read->isa_is_fixed);

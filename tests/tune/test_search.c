@@ -39,19 +39,19 @@ lowtri_status __wrap_lowtri_workload_create(const lowtri_context *context,
 
 /* A call takes 1 ms times its cost, plus noise, plus a slow drift of the same size. */
 lowtri_status __wrap_lowtri_workload_run(struct workload *workload, lowtri_context *context,
-                                         lowtri_error *error) {
-    (void)error;
-    if (context->forced.key_tile == machine.refused_key_tile) return LOWTRI_OUT_OF_MEMORY;
+                                         const struct tiling *tiling, lowtri_error *error) {
+    (void)context, (void)error;
+    if (tiling->key_tile == machine.refused_key_tile) return LOWTRI_OUT_OF_MEMORY;
     const double jitter = (double)random_below(&machine.random, 1000) / 1000;
-    machine.now += 1e-3 * machine.cost(&context->forced, &workload->shape) *
+    machine.now += 1e-3 * machine.cost(tiling, &workload->shape) *
                    (1 + machine.noise * (jitter + fabs(sin(3 * machine.now))));
     return LOWTRI_OK;
 }
 
 lowtri_status __wrap_lowtri_check_call(lowtri_context *context, const lowtri_attention *call,
-                                       lowtri_error *error) {
-    (void)call, (void)error;
-    return context->forced.key_tile == machine.wrong_key_tile ? LOWTRI_INVALID_ARGUMENT : LOWTRI_OK;
+                                       const struct tiling *tiling, lowtri_error *error) {
+    (void)context, (void)call, (void)error;
+    return tiling->key_tile == machine.wrong_key_tile ? LOWTRI_INVALID_ARGUMENT : LOWTRI_OK;
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
@@ -68,7 +68,8 @@ static const struct shape *suite_shape(const char *name) {
 /* From the smallest tiles, with three seconds to spend. */
 static lowtri_status search_on(lowtri_context *context, const char *shape,
                                struct finding *finding) {
-    const struct tiling start = {.kernels = context->kernels, .query_tile = 64, .key_tile = 64};
+    const struct tiling start = {
+        .kernels = lowtri_context_kernels(context), .query_tile = 64, .key_tile = 64};
     const struct search search = {context, *suite_shape(shape), start, start, 1e11,
                                   3,       is_past_stop_time};
     return lowtri_search(&search, finding, NULL);
@@ -150,7 +151,7 @@ TEST(a_stop_is_prompt_and_leaves_no_hasty_winner) {
 /* Best on the last vector ISA, far ahead, with 4 threads close together. */
 static double starved_of_bandwidth(const struct tiling *tiling, const struct shape *shape) {
     (void)shape;
-    const struct kernel_set *usable[MAX_KERNEL_SETS];
+    const struct kernel_set *usable[TIER_COUNT];
     const int count = lowtri_usable_kernels(usable);
     return 1 + 0.2 * (tiling->kernels->lanes != usable[count > 1 ? count - 2 : 0]->lanes) +
            0.2 * (tiling->prefetch != 128) + 0.2 * (tiling->threads != 4) +
@@ -170,7 +171,7 @@ TEST(it_searches_kernels_prefetch_threads_and_placement) {
 TEST(a_fixed_isa_is_not_searched) {
     lowtri_context *context = make_context((lowtri_options){.isa = "portable"});
     const struct problem problem = example_problem(512, 512);
-    const struct tiling tiling = lowtri_default_tiling(context, &problem);
+    const struct tiling tiling = lowtri_default_tiling(lowtri_context_chooser(context), &problem);
     assert_int_equal(lowtri_candidates(context, &problem, &tiling, AXIS_KERNELS).count, 1);
     lowtri_context_destroy(context);
 }

@@ -2,18 +2,21 @@
 #ifndef LOWTRI_KERNELS_SIMD_AVX2_INT8_DOT_H
 #define LOWTRI_KERNELS_SIMD_AVX2_INT8_DOT_H
 
-enum { HAS_INT8_DOT = 1 };
+#include "vec.h"
 
-INLINE vec_i32 vec_load_quants(lowtri_type type, const char *block, int first) {
-    const char *bytes = block + QUANT_SCALE_BYTES + first;
-    if (type == LOWTRI_Q8_0) return (vec_i32)vec_load(bytes);
-    const vec_i32 twice =
-        (vec_i32)_mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i_u *)bytes));
-    const vec_i32 nibbles = twice >> (vec_i32)(vec_lane_numbers() & 4) & 0x0f0f0f0f;
-    return (vec_i32)_mm256_sub_epi8((__m256i)nibbles, _mm256_set1_epi8(8));
+INLINE vec_i32 vec_load_block_bytes(const char *bytes, UNUSED int64_t block_bytes, int first) {
+    return (vec_i32)vec_load(bytes + first);
 }
 
-INLINE vec vec_load_quant_scales(__attribute__((unused)) lowtri_type type, const char *block) {
+INLINE vec_i32 vec_load_block_nibbles(const char *bytes, UNUSED int64_t block_bytes, int first,
+                                      char offset) {
+    const vec_i32 twice =
+        (vec_i32)_mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i_u *)(bytes + first)));
+    const vec_i32 nibbles = twice >> (vec_i32)(vec_lane_numbers() & 4) & 0x0f0f0f0f;
+    return (vec_i32)_mm256_sub_epi8((__m256i)nibbles, _mm256_set1_epi8(offset));
+}
+
+INLINE vec vec_load_block_scales(const char *block, UNUSED int64_t block_bytes) {
     return _mm256_cvtph_ps(_mm_broadcastw_epi16(_mm_loadu_si16(block)));
 }
 

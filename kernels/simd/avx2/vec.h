@@ -1,17 +1,8 @@
-/* AVX2 with FMA and F16C: 16 registers of 8 floats. portable/vec.h describes the operations. */
+/* AVX2 with FMA and F16C. portable/vec.h describes the operations. */
 #ifndef LOWTRI_KERNELS_SIMD_AVX2_VEC_H
 #define LOWTRI_KERNELS_SIMD_AVX2_VEC_H
 
 #include <immintrin.h>
-
-enum {
-    LANES = 8,
-    PANEL_VECTORS = 2,
-    PANEL_ROWS = PANEL_VECTORS * LANES,
-    PANEL_SUMS = 12,
-    DECODE_STEP_ROWS = 2,
-    DECODE_ROWS = 12,
-};
 
 #include "kernels/simd/common/vec_types.h"
 
@@ -55,16 +46,16 @@ INLINE __m128 add_halves(vec x) {
     return _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
 }
 
-INLINE float vec_sum(vec x) {
+INLINE float vec_reduce_sum(vec x) {
     __m128 sum = add_halves(x);
     sum += _mm_movehl_ps(sum, sum);
     return sum[0] + sum[1];
 }
 
-INLINE float vec_top(vec x) {
-    __m128 top = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
-    top = _mm_max_ps(top, _mm_movehl_ps(top, top));
-    return _mm_max_ss(top, _mm_movehdup_ps(top))[0];
+INLINE float vec_reduce_max(vec x) {
+    __m128 max = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+    max = _mm_max_ps(max, _mm_movehl_ps(max, max));
+    return _mm_max_ss(max, _mm_movehdup_ps(max))[0];
 }
 
 INLINE void vec_store_sums(float sums[4], const vec x[4]) {
@@ -111,11 +102,5 @@ INLINE vec vec_from_f16(vec_u16 halves) {
 INLINE vec_u16 vec_to_f16(vec x) {
     return (vec_u16)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
 }
-
-#include "kernels/simd/avx2/int8_dot.h"
-#include "kernels/simd/common/no_bf16_dot.h"
-#include "kernels/simd/common/vec_fallbacks.h"
-
-#include "kernels/simd/common/microkernel.h"
 
 #endif

@@ -2,11 +2,16 @@
 #ifndef LOWTRI_KERNELS_SIMD_AVX512_BF16_DOT_H
 #define LOWTRI_KERNELS_SIMD_AVX512_BF16_DOT_H
 
-enum { HAS_BF16_DOT = 1 };
+#include "vec.h"
 
 /* Adds both products of each pair to `sum`. */
 INLINE vec vec_dot_pairs(vec a, vec b, vec sum) {
     return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+}
+
+/* The same as a tile_multiply. */
+static inline vec tile_dot_pairs(vec rows, vec broadcast, vec sum) {
+    return vec_dot_pairs(rows, broadcast, sum);
 }
 
 /* Rounds two vectors to bf16, one after the other. */

@@ -1,17 +1,8 @@
-/* AVX-512 F, DQ, BW and VL: 32 registers of 16 floats. portable/vec.h describes the operations. */
+/* AVX-512 F, DQ, BW and VL. portable/vec.h describes the operations. */
 #ifndef LOWTRI_KERNELS_SIMD_AVX512_VEC_H
 #define LOWTRI_KERNELS_SIMD_AVX512_VEC_H
 
 #include <immintrin.h>
-
-enum {
-    LANES = 16,
-    PANEL_VECTORS = 4,
-    PANEL_ROWS = PANEL_VECTORS * LANES,
-    PANEL_SUMS = 24,
-    DECODE_STEP_ROWS = 4,
-    DECODE_ROWS = 24,
-};
 
 #include "kernels/simd/common/vec_types.h"
 
@@ -31,19 +22,6 @@ INLINE vec vec_min(vec a, vec b) {
     return _mm512_min_ps(a, b);
 }
 
-/* No clamp is needed: the fraction of -inf is zero, and scaling underflows to zero. */
-INLINE vec vec_clamp_exponent(vec x) {
-    return x;
-}
-
-INLINE vec vec_fraction(vec x) {
-    return _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
-}
-
-INLINE vec vec_scale_by_power(vec x, vec exponent) {
-    return _mm512_scalef_ps(x, exponent);
-}
-
 INLINE vec vec_keep(vec x, vec_u32 bits, vec_u32 probe, vec fill) {
     return _mm512_mask_mov_ps(fill, _mm512_test_epi32_mask((__m512i)bits, (__m512i)probe), x);
 }
@@ -57,20 +35,11 @@ INLINE uint64_t nonzero_bytes(const char *bytes) {
     return _mm512_test_epi8_mask(all, all);
 }
 
-/* Both take fewer than 64 bytes. */
-INLINE vec vec_load_bytes(const void *address, int64_t count) {
-    return (vec)_mm512_maskz_loadu_epi8((UINT64_C(1) << count) - 1, address);
-}
-
-INLINE void vec_store_bytes(void *address, vec x, int64_t count) {
-    _mm512_mask_storeu_epi8(address, (UINT64_C(1) << count) - 1, (__m512i)x);
-}
-
-INLINE float vec_sum(vec x) {
+INLINE float vec_reduce_sum(vec x) {
     return _mm512_reduce_add_ps(x);
 }
 
-INLINE float vec_top(vec x) {
+INLINE float vec_reduce_max(vec x) {
     return _mm512_reduce_max_ps(x);
 }
 
@@ -126,15 +95,5 @@ INLINE vec vec_from_f16(vec_u16 halves) {
 INLINE vec_u16 vec_to_f16(vec x) {
     return (vec_u16)_mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT);
 }
-
-#ifdef __AVX512BF16__
-#include "kernels/simd/avx512/bf16_dot.h"
-#include "kernels/simd/avx512/int8_dot.h"
-#else
-#include "kernels/simd/common/no_bf16_dot.h"
-#include "kernels/simd/common/no_int8_dot.h"
-#endif
-
-#include "kernels/simd/common/microkernel.h"
 
 #endif

@@ -1,8 +1,12 @@
-/* Vector types and the operations that need no intrinsic. An ISA defines LANES first. */
+/* Vector types and the operations that need no intrinsic. */
 #ifndef LOWTRI_KERNELS_SIMD_COMMON_VEC_TYPES_H
 #define LOWTRI_KERNELS_SIMD_COMMON_VEC_TYPES_H
 
-#include "kernels/basics.h"
+#include <stdint.h>
+#include <string.h>
+
+#include "kernels/contract/inline.h"
+#include "sizes.h"
 
 typedef float vec __attribute__((vector_size(LANES * 4)));
 typedef int32_t vec_i32 __attribute__((vector_size(LANES * 4)));
@@ -24,6 +28,10 @@ INLINE vec_u16 vec_load_u16(const void *address) {
     vec_u16 x;
     memcpy(&x, address, sizeof x);
     return x;
+}
+
+INLINE void vec_store_u16(void *address, vec_u16 x) {
+    memcpy(address, &x, sizeof x);
 }
 
 INLINE vec vec_zero(void) {

@@ -2,16 +2,19 @@
 #ifndef LOWTRI_KERNELS_SIMD_NEON_INT8_DOT_H
 #define LOWTRI_KERNELS_SIMD_NEON_INT8_DOT_H
 
-enum { HAS_INT8_DOT = 1 };
+#include "vec.h"
 
-INLINE vec_i32 vec_load_quants(lowtri_type type, const char *block, int first) {
-    const uint8_t *bytes = (const uint8_t *)block + QUANT_SCALE_BYTES;
-    if (type == LOWTRI_Q8_0) return (vec_i32)vld1q_u8(bytes + first);
-    const uint8x16_t both = vld1q_u8(bytes);
-    return (vec_i32)((first ? both >> 4 : both & 15) - 8);
+INLINE vec_i32 vec_load_block_bytes(const char *bytes, UNUSED int64_t block_bytes, int first) {
+    return (vec_i32)vld1q_u8((const uint8_t *)bytes + first);
 }
 
-INLINE vec vec_load_quant_scales(__attribute__((unused)) lowtri_type type, const char *block) {
+INLINE vec_i32 vec_load_block_nibbles(const char *bytes, UNUSED int64_t block_bytes, int first,
+                                      char offset) {
+    const uint8x16_t both = vld1q_u8((const uint8_t *)bytes);
+    return (vec_i32)((first ? both >> 4 : both & 15) - (uint8_t)offset);
+}
+
+INLINE vec vec_load_block_scales(const char *block, UNUSED int64_t block_bytes) {
     uint16_t scale = 0;
     memcpy(&scale, block, sizeof scale);
     return vec_from_f16((vec_u16){0} + scale);

@@ -1,17 +1,8 @@
-/* AArch64 NEON: 32 registers of 4 floats. portable/vec.h describes the operations. */
+/* AArch64 NEON. portable/vec.h describes the operations. */
 #ifndef LOWTRI_KERNELS_SIMD_NEON_VEC_H
 #define LOWTRI_KERNELS_SIMD_NEON_VEC_H
 
 #include <arm_neon.h>
-
-enum {
-    LANES = 4,
-    PANEL_VECTORS = 4,
-    PANEL_ROWS = PANEL_VECTORS * LANES,
-    PANEL_SUMS = 16,
-    DECODE_STEP_ROWS = 4,
-    DECODE_ROWS = 11,
-};
 
 #include "kernels/simd/common/vec_types.h"
 
@@ -54,11 +45,11 @@ INLINE uint64_t nonzero_bytes(const char *bytes) {
     return vgetq_lane_u64(vreinterpretq_u64_u8(vpaddq_u8(fours, fours)), 0);
 }
 
-INLINE float vec_sum(vec x) {
+INLINE float vec_reduce_sum(vec x) {
     return vaddvq_f32(x);
 }
 
-INLINE float vec_top(vec x) {
+INLINE float vec_reduce_max(vec x) {
     return vmaxvq_f32(x);
 }
 
@@ -95,18 +86,5 @@ INLINE vec vec_from_f16(vec_u16 halves) {
 INLINE vec_u16 vec_to_f16(vec x) {
     return (vec_u16)vreinterpret_u16_f16(vcvt_f16_f32(x));
 }
-
-#include "kernels/simd/common/vec_fallbacks.h"
-
-#ifdef __ARM_FEATURE_BF16_VECTOR_ARITHMETIC
-#include "kernels/simd/neon/bf16_dot.h"
-#include "kernels/simd/neon/int8_dot.h"
-#else
-#include "kernels/simd/common/no_bf16_dot.h"
-#include "kernels/simd/common/no_int8_dot.h"
-#define vec_dot_pairs_by_lane(a, b, lane, sum) vec_dot_pairs(a, b, sum)
-#endif
-
-#include "kernels/simd/neon/microkernel.h"
 
 #endif

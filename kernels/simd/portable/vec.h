@@ -1,16 +1,7 @@
 /* Any CPU, through the compiler's vector extensions. This file also says what each operation means;
- * the other ISAs offer the same ones. */
+ * the other folders offer the same ones. */
 #ifndef LOWTRI_KERNELS_SIMD_PORTABLE_VEC_H
 #define LOWTRI_KERNELS_SIMD_PORTABLE_VEC_H
-
-enum {
-    LANES = 4,
-    PANEL_VECTORS = 2, /* across the prefill register tile */
-    PANEL_ROWS = PANEL_VECTORS * LANES,
-    PANEL_SUMS = 8,       /* the most accumulators in that tile */
-    DECODE_STEP_ROWS = 2, /* rows in the decode register tile */
-    DECODE_ROWS = 6,      /* with more folded rows, the prefill kernel is faster */
-};
 
 #include "kernels/simd/common/vec_types.h"
 
@@ -18,7 +9,7 @@ INLINE vec vec_splat(float x) {
     return (vec){x, x, x, x};
 }
 
-/* a * b + c; other ISAs round it once. */
+/* a * b + c; other tiers round it once. */
 INLINE vec vec_fma(vec a, vec b, vec c) {
     return a * b + c;
 }
@@ -56,11 +47,11 @@ INLINE uint64_t nonzero_bytes(const char *bytes) {
     return bits;
 }
 
-INLINE float vec_sum(vec x) {
+INLINE float vec_reduce_sum(vec x) {
     return (x[0] + x[1]) + (x[2] + x[3]);
 }
 
-INLINE float vec_top(vec x) {
+INLINE float vec_reduce_max(vec x) {
     x = vec_max(x, __builtin_shufflevector(x, x, 2, 3, 0, 1));
     return vec_max(x, __builtin_shufflevector(x, x, 1, 0, 3, 2))[0];
 }
@@ -111,11 +102,5 @@ INLINE vec_u16 vec_to_f16(vec x) {
                                          vec_select(size < 0x1p-14F, subnormal, normal));
     return __builtin_convertvector(magnitude | ((vec_u32)x >> 16 & 0x8000), vec_u16);
 }
-
-#include "kernels/simd/common/no_bf16_dot.h"
-#include "kernels/simd/common/no_int8_dot.h"
-#include "kernels/simd/common/vec_fallbacks.h"
-
-#include "kernels/simd/common/microkernel.h"
 
 #endif

@@ -1,0 +1,70 @@
+#include "dispatch/plan/chooser.h"
+
+#include "kernels/contract/range.h"
+
+enum {
+    KIB = 1024,
+    ASSUMED_L2_BYTES = 512 * KIB,
+    MAX_DEFAULT_QUERY_TILE = 512,
+    LARGE_L1_BYTES = 64 * KIB, /* holds a panel's Q and scores beside a packed tile of 128 keys */
+    PREFETCH_BYTES = 12 * KIB, /* what one core reads in a few memory latencies */
+    MIN_DEFAULT_PREFETCH = 24,
+    MAX_DEFAULT_PREFETCH = 64,
+};
+
+void lowtri_allow_engines(struct problem *problem, lowtri_precision precision,
+                          lowtri_type value_type) {
+    const bool is_all_bf16 = problem->query_type == LOWTRI_BF16 &&
+                             problem->key_type == LOWTRI_BF16 && value_type == LOWTRI_BF16;
+    problem->allows_int8_dot = precision == LOWTRI_PRECISION_FAST;
+    problem->allows_bf16_dot = precision == LOWTRI_PRECISION_FAST ||
+                               (precision == LOWTRI_PRECISION_DEFAULT && is_all_bf16);
+}
+
+static bool allows(const struct problem *problem, enum engine_id engine) {
+    switch (engine) {
+    case ENGINE_BF16: return problem->allows_bf16_dot;
+    case ENGINE_INT8: return problem->allows_int8_dot;
+    case ENGINE_F32:
+    case ENGINE_COUNT: break;
+    }
+    return true;
+}
+
+enum engine_id lowtri_choose_engine(const struct algorithm *algorithm,
+                                    const struct problem *problem) {
+    enum engine_id engine = ENGINE_COUNT - 1;
+    while (engine > ENGINE_F32 && !(allows(problem, engine) && algorithm->offers(engine, problem)))
+        engine--;
+    return engine;
+}
+
+struct tiling lowtri_default_tiling(const struct chooser *chooser, const struct problem *problem) {
+    const struct topology *topology = chooser->topology;
+    const int64_t l2_bytes = topology->l2_bytes ? topology->l2_bytes : ASSUMED_L2_BYTES;
+
+    /* A job's packed Q and its f32 output fill half of one core's L2. */
+    const int64_t row_bytes = (problem->width + problem->value_width) * (int64_t)sizeof(float);
+    int64_t rows = l2_bytes / (2 * row_bytes * topology->cores_per_l2) / TILE_STEP * TILE_STEP;
+    if (rows < TILE_STEP) rows = TILE_STEP;
+    if (rows > MAX_DEFAULT_QUERY_TILE) rows = MAX_DEFAULT_QUERY_TILE;
+
+    const int64_t key_bytes = max64(bytes_in(problem->key_type, problem->width), 1);
+    return (struct tiling){
+        .kernels = default_kernels(&chooser->index.user, problem),
+        .query_tile = (int32_t)rows,
+        .key_tile = topology->l1_bytes >= LARGE_L1_BYTES ? 2 * TILE_STEP : TILE_STEP,
+        .prefetch = (int32_t)clamp64(PREFETCH_BYTES / key_bytes, MIN_DEFAULT_PREFETCH,
+                                     MAX_DEFAULT_PREFETCH),
+        .placement = PLACEMENT_SPREAD,
+    };
+}
+
+struct tiling lowtri_choose_tiling(const struct chooser *chooser, const struct problem *problem) {
+    const struct nearest_entries nearest = lowtri_nearest_entries(&chooser->index, problem);
+    if (!nearest.tiles) return lowtri_default_tiling(chooser, problem);
+    struct tiling tiling = nearest.tiles->tiling;
+    tiling.threads = nearest.layout ? nearest.layout->tiling.threads : 0;
+    tiling.placement = nearest.layout ? nearest.layout->tiling.placement : PLACEMENT_SPREAD;
+    return tiling;
+}

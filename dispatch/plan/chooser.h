@@ -1,0 +1,27 @@
+/* From a problem to its tiling and its method. */
+#ifndef LOWTRI_DISPATCH_PLAN_CHOOSER_H
+#define LOWTRI_DISPATCH_PLAN_CHOOSER_H
+
+#include "dispatch/profile/nearest.h"
+
+/* What a context knows that bears on those choices. It never changes. */
+struct chooser {
+    const struct topology *topology;
+    struct entry_index index;
+};
+
+/* Fills in which products a precision allows for these types. */
+void lowtri_allow_engines(struct problem *problem, lowtri_precision precision,
+                          lowtri_type value_type);
+
+/* What a problem runs with when no profile entry is near it. */
+struct tiling lowtri_default_tiling(const struct chooser *chooser, const struct problem *problem);
+
+/* The profile's nearest entry, else the default. This is on the path of every call: it takes no
+ * lock and allocates nothing. */
+struct tiling lowtri_choose_tiling(const struct chooser *chooser, const struct problem *problem);
+
+enum engine_id lowtri_choose_engine(const struct algorithm *algorithm,
+                                    const struct problem *problem);
+
+#endif

@@ -1,0 +1,62 @@
+/* The tables of algorithms and engines, and what the planner needs to know of each. */
+#ifndef LOWTRI_KERNELS_CONTRACT_ALGORITHM_H
+#define LOWTRI_KERNELS_CONTRACT_ALGORITHM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "lowtri.h"
+
+/* A problem gets the first that suits it. Each is defined in kernels/NAME/NAME.c. */
+#define FOR_EACH_ALGORITHM(X) X(decode, ALGORITHM_DECODE) X(prefill, ALGORITHM_PREFILL)
+
+#define ALGORITHM_ID(name, id) id,
+enum algorithm_id { FOR_EACH_ALGORITHM(ALGORITHM_ID) ALGORITHM_COUNT };
+
+/* What the two products multiply in. A problem gets the last that it allows and its algorithm has.
+ */
+enum engine_id { ENGINE_F32, ENGINE_BF16, ENGINE_INT8, ENGINE_COUNT };
+
+/* One sequence, by its own live lengths: nothing here depends on the batch or the threads. */
+struct problem {
+    lowtri_type query_type, key_type;
+    bool allows_bf16_dot; /* by its types and precision */
+    int32_t width, value_width;
+    int64_t kv_heads, group;
+    int64_t queries, keys;
+    bool allows_int8_dot;
+};
+
+enum {
+    TILE_STEP = 64, /* tuned tiles are positive multiples of this */
+    MAX_QUERY_TILE = 1024,
+    MAX_KEY_TILE = 512,
+    MAX_PREFETCH = 256,
+};
+
+struct job;
+
+/* Any algorithm can compute any problem. */
+struct algorithm {
+    enum algorithm_id id;
+    bool (*suits)(const struct problem *problem); /* is faster than those after it */
+    bool (*offers)(enum engine_id engine, const struct problem *problem);
+
+    int query_tile, key_tile; /* the most rows in a job, and the keys in a tile; zero if tuned */
+    int row_step;             /* jobs start at multiples of this many rows */
+    int set_rows;             /* the rows that are classified and computed together */
+    int half_set_rows;        /* a set may be cut in two here; zero if never */
+    int key_grain;            /* a tile is trimmed to multiples of this many keys */
+    int most_heads;           /* KV heads in a job */
+    int least_part_keys;      /* keys are split over jobs in parts of at least this many */
+
+    /* It reads each key once, from memory. Its jobs are then short, it prefetches by a count of
+     * keys, and it reads so little of a dense mask that scanning one would not pay. */
+    bool streams_cache;
+
+    /* Enough for any job with the same views and method, and no more rows or heads. */
+    size_t (*scratch_bytes)(const struct job *job);
+    void (*attend)(const struct job *job, void *scratch);
+};
+
+#endif

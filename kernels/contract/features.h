@@ -1,0 +1,15 @@
+/* What a tier can need of the CPU and the operating system. */
+#ifndef LOWTRI_KERNELS_CONTRACT_FEATURES_H
+#define LOWTRI_KERNELS_CONTRACT_FEATURES_H
+
+enum feature {
+    FEATURE_AVX2 = 1 << 0,   /* with FMA and F16C */
+    FEATURE_AVX512 = 1 << 1, /* F, DQ, BW and VL */
+    FEATURE_AVX512_BF16 = 1 << 2,
+    FEATURE_AVX512_VNNI = 1 << 3,
+    FEATURE_NEON = 1 << 4,
+    FEATURE_ARM_BF16 = 1 << 5, /* this and the next come with all of Armv8.2 */
+    FEATURE_ARM_DOT = 1 << 6,
+};
+
+#endif

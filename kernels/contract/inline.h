@@ -1,0 +1,20 @@
+/* Called with constant arguments, INLINE functions specialise as templates would. A sanitizer would
+ * take minutes to instrument every copy, so its builds keep one. */
+#ifndef LOWTRI_KERNELS_CONTRACT_INLINE_H
+#define LOWTRI_KERNELS_CONTRACT_INLINE_H
+
+#define UNUSED __attribute__((unused))
+
+#ifdef LOWTRI_UNSPECIALISED
+#define INLINE static inline
+#define UNROLLED
+#else
+#define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__ /* given a count, it would unroll before inlining has made the bounds constant */
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+#endif
+
+#endif

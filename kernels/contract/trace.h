@@ -1,0 +1,19 @@
+/* What the kernels really did in a call, counted where the work is done. Tests ask for it. */
+#ifndef LOWTRI_KERNELS_CONTRACT_TRACE_H
+#define LOWTRI_KERNELS_CONTRACT_TRACE_H
+
+#include "kernels/contract/algorithm.h"
+
+struct kernel_trace {
+    int64_t tiles;
+    int64_t pairs[ALGORITHM_COUNT][ENGINE_COUNT]; /* of a query and a key, multiplied in QK */
+    int64_t mask_words;                           /* read from dense masks to classify tiles */
+};
+
+/* Jobs on several threads share a trace, and most calls have none. */
+#define TRACE(trace, counter, amount)                                                     \
+    do {                                                                                  \
+        if (trace) (void)__atomic_fetch_add(&(trace)->counter, amount, __ATOMIC_RELAXED); \
+    } while (0)
+
+#endif

@@ -1,0 +1,99 @@
+/* A call as the kernels see it: a small view for each concern, validated and with no defaults left.
+ *
+ * Every stride is explicit. An axis of one entry has a stride of zero, and so has the batch axis of
+ * a packed tensor. */
+#ifndef LOWTRI_KERNELS_CONTRACT_VIEWS_H
+#define LOWTRI_KERNELS_CONTRACT_VIEWS_H
+
+#include "kernels/contract/formats.h"
+#include "kernels/contract/range.h"
+
+INLINE char *row_address(const lowtri_tensor *tensor, int64_t batch, int64_t head, int64_t token) {
+    return (char *)tensor->data + (batch * tensor->batch_stride + head * tensor->head_stride +
+                                   token * tensor->token_stride);
+}
+
+INLINE bool has_contiguous_rows(const lowtri_tensor *tensor) {
+    return tensor->element_stride == unit_bytes((lowtri_type)tensor->type);
+}
+
+/* Q, K, V or the output. */
+struct matrix {
+    lowtri_tensor tensor;
+    int64_t width;
+};
+
+INLINE int64_t row_bytes(const struct matrix *matrix) {
+    return bytes_in((lowtri_type)matrix->tensor.type, matrix->width);
+}
+
+struct query_view {
+    struct matrix q;
+    int64_t group; /* query heads for each KV head */
+};
+
+struct cache_view {
+    struct matrix k, v; /* V has no data when only weights are wanted */
+    int64_t kv_heads;
+    int64_t page_size; /* zero without pages */
+    const float *k_descale, *v_descale;
+};
+
+/* Beyond any position, yet safe to add to. */
+#define FAR_AWAY (INT64_C(1) << 40)
+
+/* The rules that look at positions alone. */
+struct position_rules {
+    bool causal;
+    int64_t window_left, window_right; /* FAR_AWAY for an endless side */
+    int64_t global_keys;
+    int64_t chunk; /* zero is off */
+};
+
+enum {
+    MASK_WORD_KEYS = 64, /* masks are read, and summarised, this many keys at a time */
+    MAX_DENSE_MASKS = 3,
+};
+
+/* `visible`, `blocked` or `bias`. */
+struct dense_mask {
+    lowtri_tensor entries;
+    bool true_hides;      /* for a boolean mask */
+    float hidden_at_most; /* for a bias */
+    /* A byte for each mask word of each row, broadcast as the entries are. No data: not scanned. */
+    lowtri_tensor summary;
+};
+
+struct mask_view {
+    struct position_rules rules;
+    lowtri_tensor blocks; /* may have no data */
+    int64_t block_rows, block_keys;
+    int dense_count;
+    struct dense_mask dense[MAX_DENSE_MASKS];
+};
+
+/* What becomes of q.k on its way into the softmax. */
+struct score_view {
+    float scale, softcap;
+    lowtri_tensor bias;
+    const float *bias_scale, *alibi_slopes, *sinks;
+};
+
+struct output_view {
+    struct matrix out;
+    int64_t lse_head_stride; /* in floats */
+};
+
+/* One sequence of a call, with its entries of the per-sequence arrays looked up. */
+struct sequence {
+    int64_t index;
+    int64_t first_query, first_key; /* its place in packed tensors */
+    int64_t queries, live_queries, keys;
+    struct range live_keys; /* the only columns that may be read */
+    int64_t key_origin;     /* the column of position zero */
+    int64_t q_offset, prefix;
+    const int32_t *q_positions, *key_positions, *page_table;
+    float *lse; /* of its first query in head zero */
+};
+
+#endif

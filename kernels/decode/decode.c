@@ -1,0 +1,191 @@
+/* Attention for a few rows over a long cache, which is read once, in place. */
+#include "kernels/decode/decode.h"
+
+#include "kernels/base/bits.h"
+#include "kernels/base/product.h"
+#include "kernels/decode/softmax.h"
+#include "kernels/decode/stream.h"
+#include "kernels/formats/convert.h"
+#include "kernels/masks/tile_walk.h"
+#include "kernels/softmax/finish.h"
+#include "kernels/softmax/scores.h"
+
+#if HAS_INT8_DOT
+#include "kernels/decode/int8_query.h"
+
+static bool has_int8_keys(const struct problem *problem) {
+    return has_trait(problem->key_type, FORMAT_INT8) && problem->width % INT8_STEP_COLUMNS == 0;
+}
+#endif
+
+static const struct decode_engine engines[ENGINE_COUNT] = {
+    [ENGINE_F32] = {ENGINE_F32, NULL, NULL, row_scores, row_values},
+#if HAS_INT8_DOT
+    [ENGINE_INT8] = {ENGINE_INT8, has_int8_keys, quantise_query, int8_row_scores, row_values},
+#endif
+};
+
+static struct decode lay_out(const struct job *job, struct arena *arena) {
+    const struct matrix *k = &job->cache->k, *v = &job->cache->v;
+    const size_t rows = (size_t)length(job->rows), column = rows * sizeof(float);
+    const size_t listed = 2 * DECODE_KEY_TILE + (size_t)job->method.prefetch;
+    struct decode state = {
+        .job = job,
+        .engine = &engines[job->method.engine],
+        .head_count = job->head_count,
+        .query_stride = round_up(k->width, MAX_LANES),
+        .value_stride = round_up(v->width, MAX_LANES),
+    };
+    state.heads = arena_take(arena, (size_t)job->head_count * sizeof *state.heads);
+    state.tile = arena_take(arena, sizeof(struct tile));
+    state.spare_bias = arena_take(arena, DECODE_KEY_TILE * sizeof(float));
+    if (!has_contiguous_rows(&k->tensor) || !has_contiguous_rows(&v->tensor)) {
+        const size_t stride = (size_t)padded_stride(max64(k->width, v->width));
+        state.spare_slice = arena_take(arena, MAX_SLICE_KEYS * stride * sizeof(float));
+    }
+    for (int64_t i = 0; i < job->head_count; i++) {
+        struct decode_head unplaced, *head = state.heads ? &state.heads[i] : &unplaced;
+        head->job = job_of_head(job, i);
+        head->set = arena_take(arena, sizeof(struct row_set));
+        head->queries = arena_take(arena, (size_t)state.query_stride * column);
+        head->scores = arena_take(arena, DECODE_KEY_TILE * column);
+        head->tile_values = arena_take(arena, (size_t)state.value_stride * column);
+        head->lane_sums = arena_take(arena, LANES * column);
+        head->rescale = arena_take(arena, column);
+        head->states = arena_take(arena, rows * state_bytes(v->width));
+        head->cache_rows = arena_take(arena, listed * sizeof(char *));
+    }
+    return state;
+}
+
+static void start_rows(const struct decode *state, const struct decode_head *head,
+                       struct range rows) {
+    const struct job *job = &head->job;
+    const struct matrix *q = &job->query->q;
+    const int64_t value_width = job->cache->v.width;
+    const float scale = score_scale(job);
+    describe_rows(job, rows, head->set);
+    memset(head->tile_values, 0, (size_t)(head->set->count * state->value_stride) * sizeof(float));
+    for (int row = 0; row < head->set->count; row++) {
+        float *query = head->queries + row * state->query_stride;
+        widen_row(query, &q->tensor, query_address(job, &head->set->rows[row]), q->width);
+        for (int64_t column = 0; column < q->width; column += LANES)
+            vec_store(query + column, vec_load(query + column) * scale);
+        if (state->engine->pack_query) state->engine->pack_query(query, q->width);
+
+        clear_state(state_at(head->states, row, value_width), value_width);
+        vec_store(head->lane_sums + row * LANES, vec_zero());
+    }
+}
+
+/* Steps to the next tile that some row sees, and leaves every head's scores for it. */
+static bool score_next_tile(const struct decode *state, struct tile_walk *walk) {
+    if (!next_visible_tile(walk, state->heads->set, state->tile)) return false;
+    stream_keys(state);
+    for (int64_t i = 0; i < state->head_count; i++) apply_score_rules(state, &state->heads[i]);
+    return true;
+}
+
+/* Leaves the states of `rows` in each head, but for their sums, which stay spread over lanes. */
+static void decode_rows(struct decode *state, struct range rows) {
+    const struct decode_head *heads = state->heads;
+    for (int64_t i = 0; i < state->head_count; i++) start_rows(state, &heads[i], rows);
+    struct tile_walk walk = walk_tiles(state->job, heads->set->by_any);
+    while (score_next_tile(state, &walk)) {
+        for (int64_t i = 0; i < state->head_count; i++) softmax_rows(state, &heads[i]);
+        stream_values(state);
+        for (int64_t i = 0; i < state->head_count; i++) add_tile_values(state, &heads[i]);
+        state->saw_mixed_tile |= state->tile->mixed;
+    }
+}
+
+INLINE const struct softmax_state *final_state(const struct decode_head *head, int row) {
+    struct softmax_state *softmax = state_at(head->states, row, head->job.cache->v.width);
+    softmax->sum = vec_reduce_sum(vec_load(head->lane_sums + row * LANES));
+    return softmax;
+}
+
+static void deliver_head(const struct decode *state, struct decode_head *head) {
+    const struct job *job = &head->job;
+    const int64_t vectors = divide_up(job->cache->v.width, LANES);
+    uint64_t rows_to_redo = 0;
+    for (int row = 0; row < head->set->count; row++) {
+        const struct softmax_state *softmax = final_state(head, row);
+        if (state->saw_mixed_tile &&
+            finite_lanes(softmax->values, vectors, LANES) != bits_between(0, LANES))
+            rows_to_redo |= UINT64_C(1) << row;
+        else
+            deliver_row(job, head->set, row, softmax);
+    }
+    /* A V that only another row sees may not be finite. Alone, a row reads only its own keys. */
+    for (; rows_to_redo; rows_to_redo &= rows_to_redo - 1) {
+        const int64_t row = job->rows.begin + __builtin_ctzll(rows_to_redo);
+        struct decode alone = *state;
+        alone.job = job;
+        alone.heads = head;
+        alone.head_count = 1;
+        decode_rows(&alone, (struct range){row, row + 1});
+        deliver_row(job, head->set, 0, final_state(head, 0));
+    }
+}
+
+__attribute__((nonnull)) static void decode(const struct job *job, void *scratch) {
+    struct decode state = lay_out(job, &(struct arena){scratch, 0});
+    prefetch_first_keys(&state);
+    decode_rows(&state, job->rows);
+    for (int64_t i = 0; i < state.head_count; i++) deliver_head(&state, &state.heads[i]);
+}
+
+/* The first walk finds the row's maximum and sum, and the second writes its weights. */
+__attribute__((nonnull)) void weigh_row(const struct job *job, void *scratch, float *weights) {
+    const struct decode state = lay_out(job, &(struct arena){scratch, 0});
+    const struct decode_head *head = state.heads;
+    const struct tile *tile = state.tile;
+    start_rows(&state, head, job->rows);
+    struct tile_walk walk = walk_tiles(job, head->set->by_any), second_walk = walk;
+    while (score_next_tile(&state, &walk)) softmax_rows(&state, head);
+
+    const struct softmax_state *softmax = final_state(head, 0);
+    const float sink = sink_of(job, head->set->rows->head);
+    while (score_next_tile(&state, &second_walk)) {
+        for (int64_t key = tile->keys.begin; key < tile->keys.end; key++) {
+            if (is_visible(tile, 0, key))
+                weights[key] = final_weight(softmax, sink, head->scores[key - tile->origin]);
+        }
+    }
+}
+
+static size_t scratch_bytes(const struct job *job) {
+    struct arena measure = {0};
+    lay_out(job, &measure);
+    return measure.used;
+}
+
+/* Past DECODE_ROWS, prefill's f32 products are faster only if the rows fill at least three quarters
+ * of its vectors. Its bf16 products always are. */
+static bool suits(const struct problem *problem) {
+    const int64_t rows = problem->queries * problem->group;
+    if (rows <= DECODE_ROWS) return true;
+    if (HAS_BF16_DOT && problem->allows_bf16_dot) return false;
+    return rows < MAX_SET_ROWS && 4 * rows < 3 * round_up(rows, LANES);
+}
+
+static bool offers(enum engine_id id, const struct problem *problem) {
+    return engines[id].scores && (!engines[id].takes || engines[id].takes(problem));
+}
+
+const struct algorithm decode_algorithm PER_TIER(decode_algorithm) = {
+    .id = ALGORITHM_DECODE,
+    .suits = suits,
+    .offers = offers,
+    .query_tile = MAX_SET_ROWS,
+    .key_tile = DECODE_KEY_TILE,
+    .row_step = MAX_SET_ROWS,
+    .set_rows = MAX_SET_ROWS,
+    .key_grain = LANES,
+    .most_heads = MAX_JOB_HEADS,
+    .least_part_keys = 512, /* each part starts on a cold cache, and has to be merged */
+    .streams_cache = true,
+    .scratch_bytes = scratch_bytes,
+    .attend = decode,
+};

@@ -1,0 +1,37 @@
+/* The two products of decode. Lanes run along the head width, and K and V are widened as they are
+ * loaded, straight from the cache. Nothing here knows of masks, pages or threads. */
+#ifndef LOWTRI_KERNELS_DECODE_PRODUCTS_H
+#define LOWTRI_KERNELS_DECODE_PRODUCTS_H
+
+#include "kernels/base/linkage.h"
+#include "kernels/contract/formats.h"
+
+enum { DECODE_KEY_TILE = 128 };
+
+/* Some neighbouring keys of K or V, each a contiguous row. */
+struct slice {
+    lowtri_type type;
+    int64_t width, count; /* the count is a multiple of four */
+    const char *const *rows;
+};
+
+struct row_product {
+    struct slice cache;
+    int row_count;
+    const char *const *ahead; /* as many cache rows again, to prefetch meanwhile; may be NULL */
+    int64_t ahead_bytes;
+    float *vectors; /* Q, or the sums of PV */
+    int64_t stride; /* between their rows */
+    float *scores;  /* [row][DECODE_KEY_TILE]: what QK writes, and PV reads as weights */
+};
+
+/* scores[row][key] = vectors[row] . cache[key] */
+void row_scores(const struct row_product *product) PER_TIER(row_scores);
+
+/* The same in int8, once each query has been through quantise_query. */
+void int8_row_scores(const struct row_product *product) PER_TIER(int8_row_scores);
+
+/* vectors[row] += the sum of scores[row][key] * cache[key] */
+void row_values(const struct row_product *product) PER_TIER(row_values);
+
+#endif

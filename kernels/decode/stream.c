@@ -1,0 +1,148 @@
+#include "kernels/decode/stream.h"
+
+#include "kernels/base/bits.h"
+#include "kernels/base/cache_rows.h"
+#include "kernels/base/prefetch.h"
+#include "kernels/base/product.h"
+#include "kernels/formats/convert.h"
+
+enum {
+    MIN_SLICE_KEYS = 8,
+    SLICE_BYTES = 9000, /* of one head */
+    SLICE_SPAN = 36000, /* with the gaps: at a wide stride, rows crowd into a few of L1's sets */
+};
+
+/* Keys that no row sees are not read at all. */
+INLINE void skip_unseen_keys(const struct tile *tile, const struct decode_head *head) {
+    for (int64_t first = tile->keys.begin; first < tile->keys.end; first += LANES) {
+        const int64_t key = first - tile->origin;
+        uint32_t seen = 0;
+        for (int row = 0; row < head->set->count; row++)
+            seen |= tile->visible[key / LANE_KEYS][row] >> key % LANE_KEYS;
+        for (uint64_t unseen = bits_between(0, LANES) & ~seen; unseen; unseen &= unseen - 1) {
+            const int64_t index = first - tile->keys.begin + __builtin_ctzll(unseen);
+            head->cache_rows[index] = head->cache_rows[length(tile->keys) + index] = zero_row;
+        }
+    }
+}
+
+/* A page elsewhere in memory misses the TLB too, which takes longer than prefetching allows for. */
+static void touch_pages(const struct job *job, struct range columns) {
+    const struct cache_view *cache = job->cache;
+    const int64_t size = cache->page_size, end = min64(columns.end, job->keys.end);
+    if (size < MIN_SLICE_KEYS) return;
+    for (int64_t page = divide_up(columns.begin, size); page * size < end; page++) {
+        const int64_t number = job->sequence->page_table[page];
+        __builtin_prefetch(row_address(&cache->k.tensor, number, job->kv_head, 0));
+        __builtin_prefetch(row_address(&cache->v.tensor, number, job->kv_head, 0));
+    }
+}
+
+static void list_cache_rows(const struct decode *state) {
+    const struct cache_view *cache = state->job->cache;
+    const struct range keys = state->tile->keys;
+    const struct range next = {keys.end, keys.end + state->job->method.prefetch};
+    for (int64_t i = 0; i < state->head_count; i++) {
+        const struct decode_head *head = &state->heads[i];
+        locate_rows(&head->job, &cache->k.tensor, keys, head->cache_rows);
+        locate_rows(&head->job, &cache->v.tensor, keys, head->cache_rows + length(keys));
+        locate_rows(&head->job, &cache->k.tensor, next, head->cache_rows + 2 * length(keys));
+        if (state->tile->mixed) skip_unseen_keys(state->tile, head);
+    }
+    if (state->job->method.prefetch)
+        touch_pages(state->job, (struct range){keys.end + 1, keys.end + 1 + DECODE_KEY_TILE});
+}
+
+void prefetch_first_keys(const struct decode *state) {
+    const struct job *job = state->job;
+    const int64_t count = job->method.prefetch / state->head_count;
+    if (length(job->keys) <= DECODE_KEY_TILE) return;
+    for (int64_t i = 0; i < state->head_count; i++) {
+        const struct decode_head *head = &state->heads[i];
+        locate_rows(&head->job, &job->cache->k.tensor,
+                    (struct range){job->keys.begin, job->keys.begin + count}, head->cache_rows);
+        struct prefetcher ahead =
+            spread_rows(head->cache_rows, count, row_bytes(&job->cache->k), 1);
+        prefetch_some(&ahead);
+    }
+}
+
+/* A power of two. Sums run on from one slice to the next, so it changes no result. */
+INLINE int64_t slice_keys(const struct matrix *matrix) {
+    const int64_t bytes = row_bytes(matrix);
+    int64_t keys = MAX_SLICE_KEYS;
+    while (keys > MIN_SLICE_KEYS &&
+           (bytes > SLICE_BYTES / keys || matrix->tensor.token_stride > SLICE_SPAN / keys))
+        keys /= 2;
+    return keys;
+}
+
+/* Heads read a slice each in turn, so what is read `prefetch` rows after one head's row is usually
+ * in another head's list. This finds that place for each head's first row. It is never more than
+ * `prefetch` entries into a list. */
+INLINE void find_rows_ahead(const struct decode *state, uint32_t slice, const char **ahead[]) {
+    const uint32_t rows_per_round = (uint32_t)state->head_count * slice;
+    for (uint32_t head = 0; head < state->head_count; head++) {
+        const uint32_t order = head * slice + (uint32_t)state->job->method.prefetch;
+        const uint32_t round = order / rows_per_round, reader = order % rows_per_round / slice;
+        ahead[head] = state->heads[reader].cache_rows + round * slice + order % slice;
+    }
+}
+
+/* Copies rows whose elements lie apart. They keep their format, so that strides change no bit. */
+static void gather_slice(const struct decode *state, const struct matrix *matrix, const char **rows,
+                         int64_t count) {
+    const int64_t stride = padded_stride(matrix->width);
+    for (int64_t i = 0; i < count; i++) {
+        char *spare = (char *)(state->spare_slice + i * stride);
+        if (rows[i] != zero_row)
+            rows[i] = contiguous_row(&matrix->tensor, rows[i], matrix->width, spare);
+    }
+}
+
+INLINE void multiply_tile(enum product_kind kind, const struct decode *state) {
+    const struct job *job = state->job;
+    const struct matrix *matrix = kind == QK ? &job->cache->k : &job->cache->v;
+    const int64_t key_bytes = row_bytes(&job->cache->k), value_bytes = row_bytes(&job->cache->v);
+    const bool is_contiguous = has_contiguous_rows(&matrix->tensor);
+    const struct range keys = keys_within(state->tile);
+    const int64_t slice = slice_keys(matrix);
+    const char **ahead[MAX_JOB_HEADS];
+    find_rows_ahead(state, (uint32_t)slice, ahead);
+
+    struct row_product product = {
+        .row_count = state->heads->set->count,
+        .stride = kind == QK ? state->query_stride : state->value_stride,
+    };
+    for (int64_t first = keys.begin; first < keys.end; first += slice) {
+        const int64_t index = first - keys.begin + (kind == QK ? 0 : length(keys));
+        const int64_t fetched = index + (state->head_count > 1 ? 0 : job->method.prefetch);
+        product.ahead_bytes =
+            fetched >= length(keys) && fetched < 2 * length(keys) ? value_bytes : key_bytes;
+        for (int64_t i = 0; i < state->head_count; i++) {
+            const struct decode_head *head = &state->heads[i];
+            product.cache =
+                (struct slice){matrix->tensor.type, matrix->width, min64(slice, keys.end - first),
+                               head->cache_rows + index};
+            product.ahead = job->method.prefetch ? ahead[i] + index : NULL;
+            product.vectors = kind == QK ? head->queries : head->tile_values;
+            product.scores = head->scores + first;
+            if (!is_contiguous)
+                gather_slice(state, matrix, head->cache_rows + index, product.cache.count);
+            (kind == QK ? state->engine->scores : state->engine->values)(&product);
+        }
+    }
+}
+
+void stream_keys(const struct decode *state) {
+    const struct tile *tile = state->tile;
+    list_cache_rows(state);
+    multiply_tile(QK, state);
+    TRACE(state->job->trace, tiles, state->head_count);
+    TRACE(state->job->trace, pairs[ALGORITHM_DECODE][state->engine->id],
+          state->head_count * state->heads->set->count * live_key_count(tile, tile->keys));
+}
+
+void stream_values(const struct decode *state) {
+    multiply_tile(PV, state);
+}

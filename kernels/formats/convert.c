@@ -1,0 +1,63 @@
+#include "kernels/formats/convert.h"
+
+#include "kernels/base/cache_rows.h"
+#include "kernels/formats/formats.h"
+
+INLINE void copy_units(char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                       int64_t count, size_t bytes) {
+    for (int64_t unit = 0; unit < count; unit++)
+        memcpy(to + unit * to_stride, from + unit * from_stride, bytes);
+}
+
+__attribute__((noinline)) void restride(char *to, int64_t to_stride, const char *from,
+                                        int64_t from_stride, lowtri_type type, int64_t width) {
+    const size_t bytes = (size_t)unit_bytes(type);
+    switch (bytes) {
+    case 1: copy_units(to, to_stride, from, from_stride, width, 1); break;
+    case 2: copy_units(to, to_stride, from, from_stride, width, 2); break;
+    case 4: copy_units(to, to_stride, from, from_stride, width, 4); break;
+    default: copy_units(to, to_stride, from, from_stride, units_in(type, width), bytes); break;
+    }
+}
+
+void widen_row(float *floats, const lowtri_tensor *tensor, const char *row, int64_t width) {
+    char spare[LOWTRI_MAX_WIDTH * sizeof(float)];
+    if (row != zero_row) row = contiguous_row(tensor, row, width, spare);
+    SPECIALISE_BY_TYPE(widen_contiguous, tensor->type, floats, row, width);
+}
+
+INLINE void widen_each(lowtri_type type, float *floats, int64_t stride, const char *const *rows,
+                       int64_t count, int64_t width) {
+    for (int64_t i = 0; i < count; i++) widen_contiguous(type, floats + i * stride, rows[i], width);
+}
+
+void widen_rows(float *floats, int64_t stride, const struct matrix *matrix, const char *const *rows,
+                int64_t count) {
+    const lowtri_tensor *tensor = &matrix->tensor;
+    if (has_contiguous_rows(tensor)) {
+        SPECIALISE_BY_TYPE(widen_each, tensor->type, floats, stride, rows, count, matrix->width);
+        return;
+    }
+    for (int64_t i = 0; i < count; i++)
+        widen_row(floats + i * stride, tensor, rows[i], matrix->width);
+}
+
+INLINE void narrow_contiguous(lowtri_type type, char *row, const float *floats, int64_t width) {
+    const int step = step_vectors(type) * LANES;
+    int64_t column = 0;
+    for (; column + step <= width; column += step)
+        store_step(type, row + bytes_in(type, column), floats + column);
+    if (has_tail(type, column, width)) {
+        vec bytes = vec_zero();
+        store_step(type, (char *)&bytes, floats + column);
+        vec_store_bytes(row + bytes_in(type, column), bytes, bytes_in(type, width - column));
+    }
+}
+
+void narrow_row(char *row, const lowtri_tensor *tensor, const float *floats, int64_t width) {
+    char spare[LOWTRI_MAX_WIDTH * sizeof(float)];
+    char *contiguous = has_contiguous_rows(tensor) ? row : spare;
+    SPECIALISE_BY_TYPE(narrow_contiguous, tensor->type, contiguous, floats, width);
+    if (contiguous == spare)
+        restride(row, tensor->element_stride, spare, unit_bytes(tensor->type), tensor->type, width);
+}

@@ -1,0 +1,90 @@
+/* Loading and storing any format. Each NAME.h defines:
+ *
+ *   load_NAME(address, first)     LANES floats, from element `first` on of the unit at `address`
+ *   store_NAME(address, floats)   a block, or else LANES elements, rounded to nearest
+ *   load_int8_NAME(block, first)  with the int8 trait: 4 * LANES signed bytes, likewise */
+#ifndef LOWTRI_KERNELS_FORMATS_FORMATS_H
+#define LOWTRI_KERNELS_FORMATS_FORMATS_H
+
+#include "kernels/formats/headers.h"
+#include "partial.h"
+
+enum { BLOCK_VECTORS = QUANT_BLOCK / LANES };
+
+/* Calls function(type, ...) with the type as a constant, so that each gets code of its own. */
+#define SPECIALISE_BY_TYPE(function, type, ...)                    \
+    do {                                                           \
+        switch ((lowtri_type)(type)) {                             \
+            FOR_EACH_FORMAT(CALL_WITH_TYPE, function, __VA_ARGS__) \
+        case LOWTRI_BOOL: break;                                   \
+        }                                                          \
+    } while (0)
+#define CALL_WITH_TYPE(name, type, function, ...) \
+    case type: function(type, __VA_ARGS__); break;
+
+/* A case that calls the format's own function, whose name starts with `prefix`. */
+#define CALL_BY_NAME(name, type, prefix, ...) \
+    case type: prefix##name(__VA_ARGS__); break;
+
+INLINE vec load_vector(lowtri_type type, const char *address, int64_t first) {
+    switch (type) {
+        FOR_EACH_FORMAT(CALL_BY_NAME, return load_, address, first)
+    case LOWTRI_BOOL: break;
+    }
+    return vec_zero();
+}
+
+/* One call of store_step takes this many vectors, and loads go in as many to share a scale. */
+INLINE int step_vectors(lowtri_type type) {
+    return is_quantised(type) ? BLOCK_VECTORS : 1;
+}
+
+INLINE void store_step(lowtri_type type, char *address, const float *floats) {
+    switch (type) {
+        FOR_EACH_FORMAT(CALL_BY_NAME, store_, address, floats)
+    case LOWTRI_BOOL: break;
+    }
+}
+
+/* `count` vectors of a contiguous row, from a `column` that is a multiple of their length. */
+INLINE void load_vectors(lowtri_type type, const char *row, int64_t column, int count, vec *out) {
+    const char *start = row + bytes_in(type, column);
+    const int64_t within_block = count >= BLOCK_VECTORS ? 0 : column & (QUANT_BLOCK - 1);
+    UNROLLED for (int i = 0; i < count; i++) {
+        out[i] = load_vector(type, start + bytes_in(type, i * LANES),
+                             is_quantised(type) ? within_block + i * LANES % QUANT_BLOCK : 0);
+    }
+}
+
+/* A row of blocks always ends with a whole vector. */
+INLINE bool has_tail(lowtri_type type, int64_t column, int64_t width) {
+    return !is_quantised(type) && column < width;
+}
+
+/* The last few elements of a row, then zeros. */
+INLINE vec load_tail(lowtri_type type, const char *row, int64_t column, int64_t width) {
+    const vec bytes = vec_load_bytes(row + bytes_in(type, column), bytes_in(type, width - column));
+    return load_vector(type, (const char *)&bytes, 0);
+}
+
+/* Goes on `count` vectors at a time while they fit, and returns the column reached. */
+INLINE int64_t widen_steps(lowtri_type type, int count, float *floats, const char *row,
+                           int64_t column, int64_t width) {
+    for (; column + count * LANES <= width; column += count * LANES) {
+        vec loaded[QUANT_BLOCK / 4];
+        load_vectors(type, row, column, count, loaded);
+        UNROLLED for (int i = 0; i < count; i++) vec_store(floats + column + i * LANES, loaded[i]);
+    }
+    return column;
+}
+
+/* Fills the last vector with zeros. */
+INLINE void widen_contiguous(lowtri_type type, float *floats, const char *row, int64_t width) {
+    const int count = step_vectors(type);
+    int64_t column = widen_steps(type, count < 4 ? 4 : count, floats, row, 0, width);
+    column = widen_steps(type, count, floats, row, column, width);
+    if (has_tail(type, column, width))
+        vec_store(floats + column, load_tail(type, row, column, width));
+}
+
+#endif

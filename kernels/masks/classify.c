@@ -1,0 +1,234 @@
+/* Whether a tile is empty, full or mixed: one mechanism for every rule and every algorithm.
+ *
+ * Each rule first gives its coverage of the whole tile, which is cheap. Only the rules that hide
+ * part of the tile are then asked for bits, row by row, and the tile is trimmed to those. */
+#include "kernels/base/bits.h"
+#include "kernels/masks/dense.h"
+#include "kernels/masks/tile.h"
+#include "vec.h"
+
+enum { LEAST_KEYS_SAVED_BY_SPLIT = 16 };
+
+/* The rules that hide part of a tile. */
+struct partial_rules {
+    bool reach, blocks, dense[MAX_DENSE_MASKS];
+};
+
+/* ---- Coverage of a whole tile ---- */
+
+INLINE struct range positions_in(const struct sequence *sequence, struct range keys) {
+    if (!sequence->key_positions)
+        return (struct range){keys.begin - sequence->key_origin, keys.end - sequence->key_origin};
+    int32_t lowest = INT32_MAX, highest = INT32_MIN;
+    for (int64_t column = keys.begin; column < keys.end; column++) {
+        const int32_t position = sequence->key_positions[column];
+        lowest = position < lowest ? position : lowest;
+        highest = position > highest ? position : highest;
+    }
+    return (struct range){lowest, (int64_t)highest + 1};
+}
+
+INLINE int reach_coverage(const struct job *job, const struct row_set *set, struct range keys) {
+    const struct range positions = positions_in(job->sequence, keys);
+    if (contains(set->by_all.near, positions) || contains(set->by_all.global, positions))
+        return SOME_VISIBLE;
+    if (is_empty(intersection(set->by_any.near, positions)) &&
+        is_empty(intersection(set->by_any.global, positions)))
+        return SOME_HIDDEN;
+    return SOME_VISIBLE | SOME_HIDDEN;
+}
+
+/* ORs the bytes of `grid` over a set's heads and the given rows and columns. Under `booleans`, each
+ * byte is first turned into a coverage. */
+INLINE int grid_coverage(const struct job *job, const struct row_set *set,
+                         const lowtri_tensor *grid, struct range rows, struct range columns,
+                         bool booleans) {
+    const int64_t head_count = grid->head_stride ? min64(job->query->group, set->count) : 1;
+    if (!grid->token_stride) rows.end = rows.begin + 1;
+    int coverage = 0;
+    for (int64_t i = 0; i < head_count; i++) {
+        for (int64_t column = columns.begin; column < columns.end; column++) {
+            const char *entries = row_address(grid, job->sequence->index, set->rows[i].head, 0) +
+                                  column * grid->element_stride;
+            for (int64_t row = rows.begin; row < rows.end; row++) {
+                const int entry = (uint8_t)entries[row * grid->token_stride];
+                coverage |= !booleans ? entry : entry ? SOME_VISIBLE : SOME_HIDDEN;
+            }
+        }
+    }
+    return coverage;
+}
+
+INLINE struct range queries_of(const struct row_set *set) {
+    return (struct range){set->rows[0].query, set->rows[set->count - 1].query + 1};
+}
+
+INLINE struct range blocks_of(struct range range, int64_t block_size) {
+    return (struct range){range.begin / block_size, divide_up(range.end, block_size)};
+}
+
+INLINE int block_coverage(const struct job *job, const struct row_set *set, struct range keys) {
+    const struct mask_view *mask = job->mask;
+    if (!mask->blocks.data) return SOME_VISIBLE;
+    return grid_coverage(job, set, &mask->blocks, blocks_of(queries_of(set), mask->block_rows),
+                         blocks_of(keys, mask->block_keys), true);
+}
+
+INLINE int dense_coverage(const struct job *job, const struct row_set *set,
+                          const struct dense_mask *mask, struct range keys) {
+    if (!mask->summary.data) return SOME_VISIBLE | SOME_HIDDEN;
+    return grid_coverage(job, set, &mask->summary, queries_of(set), blocks_of(keys, MASK_WORD_KEYS),
+                         false);
+}
+
+/* ---- One mask word of one row. Bit 0 is column `first`, and `keys` are its live columns. ---- */
+
+INLINE uint64_t reach_bits(const struct sequence *sequence, struct reach reach, int64_t first,
+                           struct range keys) {
+    if (!sequence->key_positions) {
+        const int64_t position = first - sequence->key_origin;
+        const uint64_t near = bits_between(reach.near.begin - position, reach.near.end - position);
+        if (is_empty(reach.global)) return near;
+        return near | bits_between(reach.global.begin - position, reach.global.end - position);
+    }
+    char visible[MASK_WORD_KEYS] = {0};
+    for (int64_t column = keys.begin; column < keys.end; column++) {
+        const int64_t key = sequence->key_positions[column];
+        visible[column - first] = (char)(((reach.near.begin <= key) & (key < reach.near.end)) |
+                                         ((reach.global.begin <= key) & (key < reach.global.end)));
+    }
+    return nonzero_bytes(visible);
+}
+
+INLINE uint64_t block_bits(const struct job *job, const struct row *row, int64_t first,
+                           struct range keys) {
+    const struct mask_view *mask = job->mask;
+    const char *entries =
+        row_address(&mask->blocks, job->sequence->index, row->head, row->query / mask->block_rows);
+    const int64_t size = mask->block_keys;
+    const struct range blocks = blocks_of(keys, size);
+    uint64_t bits = 0;
+    for (int64_t block = blocks.begin; block < blocks.end; block++) {
+        if (entries[block * mask->blocks.element_stride])
+            bits |= bits_between(block * size - first, (block + 1) * size - first);
+    }
+    return bits;
+}
+
+INLINE uint64_t row_bits(const struct job *job, const struct row *row, struct partial_rules rules,
+                         int64_t first, struct range keys, bool *biased) {
+    uint64_t bits = bits_between(keys.begin - first, keys.end - first);
+    if (bits && rules.reach) bits &= reach_bits(job->sequence, row->reach, first, keys);
+    if (bits && rules.blocks) bits &= block_bits(job, row, first, keys);
+    UNROLLED for (int i = 0; i < MAX_DENSE_MASKS; i++) {
+        if (!bits || !rules.dense[i]) continue;
+        const struct dense_mask *mask = &job->mask->dense[i];
+        const struct mask_word word =
+            read_mask_word(mask, mask_address(job, &mask->entries, row), first, keys.end - first);
+        TRACE(job->trace, mask_words, 1);
+        bits &= word.visible;
+        *biased |= (bits & word.biased) != 0;
+    }
+    return bits;
+}
+
+/* ---- The verdict ---- */
+
+INLINE bool varies_by_head(const struct mask_view *mask, struct partial_rules rules) {
+    bool varies = rules.blocks && mask->blocks.head_stride;
+    for (int i = 0; i < MAX_DENSE_MASKS; i++)
+        varies |= rules.dense[i] && mask->dense[i].entries.head_stride;
+    return varies;
+}
+
+INLINE void fill_bits(const struct job *job, const struct row_set *set, struct partial_rules rules,
+                      struct tile *tile) {
+    const bool by_head = varies_by_head(job->mask, rules);
+    for (int64_t first = tile->origin; first < tile->live.end; first += MASK_WORD_KEYS) {
+        const struct range keys =
+            intersection(tile->live, (struct range){first, first + MASK_WORD_KEYS});
+        uint32_t(*halves)[MAX_SET_ROWS] = &tile->visible[(first - tile->origin) / LANE_KEYS];
+        uint64_t bits = 0;
+        for (int i = 0; i < round_up(set->count, LANES); i++) {
+            const struct row *row = &set->rows[i];
+            if (i >= set->count)
+                bits = 0;
+            else if (i == 0 || by_head || row->query != row[-1].query)
+                bits = row_bits(job, row, rules, first, keys, &tile->biased);
+            halves[0][i] = (uint32_t)bits;
+            halves[1][i] = (uint32_t)(bits >> LANE_KEYS);
+        }
+    }
+}
+
+/* The keys of a mixed tile that some of `rows` see, in steps of `grain`. The subtile is mixed only
+ * if one of those rows misses one of those keys. */
+static struct subtile trim_tile(const struct tile *tile, struct range rows, int grain) {
+    const int lane_count = (int)divide_up(tile->live.end - tile->origin, LANE_KEYS);
+    uint32_t seen_by_all[MAX_KEY_TILE / LANE_KEYS];
+    struct range seen = {0};
+    for (int i = 0; i < lane_count; i++) {
+        uint32_t any = 0, all = UINT32_MAX;
+        for (int64_t row = rows.begin; row < rows.end; row++) {
+            any |= tile->visible[i][row];
+            all &= tile->visible[i][row];
+        }
+        seen_by_all[i] = all;
+        const int64_t first = tile->origin + (int64_t)i * LANE_KEYS;
+        if (any)
+            seen = hull(seen, (struct range){first + __builtin_ctz(any),
+                                             first + LANE_KEYS - __builtin_clz(any)});
+    }
+    struct subtile subtile = {rows, round_out(seen, grain), false};
+    for (int i = 0; i < lane_count; i++) {
+        const int64_t first = tile->origin + (int64_t)i * LANE_KEYS;
+        const uint64_t kept = bits_between(subtile.keys.begin - first, subtile.keys.end - first);
+        subtile.mixed |= ((uint32_t)kept & ~seen_by_all[i]) != 0;
+    }
+    return subtile;
+}
+
+bool classify_tile(const struct job *job, const struct row_set *set, int64_t origin,
+                   struct tile *tile) {
+    const bool skips = !job->method.computes_hidden;
+    const int grain = job->method.algorithm->key_grain;
+    tile->origin = origin;
+    tile->live = intersection(job->keys, (struct range){origin, origin + job->method.key_tile});
+    tile->keys = round_out(tile->live, grain);
+    tile->biased = false;
+
+    const int reach = reach_coverage(job, set, tile->live);
+    if (skips && !(reach & SOME_VISIBLE)) return false;
+    const int blocks = block_coverage(job, set, tile->live);
+    if (skips && !(blocks & SOME_VISIBLE)) return false;
+    struct partial_rules rules = {.reach = reach & SOME_HIDDEN, .blocks = blocks & SOME_HIDDEN};
+    tile->mixed = rules.reach || rules.blocks || !contains(tile->live, tile->keys);
+    for (int i = 0; i < job->mask->dense_count; i++) {
+        const int coverage = dense_coverage(job, set, &job->mask->dense[i], tile->live);
+        if (skips && !(coverage & SOME_VISIBLE)) return false;
+        rules.dense[i] = coverage & SOME_HIDDEN;
+        tile->mixed |= rules.dense[i];
+        tile->biased |= (coverage & SOME_BIAS) != 0;
+    }
+    if (!tile->mixed) return true;
+
+    if (rules.blocks || job->mask->dense_count)
+        fill_bits(job, set, rules, tile);
+    else /* the causal diagonal is worth a copy of its own */
+        fill_bits(job, set, (struct partial_rules){.reach = true}, tile);
+    return !skips || select_subtile(tile, trim_tile(tile, (struct range){0, set->count}, grain));
+}
+
+int split_tile(const struct job *job, const struct row_set *set, const struct tile *tile,
+               struct subtile subtiles[2]) {
+    const int half = job->method.algorithm->half_set_rows, grain = job->method.algorithm->key_grain;
+    if (tile->mixed && half && set->count > half && !job->method.computes_hidden) {
+        subtiles[0] = trim_tile(tile, (struct range){0, half}, grain);
+        subtiles[1] = trim_tile(tile, (struct range){half, set->count}, grain);
+        const int64_t saved =
+            2 * length(tile->keys) - length(subtiles[0].keys) - length(subtiles[1].keys);
+        if (saved >= LEAST_KEYS_SAVED_BY_SPLIT) return 2;
+    }
+    subtiles[0] = (struct subtile){{0, set->count}, tile->keys, tile->mixed};
+    return 1;
+}

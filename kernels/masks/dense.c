@@ -1,0 +1,50 @@
+#include "kernels/masks/dense.h"
+
+#include "kernels/base/bits.h"
+#include "kernels/formats/convert.h"
+#include "kernels/formats/formats.h"
+
+INLINE void read_bias(lowtri_type type, const char *entries, float hidden_at_most,
+                      struct mask_word *word) {
+    if (!has_trait(type, FORMAT_FLOAT)) return;
+    uint64_t hidden = 0, zero = 0;
+    UNROLLED for (int key = 0; key < MASK_WORD_KEYS; key += LANES) {
+        const vec bias = load_vector(type, entries, key);
+        hidden |= (uint64_t)vec_at_most(bias, vec_splat(hidden_at_most)) << key;
+        zero |= (uint64_t)vec_at_most(vec_abs(bias), vec_zero()) << key;
+    }
+    *word = (struct mask_word){~hidden, ~hidden & ~zero};
+}
+
+struct mask_word read_mask_word(const struct dense_mask *mask, const char *row, int64_t column,
+                                int64_t count) {
+    const lowtri_type type = mask->entries.type;
+    const char *entries = row + column * mask->entries.element_stride;
+    char spare[MASK_WORD_KEYS * sizeof(float)];
+    if (count < MASK_WORD_KEYS || !has_contiguous_rows(&mask->entries)) {
+        memset(spare, 0, sizeof spare);
+        if (has_contiguous_rows(&mask->entries))
+            memcpy(spare, entries, (size_t)bytes_in(type, count));
+        else
+            restride(spare, unit_bytes(type), entries, mask->entries.element_stride, type, count);
+        entries = spare;
+    }
+
+    struct mask_word word = {0};
+    if (type == LOWTRI_BOOL)
+        word.visible = nonzero_bytes(entries) ^ (mask->true_hides ? UINT64_MAX : 0);
+    else
+        SPECIALISE_BY_TYPE(read_bias, type, entries, mask->hidden_at_most, &word);
+    const uint64_t present = bits_between(0, count);
+    return (struct mask_word){word.visible & present, word.biased & present};
+}
+
+void scan_mask(const struct dense_mask *mask, const char *entries, int64_t key_count,
+               uint8_t *summary) {
+    for (int64_t column = 0; column < key_count; column += MASK_WORD_KEYS) {
+        const int64_t count = min64(MASK_WORD_KEYS, key_count - column);
+        const struct mask_word word = read_mask_word(mask, entries, column, count);
+        *summary++ = (word.visible ? SOME_VISIBLE : 0) | (word.biased ? SOME_BIAS : 0) |
+                     (word.visible != bits_between(0, count) ? SOME_HIDDEN : 0);
+    }
+}

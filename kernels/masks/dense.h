@@ -1,0 +1,28 @@
+/* Reading boolean masks and biases, a mask word at a time. */
+#ifndef LOWTRI_KERNELS_MASKS_DENSE_H
+#define LOWTRI_KERNELS_MASKS_DENSE_H
+
+#include "kernels/base/linkage.h"
+#include "kernels/contract/views.h"
+
+/* What a rule says of some pairs. A flag may be set in doubt, but is never missing. */
+enum coverage {
+    SOME_VISIBLE = 1,
+    SOME_HIDDEN = 2,
+    SOME_BIAS = 4, /* a visible entry is not zero */
+};
+
+/* A bit for each key. */
+struct mask_word {
+    uint64_t visible, biased;
+};
+
+/* Reads `count` entries of a row from `column` on. Bits past them are clear. */
+struct mask_word read_mask_word(const struct dense_mask *mask, const char *row, int64_t column,
+                                int64_t count) PER_TIER(read_mask_word);
+
+/* Writes the coverage of each mask word of a row. */
+void scan_mask(const struct dense_mask *mask, const char *entries, int64_t key_count,
+               uint8_t *summary) PER_TIER(scan_mask);
+
+#endif

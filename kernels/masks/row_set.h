@@ -1,0 +1,43 @@
+/* Rows that a kernel computes together, with what the position rules say of them all. */
+#ifndef LOWTRI_KERNELS_MASKS_ROW_SET_H
+#define LOWTRI_KERNELS_MASKS_ROW_SET_H
+
+#include "kernels/base/linkage.h"
+#include "kernels/contract/job.h"
+#include "kernels/contract/reach.h"
+#include "sizes.h"
+
+enum { MAX_SET_ROWS = 4 * LANES };
+
+struct row {
+    int64_t head, query, position;
+    struct reach reach;
+};
+
+struct row_set {
+    int64_t first; /* as a folded row */
+    int count;
+    struct reach by_any, by_all;
+    struct row rows[MAX_SET_ROWS];
+};
+
+/* Set number `index` of a job whose sets have `set_rows` rows. */
+INLINE struct range rows_of_set(const struct job *job, int64_t index, int set_rows) {
+    const int64_t first = job->rows.begin + index * set_rows;
+    return (struct range){first, min64(first + set_rows, job->rows.end)};
+}
+
+void describe_rows(const struct job *job, struct range rows, struct row_set *set)
+    PER_TIER(describe_rows);
+
+INLINE const char *query_address(const struct job *job, const struct row *row) {
+    return row_address(&job->query->q.tensor, job->sequence->index, row->head,
+                       job->sequence->first_query + row->query);
+}
+
+INLINE const char *mask_address(const struct job *job, const lowtri_tensor *mask,
+                                const struct row *row) {
+    return row_address(mask, job->sequence->index, row->head, row->query);
+}
+
+#endif

@@ -1,0 +1,57 @@
+/* A tile: some neighbouring keys, and which of them each row of a set sees. */
+#ifndef LOWTRI_KERNELS_MASKS_TILE_H
+#define LOWTRI_KERNELS_MASKS_TILE_H
+
+#include "kernels/masks/row_set.h"
+
+enum { LANE_KEYS = 32 }; /* the bits that one lane can hold */
+
+struct tile {
+    int64_t origin;    /* its first column; buffers and bits count keys from here */
+    struct range keys; /* the columns to compute */
+    struct range live; /* the columns that may be read */
+    bool mixed;        /* some pair in `keys` is hidden */
+    bool biased;
+    /* For a mixed tile. Rows are the minor axis, as they are in a panel's lanes. */
+    alignas(CACHE_LINE) uint32_t visible[MAX_KEY_TILE / LANE_KEYS][MAX_SET_ROWS];
+};
+
+/* The keys to compute, counted from the origin. */
+INLINE struct range keys_within(const struct tile *tile) {
+    return (struct range){tile->keys.begin - tile->origin, tile->keys.end - tile->origin};
+}
+
+/* How many of the keys to compute are real. */
+INLINE int64_t live_key_count(const struct tile *tile, struct range keys) {
+    return max64(0, length(intersection(keys, tile->live)));
+}
+
+INLINE bool is_visible(const struct tile *tile, int row, int64_t column) {
+    const uint64_t key = (uint64_t)(column - tile->origin);
+    return !tile->mixed || (tile->visible[key / LANE_KEYS][row] >> key % LANE_KEYS & 1);
+}
+
+/* Describes the tile at `origin`, and returns false if it is empty. Its keys begin and end on
+ * multiples of the algorithm's grain, and so may stick out of the live ones. */
+bool classify_tile(const struct job *job, const struct row_set *set, int64_t origin,
+                   struct tile *tile) PER_TIER(classify_tile);
+
+/* Some rows of a set, and the keys of a tile to compute for them. */
+struct subtile {
+    struct range rows, keys;
+    bool mixed;
+};
+
+/* On a diagonal, the halves of a set see different keys. This gives the halves if running them
+ * apart saves enough to pay for a narrower register tile, else the whole, and returns how many. */
+int split_tile(const struct job *job, const struct row_set *set, const struct tile *tile,
+               struct subtile subtiles[2]) PER_TIER(split_tile);
+
+/* Makes the tile stand for one of its subtiles, and says whether that has any keys. */
+INLINE bool select_subtile(struct tile *tile, struct subtile subtile) {
+    tile->keys = subtile.keys;
+    tile->mixed = subtile.mixed;
+    return !is_empty(subtile.keys);
+}
+
+#endif

@@ -1,0 +1,51 @@
+/* The one way through a job's tiles, for every algorithm and for counting. It jumps over those that
+ * are out of reach, which keeps a window's cost linear in the length. */
+#ifndef LOWTRI_KERNELS_MASKS_TILE_WALK_H
+#define LOWTRI_KERNELS_MASKS_TILE_WALK_H
+
+#include "kernels/masks/tile.h"
+
+struct tile_walk {
+    const struct job *job;
+    struct reach reach;
+    int64_t origin, next_origin; /* the latter is past the job's keys at the last tile */
+};
+
+/* The origin of the first tile from `column` on that `reach` touches, or past the job's keys. */
+INLINE int64_t first_origin_from(const struct job *job, struct reach reach, int64_t column) {
+    const struct range rest = {max64(column, job->keys.begin), job->keys.end};
+    const struct range next = job->method.computes_hidden
+                                  ? rest
+                                  : hull(columns_of(job->sequence, reach.near, rest),
+                                         columns_of(job->sequence, reach.global, rest));
+    return is_empty(next) ? job->keys.end : round_down(next.begin, job->method.key_tile);
+}
+
+/* Stands before the first tile. */
+INLINE struct tile_walk walk_tiles(const struct job *job, struct reach reach) {
+    return (struct tile_walk){job, reach, .next_origin = first_origin_from(job, reach, 0)};
+}
+
+/* Steps to the next tile within reach, for a caller that has several sets to classify it for. */
+INLINE bool next_tile(struct tile_walk *walk) {
+    const struct job *job = walk->job;
+    if (walk->next_origin >= job->keys.end) return false;
+    walk->origin = walk->next_origin;
+    walk->next_origin = first_origin_from(job, walk->reach, walk->origin + job->method.key_tile);
+    return true;
+}
+
+/* Steps to the next tile that some row of `set` sees, and describes it. */
+INLINE bool next_visible_tile(struct tile_walk *walk, const struct row_set *set,
+                              struct tile *tile) {
+    while (next_tile(walk)) {
+        if (classify_tile(walk->job, set, walk->origin, tile)) return true;
+    }
+    return false;
+}
+
+INLINE bool is_last_tile_for(const struct tile_walk *walk, const struct row_set *set) {
+    return first_origin_from(walk->job, set->by_any, walk->next_origin) >= walk->job->keys.end;
+}
+
+#endif

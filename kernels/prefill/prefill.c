@@ -1,0 +1,256 @@
+/* Attention for many rows: each key tile is packed once, and every panel of the job runs over it.
+ *
+ * Every cache is packed, f32 too. Shared by all the panels, the copy costs about 1%, and after it
+ * formats, pages and strides that collide in the CPU's cache make no difference.
+ *
+ * Whatever will come from memory next is prefetched during the products: the next K and V, the Q of
+ * a panel about to start, and the output of one about to finish. */
+#include "kernels/base/cache_rows.h"
+#include "kernels/masks/tile_walk.h"
+#include "kernels/prefill/softmax.h"
+#include "kernels/softmax/scores.h"
+
+/* The tile's K or V, and what to prefetch while multiplying by it. */
+struct operand {
+    float *packed;
+    int64_t stride;
+    bool is_current;
+    const char **cache_rows;                    /* of this tile, then of the next */
+    const char **query_rows;                    /* in Q beside K, and in the output beside V */
+    struct prefetcher prefetchers[PREFETCHERS]; /* of those two lists */
+};
+
+struct prefill {
+    const struct job *job;
+    const struct engine *engine;
+    bool guarded;
+    int64_t panel_count;
+    struct panel *panels;
+    struct tile_walk walk;
+    struct tile *tile;
+    struct operand keys, values;
+    float *scores; /* [key][row] */
+    float *spare_bias, *spare_rows;
+};
+
+static struct operand lay_out_operand(size_t key_tile, int64_t row_length, struct arena *arena) {
+    struct operand operand = {.stride = padded_stride(row_length)};
+    operand.packed = arena_take(arena, key_tile * (size_t)operand.stride * sizeof(float));
+    operand.cache_rows = arena_take(arena, key_tile * sizeof(char *));
+    operand.query_rows = arena_take(arena, PANEL_ROWS * sizeof(char *));
+    return operand;
+}
+
+static struct prefill lay_out(const struct job *job, struct arena *arena) {
+    const size_t key_tile = (size_t)job->method.key_tile, line = PANEL_ROWS * sizeof(float);
+    struct prefill state = {.job = job, .engine = engine_of(job)};
+    const int64_t depth = packed_length(state.engine, job->cache->k.width);
+    const int64_t value_width = job->cache->v.width;
+    state.panel_count = divide_up(length(job->rows), PANEL_ROWS);
+    state.panels = arena_take(arena, (size_t)state.panel_count * sizeof(struct panel));
+    state.tile = arena_take(arena, sizeof(struct tile));
+    state.keys = lay_out_operand(key_tile, depth, arena);
+    state.values = lay_out_operand(key_tile, value_width, arena);
+    state.scores = arena_take(arena, key_tile * line);
+    state.spare_bias = arena_take(arena, key_tile * sizeof(vec));
+    state.spare_rows = arena_take(arena, spare_rows_bytes(job));
+    for (int64_t i = 0; i < state.panel_count; i++) {
+        float *queries = arena_take(arena, (size_t)round_up(depth, LANES) * line);
+        float *values = arena_take(arena, (size_t)round_up(value_width, LANES) * line);
+        if (!state.panels) continue;
+        state.panels[i].queries = queries;
+        state.panels[i].values = values;
+    }
+    return state;
+}
+
+/* Spreads the prefetches of `count` rows over products with this many broadcasts in all. */
+INLINE struct prefetcher prefetch_during(const struct job *job, const struct matrix *matrix,
+                                         const char **rows, int64_t count, int64_t broadcasts) {
+    if (!job->method.prefetch || !has_contiguous_rows(&matrix->tensor)) count = 0;
+    return spread_rows(rows, count, row_bytes(matrix), divide_up(broadcasts, MAX_BROADCASTS));
+}
+
+/* Each operand is packed just before its first product, which then finds it in L1. */
+static void pack_operand(const struct prefill *state, enum product_kind kind,
+                         struct operand *operand) {
+    if (operand->is_current) return;
+    operand->is_current = true;
+    const struct job *job = state->job;
+    const struct engine *engine = state->engine;
+    const struct matrix *matrix = kind == QK ? &job->cache->k : &job->cache->v;
+    const struct range keys = round_out(state->tile->live, PANEL_GRAIN);
+    const int64_t first_key = keys.begin - state->tile->origin;
+    const int64_t first_row = kind == QK ? first_key : packed_length(engine, first_key);
+    locate_rows(job, &matrix->tensor, keys, operand->cache_rows);
+    (kind == QK ? engine->pack_rows
+                : engine->pack_values)(operand->packed + first_row * operand->stride,
+                                       operand->stride, matrix, operand->cache_rows, length(keys));
+
+    const int64_t next_origin = state->walk.next_origin;
+    const struct range next = {next_origin,
+                               min64(next_origin + job->method.key_tile, job->keys.end)};
+    int64_t broadcasts = 0;
+    for (int64_t i = 0; i < state->panel_count; i++) {
+        if (state->panels[i].progress <= RUNNING)
+            broadcasts += kind == QK ? length(keys) : matrix->width;
+    }
+    locate_rows(job, &matrix->tensor, next, operand->cache_rows);
+    operand->prefetchers[0] =
+        prefetch_during(job, matrix, operand->cache_rows, length(next), broadcasts);
+}
+
+static void prefetch_queries(struct prefill *state, const struct panel *panel) {
+    const struct job *job = state->job;
+    const char **rows = state->keys.query_rows;
+    for (int i = 0; i < panel->set.count; i++) rows[i] = query_address(job, &panel->set.rows[i]);
+    state->keys.prefetchers[1] =
+        prefetch_during(job, &job->query->q, rows, panel->set.count, length(state->tile->keys));
+}
+
+static void prefetch_output(struct prefill *state, const struct panel *panel) {
+    const struct job *job = state->job;
+    const struct matrix *out = &job->output->out;
+    const char **rows = state->values.query_rows;
+    for (int i = 0; i < panel->set.count; i++)
+        rows[i] = output_of(job, panel->set.rows[i].head, panel->set.rows[i].query).address;
+    state->values.prefetchers[1] = prefetch_during(job, out, rows, panel->set.count, out->width);
+}
+
+/* Runs some rows of a panel, starting at a whole vector, over the tile. */
+static void attend_rows(struct prefill *state, struct panel *panel, struct range rows) {
+    const struct job *job = state->job;
+    const struct engine *engine = state->engine;
+    const struct tile *tile = state->tile;
+    const struct range keys = keys_within(tile);
+    const int vectors = (int)divide_up(length(rows), LANES);
+    alignas(CACHE_LINE) float new_maxima[PANEL_ROWS], rescale[PANEL_ROWS];
+    memcpy(new_maxima, panel->maxima, sizeof new_maxima);
+
+    pack_operand(state, QK, &state->keys);
+    const struct panel_product qk = {
+        .panel = panel->queries + rows.begin,
+        .packed = state->keys.packed + keys.begin * state->keys.stride,
+        .stride = state->keys.stride,
+        .count = length(keys),
+        .depth = round_up(packed_length(engine, job->cache->k.width), PANEL_GRAIN),
+        .results = state->scores + keys.begin * PANEL_ROWS + rows.begin,
+        .scale = score_scale(job),
+        .maxima = new_maxima + rows.begin,
+        .prefetchers = state->keys.prefetchers,
+    };
+    engine->scores(vectors, &qk);
+    TRACE(job->trace, pairs[ALGORITHM_PREFILL][engine->id],
+          length(rows) * live_key_count(tile, tile->keys));
+
+    const float softcap = job->score->softcap;
+    const bool adds_bias = has_bias(job, tile), keeps_maxima = softcap == 0 && !adds_bias;
+    if (softcap != 0) apply_softcap(qk.results, length(keys), PANEL_ROWS, vectors, softcap);
+    for (int row = (int)rows.begin; row < rows.end; row += LANES) {
+        float *scores = state->scores + row;
+        if (adds_bias) add_bias_to_lanes(job, &panel->set, row, tile, state->spare_bias, scores);
+        vec_store(rescale + row, softmax_lanes(engine, panel, row, tile, scores,
+                                               keeps_maxima ? new_maxima + row : NULL));
+    }
+
+    pack_operand(state, PV, &state->values);
+    const int64_t first_step = packed_length(engine, keys.begin);
+    const struct panel_product pv = {
+        .panel = state->scores + first_step * PANEL_ROWS + rows.begin,
+        .packed = state->values.packed + first_step * state->values.stride,
+        .stride = state->values.stride,
+        .count = round_up(job->cache->v.width, PANEL_GRAIN),
+        .depth = packed_length(engine, length(keys)),
+        .results = panel->values + rows.begin,
+        .rescale = rescale + rows.begin,
+        .prefetchers = state->values.prefetchers,
+    };
+    panel->saw_mixed_tile |= tile->mixed;
+    if (state->guarded && tile->mixed)
+        engine->guarded_values(vectors, &pv, tile, (int)rows.begin);
+    else
+        engine->values(vectors, &pv);
+}
+
+static void advance_panel(struct prefill *state, int64_t index) {
+    const struct job *job = state->job;
+    struct panel *panel = &state->panels[index];
+    const bool is_last = is_last_tile_for(&state->walk, &panel->set);
+    if (classify_tile(job, &panel->set, state->walk.origin, state->tile)) {
+        if (panel->progress == WAITING) {
+            start_panel(job, panel, state->spare_rows);
+            if (index + 1 < state->panel_count) prefetch_queries(state, panel + 1);
+        }
+        if (is_last && !job->parts) prefetch_output(state, panel);
+
+        struct subtile subtiles[2];
+        const int count = split_tile(job, &panel->set, state->tile, subtiles);
+        for (int i = 0; i < count; i++) {
+            if (select_subtile(state->tile, subtiles[i]))
+                attend_rows(state, panel, subtiles[i].rows);
+        }
+        TRACE(job->trace, tiles, 1);
+    }
+    if (is_last) finish_panel(job, panel, state->spare_rows, state->guarded);
+}
+
+/* Takes every waiting panel to its end. */
+static void sweep_keys(struct prefill *state, struct reach reach) {
+    for (state->walk = walk_tiles(state->job, reach); next_tile(&state->walk);) {
+        state->keys.is_current = state->values.is_current = false;
+        for (int64_t i = 0; i < state->panel_count; i++) {
+            if (state->panels[i].progress <= RUNNING) advance_panel(state, i);
+        }
+    }
+    for (int64_t i = 0; i < state->panel_count; i++) {
+        if (state->panels[i].progress == WAITING) /* the job has no tile at all */
+            finish_panel(state->job, &state->panels[i], state->spare_rows, state->guarded);
+    }
+}
+
+__attribute__((nonnull)) static void prefill(const struct job *job, void *scratch) {
+    struct prefill state = lay_out(job, &(struct arena){scratch, 0});
+    struct reach reach = {0};
+    for (int64_t i = 0; i < state.panel_count; i++) {
+        struct panel *panel = &state.panels[i];
+        describe_rows(job, rows_of_set(job, i, PANEL_ROWS), &panel->set);
+        panel->progress = WAITING;
+        reach = reach_hull(reach, panel->set.by_any);
+    }
+    sweep_keys(&state, reach);
+
+    for (int64_t i = 0; i < state.panel_count; i++) {
+        if (state.panels[i].progress != NEEDS_GUARD) continue;
+        state.panels[i].progress = WAITING;
+        state.guarded = true;
+    }
+    if (state.guarded) sweep_keys(&state, reach);
+}
+
+static size_t scratch_bytes(const struct job *job) {
+    struct arena measure = {0};
+    lay_out(job, &measure);
+    return measure.used;
+}
+
+static bool suits(UNUSED const struct problem *problem) {
+    return true;
+}
+
+static bool offers(enum engine_id engine, UNUSED const struct problem *problem) {
+    return prefill_engines[engine] != NULL;
+}
+
+const struct algorithm prefill_algorithm PER_TIER(prefill_algorithm) = {
+    .id = ALGORITHM_PREFILL,
+    .suits = suits,
+    .offers = offers,
+    .row_step = TILE_STEP,
+    .set_rows = PANEL_ROWS,
+    .half_set_rows = PANEL_VECTORS >= 4 ? PANEL_ROWS / 2 : 0, /* one vector would idle the pipes */
+    .key_grain = PANEL_GRAIN,
+    .most_heads = 1,
+    .least_part_keys = 1024,
+    .scratch_bytes = scratch_bytes,
+    .attend = prefill,
+};

@@ -1,0 +1,59 @@
+#include "kernels/prefill/softmax.h"
+
+#include <math.h>
+
+#include "kernels/softmax/scores.h"
+#include "kernels/softmax/transcendental.h"
+
+void add_bias_to_lanes(const struct job *job, const struct row_set *set, int first_row,
+                       const struct tile *tile, float *spare, float *scores) {
+    const int64_t stride = job->method.key_tile;
+    const int count = (int)min64(LANES, set->count - first_row);
+    for (int i = 0; i < count; i++)
+        load_bias(job, &set->rows[first_row + i], tile, spare + i * stride);
+
+    const struct range keys = round_out(keys_within(tile), LANES);
+    for (int64_t key = keys.begin; key < keys.end; key += LANES) {
+        vec square[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            square[i] = i < count ? vec_load(spare + i * stride + key) : vec_zero();
+        }
+        vec_transpose(square);
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            float *address = scores + (key + i) * PANEL_ROWS;
+            vec_store(address, vec_load(address) + square[i]);
+        }
+    }
+}
+
+/* Raises `max` to each row's highest score. Under `mixed`, hidden scores first become -inf. */
+INLINE vec mask_and_find_max(bool mixed, const struct tile *tile, int first_row, float *scores,
+                             vec max) {
+    const struct range keys = keys_within(tile);
+    for (int64_t key = keys.begin; key < keys.end; key += PANEL_GRAIN) {
+        vec x[PANEL_GRAIN];
+        UNROLLED for (int i = 0; i < PANEL_GRAIN; i++) {
+            float *address = scores + (key + i) * PANEL_ROWS;
+            x[i] = vec_load(address);
+            if (!mixed) continue;
+            x[i] = keep_visible_rows(tile, first_row, key + i, x[i], vec_splat(-INFINITY));
+            vec_store(address, x[i]);
+        }
+        max = vec_max(vec_max(vec_max(x[0], x[1]), vec_max(x[2], x[3])), max);
+    }
+    return max;
+}
+
+vec softmax_lanes(const struct engine *engine, struct panel *panel, int first_row,
+                  const struct tile *tile, float *scores, const float *new_maxima) {
+    float *maxima = panel->maxima + first_row, *sums = panel->sums + first_row;
+    const vec old_max = vec_load(maxima);
+    const vec max = tile->mixed  ? mask_and_find_max(true, tile, first_row, scores, old_max)
+                    : new_maxima ? vec_load(new_maxima)
+                                 : mask_and_find_max(false, tile, first_row, scores, old_max);
+    const vec rescale = vec_exp(old_max - max);
+    const vec sum = engine->exponentiate(keys_within(tile), scores, max);
+    vec_store(maxima, max);
+    vec_store(sums, vec_fma(vec_load(sums), rescale, sum));
+    return rescale;
+}

@@ -1,0 +1,60 @@
+# The tiers, worst first. The kernels are compiled once for each.
+#   simd   the folder of its vector operations
+#   needs  the features of contract/features.h that the CPU must have, and the compiler may use
+#   dots   the dot products that it offers, each through the folder's NAME_dot.h
+tiers = {
+  'portable': {'simd': 'portable', 'needs': []},
+  'avx2': {'arch': 'x86_64', 'simd': 'avx2', 'needs': ['avx2'], 'dots': ['int8']},
+  'avx512': {'arch': 'x86_64', 'simd': 'avx512', 'needs': ['avx2', 'avx512']},
+  'avx512bf16': {
+    'arch': 'x86_64',
+    'simd': 'avx512',
+    'needs': ['avx2', 'avx512', 'avx512_bf16', 'avx512_vnni'],
+    'dots': ['bf16', 'int8'],
+  },
+  'neon': {'arch': 'aarch64', 'simd': 'neon', 'needs': ['neon']},
+  'neonbf16': {
+    'arch': 'aarch64',
+    'simd': 'neon',
+    'needs': ['neon', 'arm_bf16', 'arm_dot'],
+    'dots': ['bf16', 'int8'],
+  },
+}
+
+# Those that start with a plus extend Armv8.2.
+feature_flags = {
+  'avx2': ['-mavx2', '-mfma', '-mf16c'],
+  'avx512': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl'],
+  'avx512_bf16': ['-mavx512bf16'],
+  'avx512_vnni': ['-mavx512vnni'],
+  # gcc's early scheduler hoists loads until the register tiles spill.
+  'neon': cc.get_id() == 'gcc' ? ['-fno-schedule-insns'] : [],
+  'arm_bf16': ['+bf16'],
+  'arm_dot': ['+dotprod'],
+}
+
+# The compiler flags of each tier of this architecture.
+tier_flags = {}
+tier_names = []
+tier_rows = []
+foreach name, tier : tiers
+  tier_names += f'"@name@"'
+  if tier.get('arch', host_machine.cpu_family()) != host_machine.cpu_family()
+    continue
+  endif
+  flags = []
+  extensions = ''
+  needs = '0'
+  foreach feature : tier['needs']
+    needs += ' | FEATURE_' + feature.to_upper()
+    foreach flag : feature_flags[feature]
+      if flag.startswith('+')
+        extensions += flag
+      else
+        flags += flag
+      endif
+    endforeach
+  endforeach
+  tier_flags += {name: flags + (extensions == '' ? [] : ['-march=armv8.2-a' + extensions])}
+  tier_rows += f'X(@name@, @needs@)'
+endforeach

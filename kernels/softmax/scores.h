@@ -1,0 +1,25 @@
+/* What changes a score after QK: the softcap, and a bias from a tensor or from ALiBi. */
+#ifndef LOWTRI_KERNELS_SOFTMAX_SCORES_H
+#define LOWTRI_KERNELS_SOFTMAX_SCORES_H
+
+#include "kernels/masks/tile.h"
+
+/* What q.k is multiplied by. It is folded into Q where that costs no precision. */
+INLINE float score_scale(const struct job *job) {
+    return job->score->scale * descale(job->cache->k_descale, job);
+}
+
+/* Caps `vectors` vectors in each of `count` lines that start `stride` floats apart. */
+void apply_softcap(float *scores, int64_t count, int64_t stride, int64_t vectors, float cap)
+    PER_TIER(apply_softcap);
+
+INLINE bool has_bias(const struct job *job, const struct tile *tile) {
+    return tile->biased || job->score->alibi_slopes;
+}
+
+/* Writes bias_scale * bias - slope * distance for one row, from the tile's origin, over the whole
+ * vectors that its keys touch. What hidden keys get does not matter. */
+void load_bias(const struct job *job, const struct row *row, const struct tile *tile, float *bias)
+    PER_TIER(load_bias);
+
+#endif

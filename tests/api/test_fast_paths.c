@@ -1,0 +1,119 @@
+/* What real calls do, and not only what they return: every shortcut must be seen to run. */
+#include <string.h>
+
+#include "dispatch/api/context.h"
+#include "tests/api/harness.h"
+
+enum { TOKENS = 1024 };
+
+static lowtri_attention plain_call(int64_t queries, int64_t keys, int64_t width,
+                                   lowtri_type cache) {
+    lowtri_attention call = {.size = sizeof call,
+                             .batch = 1,
+                             .heads = 1,
+                             .queries = queries,
+                             .keys = keys,
+                             .width = width,
+                             .threads = 1,
+                             .k.type = cache,
+                             .v.type = cache};
+    add_plain_tensors(scene, &call);
+    return call;
+}
+
+static void check_tiles(void) {
+    lowtri_attention call = random_call(scene, SMALL_WORK);
+    call.threads = 1;
+    if (one_in(scene, 2)) force_algorithm(choose(scene, 0, ALGORITHM_COUNT - 1));
+    attend(&call);
+    const lowtri_counts counts = counts_of(call);
+    assert_int_equal(trace.kernels.tiles, counts.computed_tiles);
+    assert_int_equal(traced_pairs(), counts.computed_pairs);
+}
+
+TEST(a_call_computes_just_what_is_counted) {
+    for_random_cases(80, check_tiles);
+}
+
+TEST(a_call_skips_what_its_rules_hide) {
+    lowtri_attention causal = plain_call(TOKENS, TOKENS, 4, LOWTRI_F32);
+    causal.causal = true;
+    lowtri_attention window = causal;
+    window.has_window_left = true;
+    window.window_left = 63;
+    FOR_EACH_FORCED_ALGORITHM(algorithm) {
+        attend(&causal);
+        assert_in_range(traced_pairs(), TOKENS * TOKENS / 2, TOKENS * (TOKENS / 2 + 64));
+        attend(&window);
+        assert_in_range(traced_pairs(), TOKENS * 60, TOKENS * (64 + 80));
+    }
+}
+
+TEST(a_dense_mask_is_scanned_once_and_read_again_only_at_its_edges) {
+    lowtri_attention call = plain_call(TOKENS, TOKENS, 4, LOWTRI_F32);
+    /* Causal: each row starts one byte earlier in a run of ones followed by zeros. */
+    uint8_t *steps = memset(sparse(scene, 2 * TOKENS - 1), true, TOKENS);
+    call.visible = (lowtri_tensor){steps + TOKENS - 1, LOWTRI_BOOL, LOWTRI_STRIDED, 0, 0, -1, 1};
+    force_algorithm(ALGORITHM_PREFILL);
+    attend(&call);
+    assert_int_equal(trace.scanned_rows, TOKENS);
+    assert_in_range(trace.kernels.mask_words, 1, TOKENS);
+    assert_in_range(traced_pairs(), TOKENS * TOKENS / 2, TOKENS * (TOKENS / 2 + 64));
+}
+
+/* Asserts that one algorithm and engine did all the work. */
+static struct result attend_by(const lowtri_attention *call, enum algorithm_id algorithm,
+                               enum engine_id engine) {
+    const struct result result = attend(call);
+    assert_int_equal(trace.kernels.pairs[algorithm][engine], call->queries * call->keys);
+    assert_close(call, result, reference(scene, call));
+    return result;
+}
+
+TEST(one_row_decodes_and_many_prefill) {
+    const lowtri_attention one = plain_call(1, 300, 32, LOWTRI_F16);
+    const lowtri_attention many = plain_call(64, 300, 32, LOWTRI_F16);
+    attend_by(&one, ALGORITHM_DECODE, ENGINE_F32);
+    attend_by(&many, ALGORITHM_PREFILL, ENGINE_F32);
+}
+
+/* The coarser products run under `fast` alone, and show in the bits. */
+static void check_fast_engine(lowtri_attention call, enum algorithm_id algorithm,
+                              enum engine_id engine) {
+    const struct result exact = attend_by(&call, algorithm, ENGINE_F32);
+    call.precision = LOWTRI_PRECISION_FAST;
+    const struct result fast = attend_by(&call, algorithm, engine);
+    const bool differs = memcmp(exact.out, fast.out, exact.rows * exact.width * sizeof(float)) != 0;
+    assert_int_equal(differs, engine != ENGINE_F32);
+}
+
+TEST(fast_takes_the_dot_products_that_the_tier_has) {
+    const struct kernel_set *kernels = lowtri_context_kernels(context);
+    for (lowtri_type type = LOWTRI_Q8_0; type <= LOWTRI_Q4_0; type++)
+        check_fast_engine(plain_call(2, 200, 128, type), ALGORITHM_DECODE,
+                          kernels->has_int8_dot ? ENGINE_INT8 : ENGINE_F32);
+    check_fast_engine(plain_call(64, 200, 64, LOWTRI_F16), ALGORITHM_PREFILL,
+                      kernels->has_bf16_dot ? ENGINE_BF16 : ENGINE_F32);
+}
+
+TEST(only_enough_work_gets_more_threads) {
+    lowtri_attention small = plain_call(1, 64, 64, LOWTRI_F32);
+    lowtri_attention large = plain_call(512, 256, 32, LOWTRI_F32);
+    small.threads = large.threads = 3;
+    attend(&small);
+    assert_int_equal(trace.workers, 1);
+    attend(&large);
+    assert_int_equal(trace.workers, 3);
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        CASE(a_call_computes_just_what_is_counted),
+        CASE(a_call_skips_what_its_rules_hide),
+        CASE(a_dense_mask_is_scanned_once_and_read_again_only_at_its_edges),
+        CASE(one_row_decodes_and_many_prefill),
+        CASE(fast_takes_the_dot_products_that_the_tier_has),
+        CASE(only_enough_work_gets_more_threads),
+    };
+    return run_on_isa(argc, argv, tests, COUNT(tests));
+}
