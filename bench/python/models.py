@@ -42,6 +42,7 @@ def main() -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     warnings.filterwarnings("ignore", "The PyTorch API of nested tensors")
+    warnings.filterwarnings("ignore", "`past_key_values` is deprecated")
     with torch.no_grad():
         if timed := [name for name in options.rows if name != QUALITY]:
             turns.heading("Against sdpa, in float32")

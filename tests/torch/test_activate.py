@@ -17,7 +17,7 @@ import lowtri.torch
 from lowtri import _native
 from lowtri.torch import activate, deactivate, stats
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*nested.tensor")
+pytestmark = pytest.mark.filterwarnings("ignore:.*nested.tensor", "ignore:.*performance drop")
 
 torch.manual_seed(0)
 Q, K, V = torch.randn(3, 2, 4, 9, 16)
@@ -74,6 +74,13 @@ def test_activation_nests_reaches_every_thread_and_ends():
 )
 def test_served(call, mode):
     same_under_activate(mode()(call), served=1)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3), (2, 0, 1, 3), (0, 1, 3, 2)])
+@pytest.mark.parametrize("value_width", [16, 5])
+def test_the_result_has_the_strides_of_pytorchs(order, value_width):
+    q = torch.empty_permuted(Q.shape, order).copy_(Q)
+    same_under_activate(lambda: sdpa(q, K, V[..., :value_width]).stride(), served=1)
 
 
 def gradient(attend=sdpa):
@@ -143,6 +150,13 @@ def test_a_compiled_backward_pass_is_right_with_lowtris_lse():
     same_under_activate(lambda: gradient(compiled), served=1)
 
 
+def test_gradients_through_vmap_are_right_with_lowtris_lse():
+    def mapped(q, *others):
+        return torch.vmap(lambda x: sdpa(x, *others))(torch.stack([q, 2 * q]))
+
+    same_under_activate(lambda: gradient(mapped), served=2)
+
+
 def test_compiled_code_that_cannot_reach_lowtri_says_so():
     torch.compiler.reset()
     with activate():
@@ -172,6 +186,24 @@ def test_multi_head_attention(masks, batch_first):
         same_under_activate(lambda: layer(x, x, x, need_weights=False, **masks), served=1)
     if masks.keys() == {"key_padding_mask"}:
         assert spy.call_args.args[4]["key_ends"] == [9, 4, 6]
+
+
+@torch.no_grad()
+def test_multi_head_attention_under_autocast():
+    layer = nn.MultiheadAttention(32, 4, batch_first=True).eval()
+    with torch.autocast("cpu", torch.bfloat16):
+        expected, _ = layer(X, X, X, PADDING, need_weights=False)
+        with activate():
+            out, _ = layer(X, X, X, PADDING, need_weights=False)
+    torch.testing.assert_close(out, expected, atol=1e-2, rtol=1e-2)
+    assert stats() == {"served": 1, "handed_back": {}}
+
+
+@torch.no_grad()
+def test_a_padding_mask_for_another_batch_is_not_broadcast():
+    layer = nn.MultiheadAttention(32, 4, batch_first=True).eval()
+    with activate(), pytest.raises(RuntimeError, match="mask shape"):
+        layer(X, X, X, PADDING[:1], need_weights=False)
 
 
 @torch.no_grad()

@@ -6,6 +6,7 @@ from unittest import mock
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import lowtri
 import lowtri.torch
@@ -39,7 +40,7 @@ def test_the_calls_cover_every_rule():
 def profiled(call):
     with torch.profiler.profile() as profile:
         result = call()
-    assert any(event.name.startswith("lowtri::attention") for event in profile.events())
+    assert any(event.name == "lowtri::attention" for event in profile.events())
     return result
 
 
@@ -48,7 +49,27 @@ def compiled(call):
     return torch.compile(call, backend="aot_eager", fullgraph=True)()
 
 
-WAYS = {"directly": lambda call: call(), "profiled": profiled, "compiled": compiled}
+class Watcher(TorchDispatchMode):
+    saw_the_op = False
+
+    def __torch_dispatch__(self, op, _types, arguments=(), options=None):
+        self.saw_the_op |= op.namespace == "lowtri"
+        return op(*arguments, **options or {})
+
+
+def watched(call):
+    with Watcher() as watcher:
+        result = call()
+    assert watcher.saw_the_op
+    return result
+
+
+WAYS = {
+    "directly": lambda call: call(),
+    "profiled": profiled,
+    "watched": watched,
+    "compiled": compiled,
+}
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -72,7 +93,12 @@ def test_out_keeps_its_own_type(way):
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize(
     ("rules", "message"),
-    [({"casual": True}, "casual"), ({"window": (-1, -1)}, "None"), ({"sinks": [0]}, "sinks")],
+    [
+        ({"casual": True}, "casual"),
+        ({"attn_mask": BIAS}, "attn_mask"),
+        ({"window": (-1, -1)}, "None"),
+        ({"sinks": [0]}, "sinks"),
+    ],
 )
 def test_bad_rules_are_named(rules, message, way):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
@@ -137,6 +163,7 @@ def test_an_append_is_a_change_that_autograd_notices():
         saved.backward()
 
 
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
 @pytest.mark.parametrize(
     "make",
     [
@@ -144,8 +171,10 @@ def test_an_append_is_a_change_that_autograd_notices():
         lambda x: torch._efficientzerotensor((2, *x.shape))[1],
         lambda x: x.to_mkldnn(),
         torch._to_functional_tensor,
+        lambda x: x.to_sparse(),
+        lambda x: torch.nested.as_nested_tensor(list(x)),
     ],
-    ids=["negated", "zero", "mkldnn", "functional"],
+    ids=["negated", "zero", "mkldnn", "functional", "sparse", "nested"],
 )
 def test_a_tensor_whose_memory_is_not_its_values_is_refused(make):
     with pytest.raises(TypeError, match=r"^v "):

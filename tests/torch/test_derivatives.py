@@ -104,6 +104,7 @@ DIRECT = {
         lambda x: func.grad(lambda y: (y * layer(x)).sum())(X).square().sum()
     )(X),
     "compiled": lambda layer: backward(compiled(layer)),
+    "compiled, then dual": lambda layer: dual(compiled(layer)),
 }
 RECORDED = {
     "exported": lambda layer: backward(exported(layer)),
@@ -166,6 +167,20 @@ def test_a_recorded_program_attends_afresh(attend, record):
     lowtri.torch.stats(reset=True)
     torch.testing.assert_close(program(DIRECTION), by_hand(DIRECTION))
     assert lowtri.torch.stats()["served"] == 1
+
+
+@pytest.mark.parametrize("way", ["jvp", "grad of vmap"])
+def test_a_derivative_inside_compiled_code(way):
+    def inside(attend):
+        torch.compiler.reset()
+        return torch.compile(DIRECT[way], backend="aot_eager")(with_residual(attend))
+
+    with sdpa_kernel(SDPBackend.MATH):
+        result = inside(drop_in)
+    torch.testing.assert_close(result, DIRECT[way](with_residual(by_hand)), atol=1e-5, rtol=1e-4)
+    for entry in ("attention", "torch.attention", "op"):
+        with pytest.raises((ValueError, TypeError, RuntimeError), match=REFUSAL):
+            inside(FORWARD_ONLY[entry])
 
 
 def test_constants_are_served_while_other_tensors_have_tangents():

@@ -10,7 +10,7 @@ ROOT = Path(__file__).resolve().parents[2]
 FIRST_USE = """
 import importlib.resources, sys, numpy as np, lowtri
 assert lowtri.__file__.startswith(sys.prefix)
-for name in ("py.typed", "_native.pyi", "torch/distributed.py"):
+for name in ("py.typed", "_native.pyi", "flash_attn.py", "torch/distributed.py"):
     assert importlib.resources.files(lowtri).joinpath(name).is_file(), name
 q = np.zeros((1, 8, 500, 64), np.float32)
 out = lowtri.attention(q, q, q + np.arange(500, dtype=np.float32)[:, None], causal=True)

@@ -51,7 +51,9 @@ def test_same_meaning(q, kv, options):
     assert served
     torch.testing.assert_close(out, theirs(*tensors, **options))
     assert out.is_contiguous()
-    assert torch.equal(ours(*tensors, **options), out), "with no profiler, the op is bypassed"
+    assert torch.equal(ours(*tensors, **options), out), (
+        "the profiler changes the route, not the bits"
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"is_causal": True, "scale": 2}])

@@ -18,6 +18,7 @@ def use_torch(
     tensor_type: type,
     parameter_type: type,
     to_dlpack: Callable[[Any], object],
+    dlpack_exchange_api: object,
     empty_like: Callable[[Any], Any],
     float32_keyword: dict[str, Any],
     is_watched: Callable[[], bool],

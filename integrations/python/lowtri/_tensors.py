@@ -93,7 +93,7 @@ def refuse_derivatives(name: str, tensor: Any) -> None:
 
 def check_listed(name: str, values: Any) -> None:
     """NumPy reads the tensors in a list by itself, and would drop their tangents."""
-    if "torch" in sys.modules and watch_test()():
+    if sys.modules.get("torch") and watch_test()():
         for value in values:
             if is_tensor(value):
                 as_array(name, value)
@@ -160,6 +160,7 @@ def introduce_torch() -> None:
         torch.Tensor,
         torch.nn.Parameter,
         torch.utils.dlpack.to_dlpack,
+        getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
         torch.empty_like,
         {"dtype": torch.float32},
         watch_test(),

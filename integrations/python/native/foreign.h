@@ -1,4 +1,4 @@
-/* The leading fields of two structs that other projects keep stable. Declaring them here lets one
+/* The leading fields of structs that other projects keep stable. Declaring them here lets one
  * binary serve every NumPy and PyTorch, through Python's limited API alone. */
 #ifndef LOWTRI_PYTHON_FOREIGN_H
 #define LOWTRI_PYTHON_FOREIGN_H
@@ -27,6 +27,14 @@ struct dlpack_tensor {
     uint16_t lanes;
     const int64_t *shape, *strides;
     uint64_t byte_offset;
+};
+
+/* What a capsule named "dlpack_exchange_api" points to, in version 1. `describe` returns zero on
+ * success. Unlike a "dltensor" capsule, it allocates nothing. */
+struct dlpack_exchange {
+    uint32_t major_version, minor_version;
+    const void *older_versions, *unused[3];
+    int (*describe)(void *object, struct dlpack_tensor *tensor);
 };
 
 enum { DLPACK_CPU = 1 };

@@ -11,6 +11,7 @@ static struct {
     PyObject *tensor_type, *parameter_type, *to_dlpack, *empty_like, *float32_keyword;
     PyObject *is_watched, *is_grad_enabled, *get_num_threads;
     PyObject *is_neg, *requires_grad, *storage_offset; /* attribute names */
+    const struct dlpack_exchange *exchange;            /* NULL in older versions */
 } torch;
 
 PyObject *lowtri_use_numpy(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -21,13 +22,19 @@ PyObject *lowtri_use_numpy(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 PyObject *lowtri_use_torch(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *capsule;
     if (!(torch.is_neg = PyUnicode_InternFromString("is_neg")) ||
         !(torch.storage_offset = PyUnicode_InternFromString("storage_offset")) ||
         !(torch.requires_grad = PyUnicode_InternFromString("requires_grad")) ||
-        !PyArg_ParseTuple(arguments, "OOOOOOOO", &torch.tensor_type, &torch.parameter_type,
-                          &torch.to_dlpack, &torch.empty_like, &torch.float32_keyword,
+        !PyArg_ParseTuple(arguments, "OOOOOOOOO", &torch.tensor_type, &torch.parameter_type,
+                          &torch.to_dlpack, &capsule, &torch.empty_like, &torch.float32_keyword,
                           &torch.is_watched, &torch.is_grad_enabled, &torch.get_num_threads))
         return NULL;
+    if (PyCapsule_IsValid(capsule, "dlpack_exchange_api")) {
+        const struct dlpack_exchange *exchange =
+            PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+        if (exchange->major_version == 1 && exchange->describe) torch.exchange = exchange;
+    }
     Py_INCREF(arguments);
     Py_RETURN_NONE;
 }
@@ -77,7 +84,7 @@ static int type_of(const struct dlpack_tensor *tensor) {
     }
 }
 
-static bool view_dlpack(const struct dlpack_tensor *tensor, struct view *view) {
+static bool read_dlpack(const struct dlpack_tensor *tensor, struct view *view) {
     if (!tensor || tensor->device != DLPACK_CPU || tensor->rank > AXES ||
         (tensor->rank && !tensor->strides))
         return false;
@@ -91,6 +98,17 @@ static bool view_dlpack(const struct dlpack_tensor *tensor, struct view *view) {
     for (int axis = 0; axis < tensor->rank; axis++)
         set_axis(view, axis, tensor->shape[axis], tensor->strides[axis] * view->item_bytes);
     return view->type != TYPE_OTHER;
+}
+
+static bool view_through_dlpack(PyObject *tensor, struct view *view) {
+    if (torch.exchange) {
+        struct dlpack_tensor described;
+        return torch.exchange->describe(tensor, &described) == 0 && read_dlpack(&described, view);
+    }
+    PyObject *capsule = PyObject_CallFunctionObjArgs(torch.to_dlpack, tensor, NULL);
+    const bool seen = capsule && read_dlpack(PyCapsule_GetPointer(capsule, "dltensor"), view);
+    Py_XDECREF(capsule);
+    return seen;
 }
 
 /* Takes over the reference. A failed call is not False. */
@@ -118,10 +136,7 @@ static bool view_tensor(PyObject *tensor, struct tensor_access *access, struct v
         (access->grad_enabled && !is_false(PyObject_GetAttr(tensor, torch.requires_grad))) ||
         !is_false(PyObject_CallMethodObjArgs(tensor, torch.is_neg, NULL)))
         return false;
-    PyObject *capsule = PyObject_CallFunctionObjArgs(torch.to_dlpack, tensor, NULL);
-    const bool seen = capsule && view_dlpack(PyCapsule_GetPointer(capsule, "dltensor"), view);
-    Py_XDECREF(capsule);
-    return seen && has_memory(tensor, view);
+    return view_through_dlpack(tensor, view) && has_memory(tensor, view);
 }
 
 bool lowtri_view(PyObject *object, struct tensor_access *access, struct view *view) {

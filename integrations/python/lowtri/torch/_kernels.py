@@ -18,12 +18,20 @@ from lowtri.torch._routing import mask_rules, obstacle
 from lowtri.torch._sdpa import attempt
 from lowtri.torch._stats import hand_back
 
+_UNFUSED = int(torch._C._SDPBackend.MATH)
+
 
 class _ThisThread(threading.local):
     hands_back = False
 
 
 _this_thread = _ThisThread()
+
+
+def _laid_out_like(out: Tensor, query: Tensor) -> Tensor:
+    """Unedited code may view() the result, so it has the strides that PyTorch would give it."""
+    theirs = torch.empty_like(query)
+    return out if out.stride() == theirs.stride() else theirs.copy_(out)
 
 
 def sdpa(
@@ -50,7 +58,10 @@ def sdpa(
     except (ValueError, TypeError):
         outcome = "arguments"  # if PyTorch refuses them too, it does so in its own words
     if not isinstance(outcome, str):
-        return outcome
+        if query.is_contiguous():
+            return outcome
+        kernel = torch._fused_sdp_choice(*arguments, scale=scale, enable_gqa=enable_gqa)
+        return _laid_out_like(outcome, query) if kernel != _UNFUSED else outcome.contiguous()
     hand_back(outcome)
     _this_thread.hands_back = True
     try:

@@ -17,21 +17,41 @@ from lowtri.torch._routing import FLOATS, mask_rules
 from lowtri.torch._stats import hand_back
 
 _SOURCE_MASK, _KEY_PADDING, _PER_HEAD = range(3)  # PyTorch's mask_type
-_MASK_RANKS = {_SOURCE_MASK: 2, _KEY_PADDING: 2, _PER_HEAD: 4}
+
+
+def _mask_fits(mask: Tensor, mask_type: int | None, x: Tensor, heads: int) -> bool:
+    batch, tokens, _ = x.shape
+    shapes = {
+        _SOURCE_MASK: (tokens, tokens),
+        _KEY_PADDING: (batch, tokens),
+        _PER_HEAD: (batch, heads, tokens, tokens),
+    }
+    return mask_type is not None and bool(mask.shape == shapes.get(mask_type))
 
 
 def _obstacle(
-    x: Tensor, head_width: int, mask: Tensor | None, mask_type: int | None, need_weights: bool
+    inputs: tuple[Tensor, ...], width: int, heads: int, mask: Tensor | None, mask_type: int | None
 ) -> str | None:
-    if need_weights:
-        return "need_weights"
-    if x.dtype not in FLOATS:
+    query, key, value = inputs
+    if query.dtype not in FLOATS:
         return "dtype"
-    if x.ndim != 3 or not 0 < head_width <= MAX_WIDTH or not x.numel():
+    if query.ndim != 3 or not query.numel() or not 0 < width <= heads * MAX_WIDTH or width % heads:
         return "shape"
-    if mask is not None and (x.is_nested or mask_type is None):
-        return "mask"
-    return "mask" if mask is not None and mask.ndim != _MASK_RANKS.get(mask_type or 0) else None
+    if query.is_nested:
+        return None if query is key is value and mask is None else "layout"
+    if not query.shape == key.shape == value.shape:
+        return "shape"
+    return None if mask is None or _mask_fits(mask, mask_type, query, heads) else "mask"
+
+
+def _project(inputs: tuple[Tensor, ...], weight: Tensor, bias: Tensor, heads: int) -> list[Tensor]:
+    """Q, K and V, each with its last axis split into [heads, width]."""
+    query, key, value = inputs
+    if query is key is value:
+        projected = linear(query, weight, bias).chunk(3, -1)
+    else:  # as after autocast, which converts one tensor three times
+        projected = tuple(map(linear, inputs, weight.chunk(3), bias.chunk(3)))
+    return [each.unflatten(-1, (heads, -1)) for each in projected]
 
 
 def _visible(mask: Tensor, mask_type: int | None) -> Tensor:
@@ -41,17 +61,15 @@ def _visible(mask: Tensor, mask_type: int | None) -> Tensor:
     return mask[tuple(slice(None if stride else 1) for stride in mask.stride())].logical_not()
 
 
-def _side_by_side(projected: Tensor, mask: Tensor | None, mask_type: int | None) -> Tensor:
-    """From [batch, tokens, 3, heads, width] to [batch, tokens, heads * width]."""
-    q, k, v = projected.permute(2, 0, 3, 1, 4).unbind()
+def _side_by_side(projected: list[Tensor], mask: Tensor | None, mask_type: int | None) -> Tensor:
+    q, k, v = (each.transpose(1, 2) for each in projected)
     rules = {} if mask is None else mask_rules(_visible(mask, mask_type), q, k)
     out: Tensor = attend(q, k, v, rules, token_major=True)
     return out.transpose(1, 2).flatten(2)
 
 
-def _packed(projected: Tensor, lengths: Tensor) -> Tensor:
-    """From [tokens, 3, heads, width] to [tokens, heads * width]."""
-    q, k, v = projected.unbind(1)
+def _packed(projected: list[Tensor], lengths: Tensor) -> Tensor:
+    q, k, v = projected
     bounds = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
     out: Tensor = attend(q, k, v, {"cu_seqlens_q": bounds, "cu_seqlens_k": bounds}, False)
     return out.flatten(1)
@@ -73,21 +91,24 @@ def attention(
     average_weights: bool = True,
     mask_type: int | None = None,
 ) -> Any:
-    reason = _obstacle(query, embed_dim // max(heads, 1), mask, mask_type, need_weights)
-    if reason or not (query is key is value):
-        hand_back(reason or "arguments")
+    inputs = query, key, value
+    reason = (
+        "need_weights" if need_weights else _obstacle(inputs, embed_dim, heads, mask, mask_type)
+    )
+    if reason:
+        hand_back(reason)
         sizes_and_weights = embed_dim, heads, qkv_weight, qkv_bias, out_weight, out_bias
         options = mask, need_weights, average_weights, mask_type
-        return stock(query, key, value, *sizes_and_weights, *options)
+        return stock(*inputs, *sizes_and_weights, *options)
 
     if not query.is_nested:
-        projected = linear(query, qkv_weight, qkv_bias).unflatten(-1, (3, heads, -1))
+        projected = _project(inputs, qkv_weight, qkv_bias, heads)
         return linear(_side_by_side(projected, mask, mask_type), out_weight, out_bias), None
 
     nested = query.contiguous()
     sizes = nested._nested_tensor_size()
     tokens = nested.values()[: nested.numel()].view(-1, embed_dim)
-    projected = linear(tokens, qkv_weight, qkv_bias).unflatten(-1, (3, heads, -1))
+    projected = _project((tokens, tokens, tokens), qkv_weight, qkv_bias, heads)
     out = linear(_packed(projected, sizes[:, 0]), out_weight, out_bias)
     layout = sizes, nested._nested_tensor_strides(), nested._nested_tensor_storage_offsets()
     return torch._nested_view_from_buffer(out.flatten(), *layout), None

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import lowtri
 from lowtri._tensors import refuse_derivatives
-from lowtri.torch._routing import mask_rules
+from lowtri.torch._routing import read_mask
 from lowtri.torch._stats import tally
 
 # Saved programs name these arguments: add to the end, and change none. Most are the rules of
@@ -26,6 +26,8 @@ _ARGUMENTS = (
     "Tensor? page_table=None, Tensor? k_descale=None, Tensor? v_descale=None, "
     "str? precision=None, int? threads=None, ScalarType? out_dtype=None, Tensor? attn_mask=None"
 )
+# These would mean something else once padding became key_starts and key_ends.
+_NOT_BESIDE_ATTN_MASK = {"chunk", "prefix_lens", "global_keys", "bias_scale", "mask_below"}
 
 
 def empty_output(q: Tensor, width: int, token_major: bool, dtype: Any = None) -> Tensor:
@@ -57,7 +59,9 @@ def _attend(
     out_dtype: Any = None,
     **rules: Any,
 ) -> Any:
-    spelled_otherwise = {} if attn_mask is None else mask_rules(attn_mask, q, k)
+    if attn_mask is not None and (clashes := _NOT_BESIDE_ATTN_MASK & rules.keys()):
+        raise ValueError(f"attn_mask cannot go with {min(clashes)}: give it as visible or bias")
+    spelled_otherwise = {} if attn_mask is None else read_mask(attn_mask, q, k)
     if q_offsets is not None:
         spelled_otherwise["q_offset"] = q_offsets
     window = None if window_left is window_right is None else (window_left, window_right)

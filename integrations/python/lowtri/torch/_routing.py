@@ -44,12 +44,15 @@ def autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
 
 
 def mask_rules(mask: Tensor, q: Tensor, k: Any) -> dict[str, Any]:
-    """An attn_mask as rules: lengths if it only pads the keys, and otherwise the mask itself.
+    """An attn_mask as rules for attend(). In a graph, the op reads the mask each time it runs."""
+    return {"attn_mask": mask} if torch.compiler.is_compiling() else read_mask(mask, q, k)
+
+
+def read_mask(mask: Tensor, q: Tensor, k: Any) -> dict[str, Any]:
+    """Lengths if the mask only pads the keys, and otherwise the mask itself.
 
     key_starts moves the origin of positions, which chunk, prefix_lens and global_keys would notice.
     """
-    if torch.compiler.is_compiling():
-        return {"attn_mask": mask}  # the op comes back here when there are values to look at
     batch, heads, queries, _ = q.shape
     keys = k.shape[2]
     # Under a tracer, extents may be symbols or tensors.

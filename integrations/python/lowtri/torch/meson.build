@@ -7,6 +7,7 @@ sources = files(
   '_kernels.py',
   '_multi_head.py',
   '_op.py',
+  '_op_call.py',
   '_routing.py',
   '_sdpa.py',
   '_stats.py',
