@@ -1,10 +1,20 @@
-foreach isa, isa_dependency : tier_dependencies
-  functions = static_library('inline_' + isa, 'inline_functions.c', dependencies: isa_dependency)
-  program = executable(
-    'test_arithmetic_' + isa,
-    'test_arithmetic.c',
-    link_with: functions,
-    dependencies: [internals_dep, cmocka],
-  )
-  test('arithmetic-' + isa, program, args: isa, suite: ['kernels', isa], timeout: 120)
+# Only these are compiled with a tier's flags, so that the programs run on any CPU.
+tier_checks = []
+foreach tier, dependency : tier_dependencies
+  tier_checks += static_library('checks_' + tier, 'kernel_checks.c', 'vector_checks.c', dependencies: dependency)
+endforeach
+
+programs = {
+  'arithmetic': executable('test_arithmetic', 'test_arithmetic.c', link_whole: tier_checks, dependencies: [internals_dep, cmocka]),
+}
+if tools.allowed()
+  programs += {'checkasm': executable('checkasm', 'checkasm.c', link_whole: tier_checks, dependencies: workload_dep)}
+endif
+
+foreach name, program : programs
+  foreach tier : tier_flags.keys()
+    if name != 'checkasm' or tier != 'portable'
+      test(f'@name@-@tier@', program, args: tier, suite: ['kernels', tier], timeout: 120)
+    endif
+  endforeach
 endforeach

@@ -1,4 +1,4 @@
-/* One ISA's exp and tanh against SLEEF's, and its conversions at every code and every tie. */
+/* One tier's exp and tanh against SLEEF's, and its conversions at every code and every tie. */
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -8,16 +8,16 @@
 #include <cmocka.h>
 #include <sleef.h>
 
-#include "dispatch/machine/tiers.h"
 #include "kernels/contract/float_mode.h"
 #include "kernels/contract/softmax_state.h"
-#include "tests/kernels/inline_functions.h"
+#include "tests/kernels/tiers.h"
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 
-enum { SKIPPED = 77, SAMPLES = 200000 };
+enum { SAMPLES = 200000 };
 
 static const struct kernel_set *kernels;
+static const struct tier_checks *checks;
 
 static float apply(void (*function)(float *, int), float x) {
     IN_OUR_FLOAT_MODE;
@@ -39,25 +39,25 @@ static float sample(int i, double most) {
 TEST(exp_is_within_its_stated_error) {
     for (int i = 0; i < SAMPLES; i++) {
         const float x = -sample(i, 87);
-        assert_relative_error(x, apply(apply_exp, x), Sleef_exp_u10(x), 2.5e-7 - 8e-8 * x);
+        assert_relative_error(x, apply(checks->exp, x), Sleef_exp_u10(x), 2.5e-7 - 8e-8 * x);
     }
 }
 
 TEST(exp_is_exact_at_its_ends_and_never_subnormal) {
-    assert_true(apply(apply_exp, 0) == 1 && apply(apply_exp, -0.0F) == 1);
-    assert_true(isnan(apply(apply_exp, NAN)));
+    assert_true(apply(checks->exp, 0) == 1 && apply(checks->exp, -0.0F) == 1);
+    assert_true(isnan(apply(checks->exp, NAN)));
     const float far[] = {-87.4F, -88, -95, -104, -1e9F, -1e30F, -FLT_MAX, -INFINITY};
     for (size_t i = 0; i < sizeof far / sizeof *far; i++)
-        assert_true(apply(apply_exp, far[i]) == 0);
+        assert_true(apply(checks->exp, far[i]) == 0);
 }
 
 TEST(tanh_is_within_its_stated_error) {
     for (int i = 0; i < SAMPLES; i++) {
         const float x = sample(i, 30) * (i % 2 ? -1.0F : 1.0F);
-        assert_relative_error(x, apply(apply_tanh, x), Sleef_tanh_u10(x), 4e-7);
+        assert_relative_error(x, apply(checks->tanh, x), Sleef_tanh_u10(x), 4e-7);
     }
-    assert_relative_error(INFINITY, apply(apply_tanh, INFINITY), 1, 4e-7);
-    assert_true(apply(apply_tanh, 0) == 0 && isnan(apply(apply_tanh, NAN)));
+    assert_relative_error(INFINITY, apply(checks->tanh, INFINITY), 1, 4e-7);
+    assert_true(apply(checks->tanh, 0) == 0 && isnan(apply(checks->tanh, NAN)));
 }
 
 struct small_float {
@@ -122,7 +122,8 @@ TEST(fp8_rounds_to_nearest_even) {
 int main(int argc, char **argv) {
     if (argc != 2) return 1;
     const lowtri_status status = lowtri_find_kernels(argv[1], "the ISA", &kernels, NULL);
-    if (status != LOWTRI_OK) return status == LOWTRI_UNSUPPORTED ? SKIPPED : 1;
+    if (status != LOWTRI_OK) return status == LOWTRI_UNSUPPORTED ? EXIT_SKIPPED : 1;
+    checks = checks_of(kernels->name);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(exp_is_within_its_stated_error),
         cmocka_unit_test(exp_is_exact_at_its_ends_and_never_subnormal),

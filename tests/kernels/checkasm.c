@@ -1,0 +1,114 @@
+/* checkasm TIER [--time] [PART_OF_A_NAME]: checks each vector operation and micro-kernel of a tier
+ * against the portable one, and on request times the two in turns. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "kernels/contract/float_mode.h"
+#include "measure/random.h"
+#include "measure/timing.h"
+#include "tests/kernels/tiers.h"
+
+enum { SEEDS = 3, TIMED_REPEATS = 50 };
+
+struct side {
+    const struct check *check;
+    struct check_run run;
+};
+
+static void run_side(void *argument) {
+    IN_OUR_FLOAT_MODE;
+    struct side *side = argument;
+    side->check->run(&side->run);
+}
+
+static float draw_float(uint64_t *state) {
+    int sum = 0;
+    for (int i = 0; i < 3; i++) sum += (int)random_below(state, 129) - 64;
+    return (float)sum / 64;
+}
+
+static void draw_inputs(struct check_run *run, uint64_t state) {
+    for (int i = 0; i < CHECK_FLOATS; i++) {
+        run->a[i] = draw_float(&state);
+        run->b[i] = draw_float(&state);
+        run->c[i] = draw_float(&state);
+        run->bytes[i] = (char)(random_below(&state, 4) ? random_below(&state, 256) : 0);
+        run->out[i] = 0;
+    }
+    run->repeats = 1;
+}
+
+/* The index of the first output that differs, or -1. A model that writes nothing proves nothing. */
+static int first_difference(const struct side *tier, const struct side *model) {
+    float largest = 0;
+    for (int i = 0; i < CHECK_FLOATS; i++) largest = fmaxf(largest, fabsf(model->run.out[i]));
+    for (int i = 0; i < CHECK_FLOATS; i++) {
+        const float error = fabsf(tier->run.out[i] - model->run.out[i]);
+        if (largest == 0 || !(error <= tier->check->tolerance * largest)) return i;
+    }
+    return -1;
+}
+
+static void print_times(struct side *tier, struct side *model) {
+    static struct contender contenders[2];
+    tier->run.repeats = model->run.repeats = TIMED_REPEATS;
+    contenders[0] = (struct contender){.run = run_side, .argument = model};
+    contenders[1] = (struct contender){.run = run_side, .argument = tier};
+    const int rounds = lowtri_time_rounds(contenders, 2, &(struct timing_budget){.seconds = 0.1});
+    printf(" %10.0f ns %6.2fx", 1e9 * lowtri_median_seconds(&contenders[1], rounds) / TIMED_REPEATS,
+           lowtri_speedup(contenders[0].seconds, contenders[1].seconds, rounds).median);
+}
+
+static bool agrees(const struct check *check, const struct check *portable, lowtri_type type,
+                   bool times) {
+    static struct side tier, model;
+    while (strcmp(portable->name, check->model ? check->model : check->name) != 0) portable++;
+    tier.check = check;
+    model.check = portable;
+    printf("%-18s %-5s", check->name, check->types ? format_of(type).name : "");
+    for (int seed = 0; seed < SEEDS; seed++) {
+        draw_inputs(&model.run, seed);
+        model.run.type = type;
+        tier.run = model.run;
+        run_side(&model);
+        run_side(&tier);
+        const int at = first_difference(&tier, &model);
+        if (at < 0) continue;
+        printf(" FAILED: output %d is %.9g, not %.9g\n", at, tier.run.out[at], model.run.out[at]);
+        return false;
+    }
+    printf(" ok");
+    if (times) print_times(&tier, &model);
+    printf("\n");
+    return true;
+}
+
+int main(int argc, char **argv) {
+    const struct kernel_set *kernels = NULL;
+    lowtri_error error = {"usage: checkasm TIER [--time] [PART_OF_A_NAME]"};
+    const lowtri_status status =
+        argc > 1 ? lowtri_find_kernels(argv[1], "TIER", &kernels, &error) : LOWTRI_INVALID_ARGUMENT;
+    if (status != LOWTRI_OK) {
+        puts(error.message);
+        return status == LOWTRI_UNSUPPORTED ? EXIT_SKIPPED : EXIT_FAILURE;
+    }
+    const bool times = argc > 2 && strcmp(argv[2], "--time") == 0;
+    const char *part = argc > 2 + times ? argv[2 + times] : "";
+
+    const struct tier_checks *own = checks_of(kernels->name), *portable = checks_of("portable");
+    const struct check *lists[][2] = {{own->vectors, portable->vectors},
+                                      {own->kernels, portable->kernels}};
+    int checked = 0, failed = 0;
+    for (int list = 0; list < 2; list++) {
+        for (const struct check *check = lists[list][0]; check->name; check++) {
+            for (int type = 0; type < TYPE_COUNT && strstr(check->name, part); type++) {
+                if (check->types ? !(check->types >> type & 1) : type > 0) continue;
+                failed += !agrees(check, lists[list][1], (lowtri_type)type, times);
+                checked++;
+            }
+        }
+    }
+    printf("%d checked, %d failed\n", checked, failed);
+    return checked == 0 || failed > 0;
+}
