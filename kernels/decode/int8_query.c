@@ -1,27 +1,18 @@
 #include "kernels/decode/int8_query.h"
 
-typedef uint8_t vec_u8 __attribute__((vector_size(LANES)));
-
 /* Returns the block's scale, which is NaN if any element is not finite. */
-INLINE float quantise_block(uint8_t *bytes, const float *floats) {
-    vec sizes = vec_zero(), poison = vec_zero();
-    UNROLLED for (int i = 0; i < QUANT_BLOCK; i += LANES) {
-        sizes = vec_max(vec_abs(vec_load(floats + i)), sizes);
-        poison += vec_load(floats + i) * 0;
-    }
-    const float scale = vec_reduce_max(sizes) / 127, inverse = scale > 0 ? 1 / scale : 0;
+INLINE float quantise_block(char *bytes, const float *floats) {
+    const float scale = block_size(floats) / 127, inverse = scale > 0 ? 1 / scale : 0;
     UNROLLED for (int i = 0; i < QUANT_BLOCK; i += LANES) {
         /* Adding 1.5 * 2^23 leaves the nearest integer in the low bits. */
-        const vec_u32 rounded = (vec_u32)(vec_load(floats + i) * inverse + 0x1.8p23F);
-        const vec_u8 narrow = __builtin_convertvector(rounded, vec_u8);
-        memcpy(bytes + i, &narrow, sizeof narrow);
+        vec_store_i8(bytes + i, (vec_i32)(vec_load(floats + i) * inverse + 0x1.8p23F));
     }
-    return scale + vec_reduce_sum(poison);
+    return scale;
 }
 
 void quantise_query(float *query, int64_t width) {
     for (float *step = query; step < query + width; step += INT8_STEP_COLUMNS) {
-        uint8_t bytes[INT8_STEP_COLUMNS];
+        char bytes[INT8_STEP_COLUMNS];
         float scales[INT8_STEP_COLUMNS / 4];
         for (int first = 0; first < INT8_STEP_COLUMNS; first += QUANT_BLOCK) {
             const float scale = quantise_block(bytes + first, step + first);

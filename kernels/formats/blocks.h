@@ -12,7 +12,7 @@
 #include "int8_dot.h"
 #endif
 
-enum { SCALE_BYTES = 2 };
+enum { SCALE_BYTES = 2, BLOCK_VECTORS = QUANT_BLOCK / LANES };
 
 INLINE vec load_block_scale(const char *block) {
     uint16_t scale = 0;
@@ -20,27 +20,32 @@ INLINE vec load_block_scale(const char *block) {
     return vec_from_f16((vec_u16){0} + scale);
 }
 
-/* The first element of the greatest size, or a NaN if there is one. */
-INLINE float block_extreme(const float *floats) {
-    float extreme = 0;
-    for (int i = 0; i < QUANT_BLOCK; i++) {
-        if (fabsf(floats[i]) > fabsf(extreme) || isnan(floats[i])) extreme = floats[i];
+/* The greatest size in a block, or NaN if any element is not finite. */
+INLINE float block_size(const float *floats) {
+    vec sizes = vec_abs(vec_load(floats)), poison = vec_load(floats) * 0;
+    UNROLLED for (int i = LANES; i < QUANT_BLOCK; i += LANES) {
+        sizes = vec_max(vec_abs(vec_load(floats + i)), sizes);
+        poison = vec_fma(vec_load(floats + i), vec_zero(), poison);
     }
-    return extreme;
+    return vec_at_most(poison, vec_zero()) == (1U << LANES) - 1 ? vec_reduce_max(sizes) : NAN;
 }
 
-/* Stores `scale`, and gives the floats in multiples of it, from `lowest` to `highest`. A finite
- * scale that would round to infinity saturates. With any other, the block reads back as NaN. */
-INLINE void scale_block(char *block, float scale, const float *floats, float lowest, float highest,
-                        float *steps) {
-    if (isfinite(scale) && fabsf(scale) >= 65520) scale = copysignf(65504, scale);
+/* Stores a finite `scale`, and gives the floats in multiples of it. If it would round to infinity
+ * it saturates, and so do they, at `limit`. With a NaN, the whole block reads back as NaN. */
+INLINE void scale_block(char *block, float scale, const float *floats, float limit,
+                        vec steps[BLOCK_VECTORS]) {
+    const bool is_usual = fabsf(scale) < 65520;
+    if (!is_usual && !isnan(scale)) scale = copysignf(65504, scale);
     const uint16_t stored = vec_to_f16(vec_splat(scale))[0];
     memcpy(block, &stored, sizeof stored);
 
     const float inverse = scale != 0 ? 1 / scale : 0;
-    UNROLLED for (int i = 0; i < QUANT_BLOCK; i += LANES) {
-        const vec scaled = isfinite(scale) ? vec_load(floats + i) * inverse : vec_zero();
-        vec_store(steps + i, vec_min(vec_splat(highest), vec_max(vec_splat(lowest), scaled)));
+    UNROLLED for (int v = 0; v < BLOCK_VECTORS; v++) steps[v] =
+        vec_load(floats + v * LANES) * inverse;
+    if (__builtin_expect(is_usual, true)) return;
+    UNROLLED for (int v = 0; v < BLOCK_VECTORS; v++) {
+        steps[v] = isnan(scale) ? vec_zero()
+                                : vec_min(vec_splat(limit), vec_max(vec_splat(-limit), steps[v]));
     }
 }
 

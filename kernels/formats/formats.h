@@ -6,10 +6,9 @@
 #ifndef LOWTRI_KERNELS_FORMATS_FORMATS_H
 #define LOWTRI_KERNELS_FORMATS_FORMATS_H
 
+#include "kernels/formats/blocks.h"
 #include "kernels/formats/headers.h"
 #include "partial.h"
-
-enum { BLOCK_VECTORS = QUANT_BLOCK / LANES };
 
 /* Calls function(type, ...) with the type as a constant, so that each gets code of its own. */
 #define SPECIALISE_BY_TYPE(function, type, ...)                    \

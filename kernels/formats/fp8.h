@@ -19,7 +19,7 @@ INLINE void store_fp8(char *address, const float *floats) {
     const vec_u32 subnormal = (vec_u32)(size + 0x1p14F) & 15; /* the ulp of 2^14 is 2^-9 */
     const vec_u32 magnitude = vec_select(size < 0x1p-6F, subnormal, normal) | (vec_u32)is_nan(x);
     const vec_u32 codes = (magnitude & 0x7f) | ((vec_u32)x >> 24 & 0x80);
-    for (int i = 0; i < LANES; i++) address[i] = (char)codes[i];
+    vec_store_i8(address, (vec_i32)codes);
 }
 
 #endif

@@ -12,13 +12,26 @@ INLINE vec load_q4_0(const char *block, int64_t first) {
            load_block_scale(block);
 }
 
+/* The first element of the greatest size, with its sign. */
+INLINE float block_extreme(const float *floats) {
+    const float size = block_size(floats);
+    uint32_t as_large = 0;
+    UNROLLED for (int i = 0; i < QUANT_BLOCK; i += LANES) as_large |=
+        vec_at_most(vec_splat(size), vec_abs(vec_load(floats + i))) << i;
+    return size > 0 ? floats[__builtin_ctz(as_large)] : size;
+}
+
+INLINE vec_i32 to_nibbles(vec steps) {
+    return __builtin_convertvector(vec_min(vec_splat(15), steps + 8.5F), vec_i32);
+}
+
 INLINE void store_q4_0(char *block, const float *floats) {
-    const int half = QUANT_BLOCK / 2;
-    float steps[QUANT_BLOCK];
-    scale_block(block, block_extreme(floats) / -8, floats, -8, 7, steps);
-    for (int i = 0; i < half; i++)
-        block[SCALE_BYTES + i] =
-            (char)((int)(steps[i] + 8.5F) | (int)(steps[half + i] + 8.5F) << 4);
+    vec steps[BLOCK_VECTORS];
+    scale_block(block, block_extreme(floats) / -8, floats, 8, steps);
+    UNROLLED for (int v = 0; v < BLOCK_VECTORS / 2; v++) {
+        vec_store_i8(block + SCALE_BYTES + v * LANES,
+                     to_nibbles(steps[v]) | to_nibbles(steps[v + BLOCK_VECTORS / 2]) << 4);
+    }
 }
 
 #if HAS_INT8_DOT

@@ -10,9 +10,16 @@ INLINE vec load_q8_0(const char *block, int64_t first) {
 }
 
 INLINE void store_q8_0(char *block, const float *floats) {
-    float steps[QUANT_BLOCK];
-    scale_block(block, fabsf(block_extreme(floats)) / 127, floats, -127, 127, steps);
-    for (int i = 0; i < QUANT_BLOCK; i++) block[SCALE_BYTES + i] = (char)(int)roundf(steps[i]);
+    vec steps[BLOCK_VECTORS];
+    scale_block(block, block_size(floats) / 127, floats, 127, steps);
+    UNROLLED for (int v = 0; v < BLOCK_VECTORS; v++) {
+        /* Truncating after this rounds ties away from zero. A whole half would round 0.49999997 up.
+         */
+        const vec_u32 nearly_half =
+            ((vec_u32)steps[v] & 0x80000000) | (vec_u32)vec_splat(0.49999997F);
+        vec_store_i8(block + SCALE_BYTES + v * LANES,
+                     __builtin_convertvector(steps[v] + (vec)nearly_half, vec_i32));
+    }
 }
 
 #if HAS_INT8_DOT

@@ -22,6 +22,12 @@ enum { WIDEST = 16 }; /* operations across lanes are checked on groups of this m
         }                                                                        \
     }
 
+INLINE vec stored_bytes(vec_i32 x) {
+    char bytes[LANES];
+    vec_store_i8(bytes, x);
+    return FLOATS(vec_load_i8(bytes));
+}
+
 LANE_BY_LANE(check_copy, a)
 LANE_BY_LANE(check_splat, vec_splat(run->a[i / WIDEST]))
 LANE_BY_LANE(check_fma, vec_fma(a, b, c))
@@ -40,6 +46,8 @@ LANE_BY_LANE(check_load_i8, FLOATS(vec_load_i8(run->bytes + i)))
 LANE_BY_LANE(check_load_i8_as_u16, FLOATS(vec_widen_u16(vec_load_i8_as_u16(run->bytes + i))))
 LANE_BY_LANE(check_from_f16, vec_from_f16(vec_load_u16(run->bytes + 2 * i) & 0xbfff))
 LANE_BY_LANE(check_to_f16, FLOATS(vec_widen_u16(vec_to_f16(a *b * 1e4F))))
+
+LANE_BY_LANE(check_store_i8, stored_bytes((vec_i32)a >> 15))
 
 static void check_nonzero_bytes(struct check_run *run) {
     REPEATED for (int i = 0; i < VECTOR_FLOATS; i += 4) {
@@ -164,6 +172,7 @@ static const struct check vector_checks[] = {
     {"tanh", check_tanh, .tolerance = 8e-7F}, /* each is within 4e-7 of the truth */
     EXACT(widen_u16),
     EXACT(load_i8),
+    EXACT(store_i8),
     EXACT(load_i8_as_u16),
     EXACT(from_f16),
     EXACT(to_f16),

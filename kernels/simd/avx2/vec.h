@@ -91,6 +91,12 @@ INLINE vec_i32 vec_load_i8(const char *address) {
     return (vec_i32)_mm256_cvtepi8_epi32(_mm_loadu_si64(address));
 }
 
+INLINE void vec_store_i8(char *address, vec_i32 x) {
+    const __m256i low_bytes = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
+    _mm_storeu_si32(address, _mm256_castsi256_si128(low_bytes));
+    _mm_storeu_si32(address + 4, _mm256_extracti128_si256(low_bytes, 1));
+}
+
 INLINE vec_u16 vec_load_i8_as_u16(const char *address) {
     return (vec_u16)_mm_cvtepi8_epi16(_mm_loadu_si64(address));
 }

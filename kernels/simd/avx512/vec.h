@@ -84,6 +84,10 @@ INLINE vec_i32 vec_load_i8(const char *address) {
     return (vec_i32)_mm512_cvtepi8_epi32(_mm_loadu_epi8(address));
 }
 
+INLINE void vec_store_i8(char *address, vec_i32 x) {
+    _mm_storeu_si128((__m128i_u *)address, _mm512_cvtepi32_epi8((__m512i)x));
+}
+
 INLINE vec_u16 vec_load_i8_as_u16(const char *address) {
     return (vec_u16)_mm256_cvtepi8_epi16(_mm_loadu_epi8(address));
 }

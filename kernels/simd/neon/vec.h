@@ -79,6 +79,12 @@ INLINE vec_i32 vec_load_i8(const char *address) {
     return (vec_i32)vmovl_s16((int16x4_t)vec_load_i8_as_u16(address));
 }
 
+INLINE void vec_store_i8(char *address, vec_i32 x) {
+    const int16x4_t halves = vmovn_s32((int32x4_t)x);
+    const int8x8_t bytes = vmovn_s16(vcombine_s16(halves, halves));
+    memcpy(address, &bytes, LANES);
+}
+
 INLINE vec vec_from_f16(vec_u16 halves) {
     return vcvt_f32_f16(vreinterpret_f16_u16((uint16x4_t)halves));
 }

@@ -77,6 +77,11 @@ INLINE vec_i32 vec_load_i8(const char *address) {
     return (vec_i32){bytes[0], bytes[1], bytes[2], bytes[3]};
 }
 
+/* The low byte of each lane. */
+INLINE void vec_store_i8(char *address, vec_i32 x) {
+    for (int i = 0; i < LANES; i++) address[i] = (char)x[i];
+}
+
 /* Sign-extended. */
 INLINE vec_u16 vec_load_i8_as_u16(const char *address) {
     return __builtin_convertvector(vec_load_i8(address), vec_u16);
