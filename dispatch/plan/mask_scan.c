@@ -1,31 +1,52 @@
 #include "dispatch/plan/mask_scan.h"
 
-enum { ENTRIES_PER_TASK = 1 << 17 };
+#include "kernels/contract/reach.h"
+
+enum {
+    ENTRIES_PER_TASK = 1 << 17,
+    QUERIES_PER_RUN = 16, /* neighbours reach nearly the same keys, so those are found once */
+};
 
 struct mask_scans lowtri_plan_scans(struct call *call, const struct kernel_set *kernels,
                                     int64_t queries, int64_t keys, struct arena *arena) {
-    const int64_t words = divide_up(keys, MASK_WORD_KEYS);
-    struct mask_scans scans = {
-        .kernels = kernels, .keys = keys, .rows_per_task = divide_up(ENTRIES_PER_TASK, keys)};
+    struct mask_scans scans = {.kernels = kernels};
     for (int i = 0; i < call->mask.dense_count; i++) {
         struct dense_mask *mask = &call->mask.dense[i];
         struct mask_scan *scan = &scans.masks[i];
         const lowtri_tensor *entries = &mask->entries;
         scan->heads = entries->head_stride ? call->args.heads : 1;
         scan->queries = entries->token_stride ? queries : 1;
+        scan->keys = entries->element_stride ? keys : 1;
         scan->row_count =
             (entries->batch_stride ? call->args.batch : 1) * scan->heads * scan->queries;
-        scan->task_count = divide_up(scan->row_count, scans.rows_per_task);
+        scan->rows_per_task = divide_up(ENTRIES_PER_TASK, max64(scan->keys, MASK_WORD_KEYS));
+        scan->task_count = divide_up(scan->row_count, scan->rows_per_task);
         scans.task_count += scan->task_count;
+
+        const int64_t words = divide_up(scan->keys, MASK_WORD_KEYS);
         mask->summary = (lowtri_tensor){
             .data = arena_take(arena, (size_t)(scan->row_count * words)),
             .batch_stride = entries->batch_stride ? scan->heads * scan->queries * words : 0,
             .head_stride = entries->head_stride ? scan->queries * words : 0,
             .token_stride = entries->token_stride ? words : 0,
-            .element_stride = 1,
+            .element_stride = entries->element_stride ? 1 : 0,
         };
     }
     return scans;
+}
+
+/* The columns of some rows of a mask that matter, to any sequence and query that shares them. */
+static struct reach columns_in_reach(const struct call *call, const lowtri_tensor *entries,
+                                     int64_t batch, struct range queries) {
+    if (!entries->element_stride) return (struct reach){.near = {0, 1}};
+    if (!entries->token_stride) queries = (struct range){0, call->args.queries};
+    struct reach columns = {0};
+    for (int64_t i = batch; i < (entries->batch_stride ? batch + 1 : call->args.batch); i++) {
+        const struct sequence sequence = lowtri_sequence_at(&call->args, i);
+        const struct range live = intersection(queries, (struct range){0, sequence.live_queries});
+        columns = reach_hull(columns, columns_within_reach(&call->mask.rules, &sequence, live));
+    }
+    return columns;
 }
 
 void lowtri_scan_rows(const struct call *call, const struct mask_scans *scans, int64_t task,
@@ -35,14 +56,22 @@ void lowtri_scan_rows(const struct call *call, const struct mask_scans *scans, i
     const struct dense_mask *mask = &call->mask.dense[which];
     const struct mask_scan *scan = &scans->masks[which];
 
-    const int64_t first = task * scans->rows_per_task;
-    const int64_t end = min64(first + scans->rows_per_task, scan->row_count);
-    for (int64_t row = first; row < end; row++) {
-        const int64_t query = row % scan->queries, head = row / scan->queries % scan->heads;
-        const int64_t sequence = row / scan->queries / scan->heads;
-        scans->kernels->scan_mask(mask, row_address(&mask->entries, sequence, head, query),
-                                  scans->keys,
-                                  (uint8_t *)row_address(&mask->summary, sequence, head, query));
+    const int64_t end = min64((task + 1) * scan->rows_per_task, scan->row_count);
+    for (int64_t row = task * scan->rows_per_task; row < end;) {
+        const int64_t first = row % scan->queries, head = row / scan->queries % scan->heads;
+        const int64_t batch = row / scan->queries / scan->heads;
+        const struct range queries = {
+            first, min64(first + min64(QUERIES_PER_RUN, end - row), scan->queries)};
+        const struct reach columns = columns_in_reach(call, &mask->entries, batch, queries);
+        for (int64_t query = queries.begin; query < queries.end; query++, row++) {
+            const char *entries = row_address(&mask->entries, batch, head, query);
+            uint8_t *summary = (uint8_t *)row_address(&mask->summary, batch, head, query);
+            memset(summary, 0, (size_t)divide_up(scan->keys, MASK_WORD_KEYS));
+            scans->kernels->scan_mask(mask, entries, columns.near, scan->keys, summary);
+            scans->kernels->scan_mask(mask, entries, columns.global, scan->keys, summary);
+        }
+        TRACE(trace, scanned_entries,
+              length(queries) *
+                  (max64(length(columns.near), 0) + max64(length(columns.global), 0)));
     }
-    TRACE(trace, scanned_rows, end - first);
 }

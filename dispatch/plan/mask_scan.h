@@ -7,10 +7,10 @@
 
 struct mask_scans {
     const struct kernel_set *kernels;
-    int64_t keys, rows_per_task, task_count;
+    int64_t task_count;
     struct mask_scan {
-        int64_t heads, queries, row_count; /* with broadcast axes counted once */
-        int64_t task_count;
+        int64_t heads, queries, keys, row_count; /* with broadcast axes counted once */
+        int64_t rows_per_task, task_count;
     } masks[MAX_DENSE_MASKS];
 };
 

@@ -104,9 +104,8 @@ struct sequence_plan lowtri_plan_sequence(const struct request *request, int64_t
     int64_t reached_keys = 0;
     if (plan.rows > 0) {
         const struct range queries = {0, sequence->live_queries};
-        const struct reach reach = reach_of_queries(&call->mask.rules, sequence, queries);
-        const struct range near = columns_of(sequence, reach.near, sequence->live_keys);
-        const struct range global = columns_of(sequence, reach.global, sequence->live_keys);
+        const struct reach columns = columns_within_reach(&call->mask.rules, sequence, queries);
+        const struct range near = columns.near, global = columns.global;
         const bool mostly_global = length(global) > length(near);
         const struct range reached = plan.method.computes_hidden ? sequence->live_keys
                                      : mostly_global             ? hull(near, global)

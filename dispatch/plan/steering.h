@@ -8,9 +8,9 @@
 /* Starts out zero. */
 struct trace {
     struct kernel_trace kernels;
-    int64_t scanned_rows; /* of dense masks */
-    struct tiling tiling; /* of the sequence with the most work */
-    int64_t workers;      /* the most that a phase was run with */
+    int64_t scanned_entries; /* of dense masks */
+    struct tiling tiling;    /* of the sequence with the most work */
+    int64_t workers;         /* the most that a phase was run with */
 };
 
 /* Either may be NULL. */

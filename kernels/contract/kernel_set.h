@@ -8,6 +8,7 @@
 #define LOWTRI_KERNEL_REVISION 1
 
 struct dense_mask;
+struct range;
 struct row_output;
 struct softmax_state;
 
@@ -29,9 +30,9 @@ struct kernel_set {
     bool has_bf16_dot, has_int8_dot;
     const struct algorithm *algorithms[ALGORITHM_COUNT];
 
-    /* Summarises one row of a mask. */
-    void (*scan_mask)(const struct dense_mask *mask, const char *entries, int64_t key_count,
-                      uint8_t *summary);
+    /* Summarises the mask words that hold any of `columns`, in a row of `key_count` entries. */
+    void (*scan_mask)(const struct dense_mask *mask, const char *entries, struct range columns,
+                      int64_t key_count, uint8_t *summary);
 
     /* Adds `part` to a state whose `max` is already the highest of all its parts. */
     void (*add_part)(struct softmax_state *state, const struct softmax_state *part, int64_t width);

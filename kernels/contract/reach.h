@@ -55,7 +55,15 @@ INLINE struct reach reach_of_queries(const struct position_rules *rules,
                       reach_of(rules, sequence, query_position(sequence, queries.end - 1)));
 }
 
-/* From the first to the last live column that those queries reach. No other is read for them. */
+/* The live columns that those queries reach. No other is read for them. */
+INLINE struct reach columns_within_reach(const struct position_rules *rules,
+                                         const struct sequence *sequence, struct range queries) {
+    const struct reach reach = reach_of_queries(rules, sequence, queries);
+    return (struct reach){columns_of(sequence, reach.near, sequence->live_keys),
+                          columns_of(sequence, reach.global, sequence->live_keys)};
+}
+
+/* From the first of them to the last. */
 INLINE struct range keys_within_reach(const struct position_rules *rules,
                                       const struct sequence *sequence, struct range queries) {
     const struct reach reach = reach_of_queries(rules, sequence, queries);

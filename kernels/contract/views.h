@@ -60,7 +60,8 @@ struct dense_mask {
     lowtri_tensor entries;
     bool true_hides;      /* for a boolean mask */
     float hidden_at_most; /* for a bias */
-    /* A byte for each mask word of each row, broadcast as the entries are. No data: not scanned. */
+    /* A byte for each mask word of each row, broadcast as the entries are, and zero where other
+     * rules hide the word. It has no data if the mask is not scanned. */
     lowtri_tensor summary;
 };
 

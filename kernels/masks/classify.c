@@ -28,34 +28,43 @@ INLINE struct range positions_in(const struct sequence *sequence, struct range k
     return (struct range){lowest, (int64_t)highest + 1};
 }
 
+INLINE bool touches(struct reach reach, struct range positions) {
+    return !is_empty(intersection(reach.near, positions)) ||
+           !is_empty(intersection(reach.global, positions));
+}
+
 INLINE int reach_coverage(const struct job *job, const struct row_set *set, struct range keys) {
     const struct range positions = positions_in(job->sequence, keys);
     if (contains(set->by_all.near, positions) || contains(set->by_all.global, positions))
         return SOME_VISIBLE;
-    if (is_empty(intersection(set->by_any.near, positions)) &&
-        is_empty(intersection(set->by_any.global, positions)))
-        return SOME_HIDDEN;
-    return SOME_VISIBLE | SOME_HIDDEN;
+    return touches(set->by_any, positions) ? SOME_VISIBLE | SOME_HIDDEN : SOME_HIDDEN;
 }
 
-/* ORs the bytes of `grid` over a set's heads and the given rows and columns. Under `booleans`, each
- * byte is first turned into a coverage. */
+/* ORs the bytes of one head's `grid` over the given rows and columns. Under `booleans`, each byte
+ * is first turned into a coverage. */
+INLINE int head_coverage(const struct job *job, const lowtri_tensor *grid, int64_t head,
+                         struct range rows, struct range columns, bool booleans) {
+    if (!grid->token_stride) rows.end = rows.begin + 1;
+    int coverage = 0;
+    for (int64_t column = columns.begin; column < columns.end; column++) {
+        const char *entries =
+            row_address(grid, job->sequence->index, head, 0) + column * grid->element_stride;
+        for (int64_t row = rows.begin; row < rows.end; row++) {
+            const int entry = (uint8_t)entries[row * grid->token_stride];
+            coverage |= !booleans ? entry : entry ? SOME_VISIBLE : SOME_HIDDEN;
+        }
+    }
+    return coverage;
+}
+
+/* The same over all the heads of a set. */
 INLINE int grid_coverage(const struct job *job, const struct row_set *set,
                          const lowtri_tensor *grid, struct range rows, struct range columns,
                          bool booleans) {
     const int64_t head_count = grid->head_stride ? min64(job->query->group, set->count) : 1;
-    if (!grid->token_stride) rows.end = rows.begin + 1;
     int coverage = 0;
-    for (int64_t i = 0; i < head_count; i++) {
-        for (int64_t column = columns.begin; column < columns.end; column++) {
-            const char *entries = row_address(grid, job->sequence->index, set->rows[i].head, 0) +
-                                  column * grid->element_stride;
-            for (int64_t row = rows.begin; row < rows.end; row++) {
-                const int entry = (uint8_t)entries[row * grid->token_stride];
-                coverage |= !booleans ? entry : entry ? SOME_VISIBLE : SOME_HIDDEN;
-            }
-        }
-    }
+    for (int64_t i = 0; i < head_count; i++)
+        coverage |= head_coverage(job, grid, set->rows[i].head, rows, columns, booleans);
     return coverage;
 }
 
@@ -79,6 +88,27 @@ INLINE int dense_coverage(const struct job *job, const struct row_set *set,
     if (!mask->summary.data) return SOME_VISIBLE | SOME_HIDDEN;
     return grid_coverage(job, set, &mask->summary, queries_of(set), blocks_of(keys, MASK_WORD_KEYS),
                          false);
+}
+
+INLINE struct range live_keys_at(const struct job *job, int64_t origin) {
+    return intersection(job->keys, (struct range){origin, origin + job->method.key_tile});
+}
+
+bool is_hidden_from_job(const struct job *job, struct reach reach, int64_t origin) {
+    const struct range keys = live_keys_at(job, origin);
+    if (job->method.computes_hidden) return false;
+    if (!touches(reach, positions_in(job->sequence, keys))) return true;
+    const struct mask_view *mask = job->mask;
+    if (!mask->blocks.data) return false;
+
+    const int64_t group = job->query->group;
+    const struct range rows = blocks_of(blocks_of(job->rows, group), mask->block_rows);
+    const struct range columns = blocks_of(keys, mask->block_keys);
+    int coverage = 0;
+    for (int64_t i = 0; i < (mask->blocks.head_stride ? group : 1); i++)
+        coverage |=
+            head_coverage(job, &mask->blocks, job->kv_head * group + i, rows, columns, true);
+    return !(coverage & SOME_VISIBLE);
 }
 
 /* ---- One mask word of one row. Bit 0 is column `first`, and `keys` are its live columns. ---- */
@@ -193,9 +223,10 @@ bool classify_tile(const struct job *job, const struct row_set *set, int64_t ori
     const bool skips = !job->method.computes_hidden;
     const int grain = job->method.algorithm->key_grain;
     tile->origin = origin;
-    tile->live = intersection(job->keys, (struct range){origin, origin + job->method.key_tile});
+    tile->live = live_keys_at(job, origin);
     tile->keys = round_out(tile->live, grain);
     tile->biased = false;
+    TRACE(job->trace, classified_tiles, 1);
 
     const int reach = reach_coverage(job, set, tile->live);
     if (skips && !(reach & SOME_VISIBLE)) return false;

@@ -21,12 +21,14 @@ struct mask_word read_mask_word(const struct dense_mask *mask, const char *row, 
     const lowtri_type type = mask->entries.type;
     const char *entries = row + column * mask->entries.element_stride;
     char spare[MASK_WORD_KEYS * sizeof(float)];
+    const bool is_broadcast = mask->entries.element_stride == 0;
     if (count < MASK_WORD_KEYS || !has_contiguous_rows(&mask->entries)) {
         memset(spare, 0, sizeof spare);
         if (has_contiguous_rows(&mask->entries))
             memcpy(spare, entries, (size_t)bytes_in(type, count));
         else
-            restride(spare, unit_bytes(type), entries, mask->entries.element_stride, type, count);
+            restride(spare, unit_bytes(type), entries, mask->entries.element_stride, type,
+                     is_broadcast ? 1 : count);
         entries = spare;
     }
 
@@ -35,16 +37,20 @@ struct mask_word read_mask_word(const struct dense_mask *mask, const char *row, 
         word.visible = nonzero_bytes(entries) ^ (mask->true_hides ? UINT64_MAX : 0);
     else
         SPECIALISE_BY_TYPE(read_bias, type, entries, mask->hidden_at_most, &word);
+    if (is_broadcast) word = (struct mask_word){-(word.visible & 1), -(word.biased & 1)};
     const uint64_t present = bits_between(0, count);
     return (struct mask_word){word.visible & present, word.biased & present};
 }
 
-void scan_mask(const struct dense_mask *mask, const char *entries, int64_t key_count,
-               uint8_t *summary) {
-    for (int64_t column = 0; column < key_count; column += MASK_WORD_KEYS) {
+void scan_mask(const struct dense_mask *mask, const char *entries, struct range columns,
+               int64_t key_count, uint8_t *summary) {
+    if (is_empty(columns)) return;
+    columns = round_out(columns, MASK_WORD_KEYS);
+    for (int64_t column = columns.begin; column < columns.end; column += MASK_WORD_KEYS) {
         const int64_t count = min64(MASK_WORD_KEYS, key_count - column);
         const struct mask_word word = read_mask_word(mask, entries, column, count);
-        *summary++ = (word.visible ? SOME_VISIBLE : 0) | (word.biased ? SOME_BIAS : 0) |
-                     (word.visible != bits_between(0, count) ? SOME_HIDDEN : 0);
+        summary[column / MASK_WORD_KEYS] =
+            (word.visible ? SOME_VISIBLE : 0) | (word.biased ? SOME_BIAS : 0) |
+            (word.visible != bits_between(0, count) ? SOME_HIDDEN : 0);
     }
 }

@@ -36,6 +36,11 @@ INLINE bool is_visible(const struct tile *tile, int row, int64_t column) {
 bool classify_tile(const struct job *job, const struct row_set *set, int64_t origin,
                    struct tile *tile) PER_TIER(classify_tile);
 
+/* Whether positions or the block mask show that no row of a job, all within `reach`, sees a tile.
+ */
+bool is_hidden_from_job(const struct job *job, struct reach reach, int64_t origin)
+    PER_TIER(is_hidden_from_job);
+
 /* Some rows of a set, and the keys of a tile to compute for them. */
 struct subtile {
     struct range rows, keys;

@@ -21,9 +21,19 @@ INLINE int64_t first_origin_from(const struct job *job, struct reach reach, int6
     return is_empty(next) ? job->keys.end : round_down(next.begin, job->method.key_tile);
 }
 
+/* Given positions and block masks leave no range to jump to, so they are asked about each tile:
+ * once for the whole job, and not for each of its sets. */
+INLINE int64_t next_origin_from(const struct job *job, struct reach reach, int64_t column) {
+    const bool asks = job->sequence->key_positions || job->mask->blocks.data;
+    int64_t origin = first_origin_from(job, reach, column);
+    while (asks && origin < job->keys.end && is_hidden_from_job(job, reach, origin))
+        origin = first_origin_from(job, reach, origin + job->method.key_tile);
+    return origin;
+}
+
 /* Stands before the first tile. */
 INLINE struct tile_walk walk_tiles(const struct job *job, struct reach reach) {
-    return (struct tile_walk){job, reach, .next_origin = first_origin_from(job, reach, 0)};
+    return (struct tile_walk){job, reach, .next_origin = next_origin_from(job, reach, 0)};
 }
 
 /* Steps to the next tile within reach, for a caller that has several sets to classify it for. */
@@ -31,7 +41,7 @@ INLINE bool next_tile(struct tile_walk *walk) {
     const struct job *job = walk->job;
     if (walk->next_origin >= job->keys.end) return false;
     walk->origin = walk->next_origin;
-    walk->next_origin = first_origin_from(job, walk->reach, walk->origin + job->method.key_tile);
+    walk->next_origin = next_origin_from(job, walk->reach, walk->origin + job->method.key_tile);
     return true;
 }
 

@@ -4,7 +4,7 @@
 #include "dispatch/api/context.h"
 #include "tests/api/harness.h"
 
-enum { TOKENS = 1024 };
+enum { TOKENS = 1024, LONG = 8192, WINDOW = 128 };
 
 static lowtri_attention plain_call(int64_t queries, int64_t keys, int64_t width,
                                    lowtri_type cache) {
@@ -56,9 +56,56 @@ TEST(a_dense_mask_is_scanned_once_and_read_again_only_at_its_edges) {
     call.visible = (lowtri_tensor){steps + TOKENS - 1, LOWTRI_BOOL, LOWTRI_STRIDED, 0, 0, -1, 1};
     force_algorithm(ALGORITHM_PREFILL);
     attend(&call);
-    assert_int_equal(trace.scanned_rows, TOKENS);
+    assert_int_equal(trace.scanned_entries, TOKENS * TOKENS);
     assert_in_range(trace.kernels.mask_words, 1, TOKENS);
     assert_in_range(traced_pairs(), TOKENS * TOKENS / 2, TOKENS * (TOKENS / 2 + 64));
+}
+
+static lowtri_attention long_window(void) {
+    lowtri_attention call = plain_call(LONG, LONG, 1, LOWTRI_F32);
+    call.causal = call.has_window_left = true;
+    call.window_left = WINDOW - 1;
+    return call;
+}
+
+TEST(a_mask_is_scanned_only_where_it_can_matter) {
+    lowtri_attention call = long_window();
+    const uint8_t *ones = memset(sparse(scene, 2 * LONG), true, 2 * LONG);
+    call.visible = (lowtri_tensor){ones, LOWTRI_BOOL, LOWTRI_STRIDED, 0, 0, 1, 1};
+    attend(&call);
+    assert_in_range(trace.scanned_entries, LONG, LONG * (WINDOW + 16));
+
+    call.q_lens = INTS(100);
+    attend(&call);
+    assert_in_range(trace.scanned_entries, 100, 100 * WINDOW);
+
+    call.q_lens = NULL;
+    call.visible.element_stride = 0;
+    attend(&call);
+    assert_int_equal(trace.scanned_entries, LONG);
+}
+
+TEST(a_window_given_by_positions_or_blocks_looks_at_few_more_tiles) {
+    lowtri_attention by_positions = long_window(), by_blocks = by_positions;
+    force_algorithm(ALGORITHM_PREFILL);
+    attend(&by_positions);
+    const int64_t usual = trace.kernels.classified_tiles;
+
+    int32_t *positions = NEW(scene, int32_t, LONG);
+    for (int i = 0; i < LONG; i++) positions[i] = i;
+    by_positions.q_positions = by_positions.key_positions = positions;
+    attend(&by_positions);
+    assert_in_range(trace.kernels.classified_tiles, usual, 2 * usual);
+
+    /* Each row of blocks starts one byte earlier in a band of two. */
+    uint8_t *band = sparse(scene, 2 * LONG / WINDOW);
+    band[LONG / WINDOW] = band[LONG / WINDOW - 1] = true;
+    by_blocks.has_window_left = by_blocks.window_left = 0;
+    by_blocks.block_rows = by_blocks.block_keys = WINDOW;
+    by_blocks.block_mask =
+        (lowtri_tensor){band + LONG / WINDOW, LOWTRI_BOOL, LOWTRI_STRIDED, 0, 0, -1, 1};
+    attend(&by_blocks);
+    assert_in_range(trace.kernels.classified_tiles, usual, 2 * usual);
 }
 
 /* Asserts that one algorithm and engine did all the work. */
@@ -111,6 +158,8 @@ int main(int argc, char **argv) {
         CASE(a_call_computes_just_what_is_counted),
         CASE(a_call_skips_what_its_rules_hide),
         CASE(a_dense_mask_is_scanned_once_and_read_again_only_at_its_edges),
+        CASE(a_mask_is_scanned_only_where_it_can_matter),
+        CASE(a_window_given_by_positions_or_blocks_looks_at_few_more_tiles),
         CASE(one_row_decodes_and_many_prefill),
         CASE(fast_takes_the_dot_products_that_the_tier_has),
         CASE(only_enough_work_gets_more_threads),
