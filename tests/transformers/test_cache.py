@@ -10,8 +10,7 @@ import transformers
 from small import DECODERS, GREEDY, assert_close, prompts, tiny
 
 import lowtri
-from lowtri.torch import stats
-from lowtri.torch._transformers.cache import Cache
+from lowtri.torch import Cache, stats
 
 SMALLER = ["f16", "bf16", "q8_0", "q4_0", "fp8"]
 BYTES_FOR_32_VALUES = {None: 128, "f16": 64, "bf16": 64, "q8_0": 34, "q4_0": 18, "fp8": 32}

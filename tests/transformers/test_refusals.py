@@ -138,6 +138,19 @@ def test_a_remote_layer_is_served_as_its_eager_function_reads_it(columns, qkv):
     assert stats()["served"] == 1
 
 
+@pytest.mark.parametrize("name", ["indices", "sliding_window", "cu_seq_lens_k"])
+def test_a_rule_that_a_model_puts_in_the_mask_for_eager_only(name, qkv):
+    class Branching(RemoteLayer):
+        def forward(self, implementation, qkv, mask):
+            if implementation == "eager":
+                mask = mask + torch.full((9, 9), -torch.inf).tril(-4)
+            return super().forward(implementation, qkv, mask, **{name: 4})
+
+    mask = transformers.AttentionMaskInterface()["lowtri"](batch_size=2, q_length=9, kv_length=9)
+    with pytest.raises(ValueError, match=f"lowtri.*`{name}` with no mask that says the same"):
+        Branching()("lowtri", qkv, mask)
+
+
 def test_an_argument_of_another_layer_that_comes_along(qkv):
     assert_close(*(RemoteBlock()(RemoteLayer(), name, qkv, 3) for name in ("lowtri", "eager")))
 

@@ -6,8 +6,7 @@ import pytest
 import torch
 from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
-from lowtri.torch import stats
-from lowtri.torch._transformers.cache import Cache
+from lowtri.torch import Cache, stats
 
 pytestmark = pytest.mark.heavy
 

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 
 from lowtri.torch._transformers import _code
+from lowtri.torch._transformers._mask import Mask
+from lowtri.torch._transformers._stand_in import intact_source
 
 # transformers passes every keyword of a model's forward down to attention. These are for other
 # parts of the model, or restate another argument.
@@ -48,22 +50,37 @@ def _has_eager_function(layer_class: Any) -> bool:
     return _code.eager_function(layer_class) is not None
 
 
+def _gets_what_eager_gets(layer_class: Any) -> bool:
+    return _code.gets_what_eager_gets(layer_class)
+
+
 def _merely_passes_through(layer_class: Any, name: str) -> bool:
     return _code.merely_passes_through(layer_class, name)
 
 
 # The compiler runs these as it traces, and does not look inside.
 torch.compiler.assume_constant_result(_has_eager_function)
+torch.compiler.assume_constant_result(_gets_what_eager_gets)
 torch.compiler.assume_constant_result(_merely_passes_through)
 
 
-def check_others(module: Any, others: dict[str, Any], masked: bool) -> None:
+def _may_say(mask: Any, name: str) -> bool:
+    """False if the mask is known not to hold what this argument describes."""
+    source = intact_source(mask, Mask)
+    if source is None:
+        return mask is not None
+    written_out = "mask_function" not in source.arguments
+    return written_out or (name == "sliding_window" and "window" in source.rules)
+
+
+def check_others(module: Any, others: dict[str, Any], mask: Any) -> None:
     """Refuses any argument that might change the result."""
     for name, value in others.items():
         if value is None or name in HARMLESS:
             continue
         if name in IN_THE_MASK:
-            if not (masked or _has_eager_function(type(module))):
+            # Some models put it in the mask for eager only, and leave it to any other kernel.
+            if not (_may_say(mask, name) or _gets_what_eager_gets(type(module))):
                 raise refusal(module, f"it passes `{name}` with no mask that says the same")
         elif not _merely_passes_through(type(module), name):
             raise refusal(module, f"it passes `{name}`, which lowtri does not know")

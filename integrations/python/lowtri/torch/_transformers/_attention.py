@@ -17,16 +17,10 @@ from lowtri.torch._transformers._arguments import (
 from lowtri.torch._transformers._fallback import Scores
 from lowtri.torch._transformers._mask import Mask
 from lowtri.torch._transformers._serve import dense_rules, serve
-from lowtri.torch._transformers._stand_in import StandIn, exposed
+from lowtri.torch._transformers._stand_in import exposed, intact_source
 from lowtri.torch._transformers._store import Stored
 
 _FROM_THE_FIRST_KEY = {"causal": True, "q_offset": 0}
-
-
-def _source(tensor: Tensor, kind: type) -> Any:
-    """What a stand-in is held as, provided that nothing can have edited it."""
-    source: Any = tensor.source if isinstance(tensor, StandIn) else None
-    return source if source is not None and source.is_intact() and type(source) is kind else None
 
 
 def _plain_mask(module: Any, mask: Any, keys: int) -> Tensor:
@@ -66,14 +60,14 @@ def _route(
     weigh: bool,
 ) -> tuple[Tensor, Tensor | None]:
     query, key, value = qkv
-    k, v = _source(key, Stored), _source(value, Stored)
+    k, v = intact_source(key, Stored), intact_source(value, Stored)
     if not (stored := k is not None and v is not None):
         k, v = exposed(key), exposed(value)
     (batch, _, queries, _), (k_batch, _, keys, _) = query.shape, k.shape
 
     mask = dense = None
     if attention_mask is not None:
-        mask = _source(attention_mask, Mask)
+        mask = intact_source(attention_mask, Mask)
         if mask is None or mask.shape != (batch, 1, queries, keys):
             mask = dense = _plain_mask(module, attention_mask, keys)
 
@@ -117,7 +111,7 @@ def attention(
     """Returns [batch, queries, heads, width], and the weights if they are asked for."""
     masked = attention_mask is not None
     if not HARMLESS.issuperset(others):
-        check_others(module, others, masked)
+        check_others(module, others, attention_mask)
     if s_aux is not None and sinks is not None:
         raise refusal(module, "it passes both `s_aux` and `sinks`")
     if query.ndim != 4:
@@ -133,5 +127,5 @@ def attention(
         given = others | {name: each for name, each in named.items() if each is not None}
         _own_eager.check(module, qkv, masked, causal, scores, given)
 
-    route = _route_between_graphs if compiling and _source(key, Stored) is not None else _route
+    route = _route_between_graphs if compiling and intact_source(key, Stored) is not None else _route
     return route(module, qkv, attention_mask, causal, scores, dropout, bool(output_attentions))

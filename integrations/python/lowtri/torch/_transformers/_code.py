@@ -3,7 +3,6 @@
 import dis
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
@@ -75,6 +74,26 @@ def _flat(constant: Any) -> tuple[Any, ...]:
     return constant if isinstance(constant, tuple) else (constant,)
 
 
+def _spells_out(layer_class: Any, text: str) -> bool:
+    """Whether a class's methods hold this text as a string, or as the keyword of a call."""
+    codes = (code for method in _methods(layer_class) for code in _with_inner(method.__code__))
+    return any(text in _flat(constant) for code in codes for constant in code.co_consts)
+
+
+def _classes_beside(function: Callable[..., Any]) -> list[Any]:
+    found = getattr(function, "__globals__", {}).values()
+    return [x for x in found if inspect.isclass(x) and x.__module__ == function.__module__]
+
+
+@functools.cache
+def gets_what_eager_gets(layer_class: Any) -> bool:
+    """Whether the layer has an eager function, and its file never asks if the name is "eager"."""
+    eager = eager_function(layer_class)
+    if eager is None:
+        return False
+    return not any(_spells_out(each, "eager") for each in (layer_class, *_classes_beside(eager)))
+
+
 @functools.cache
 def merely_passes_through(layer_class: Any, name: str) -> bool:
     """Whether an argument is meant for another part of the model, and came along in **kwargs.
@@ -83,11 +102,7 @@ def merely_passes_through(layer_class: Any, name: str) -> bool:
     keyword, and its eager function never reads it.
     """
     eager = eager_function(layer_class)
-    if eager is None or reads(eager, name):
+    if eager is None or reads(eager, name) or _spells_out(layer_class, name):
         return False
-    codes = (code for method in _methods(layer_class) for code in _with_inner(method.__code__))
-    if any(name in _flat(constant) for code in codes for constant in code.co_consts):
-        return False
-    neighbours = getattr(sys.modules.get(eager.__module__), "__dict__", {}).values()
-    forwards = (getattr(each, "forward", None) for each in neighbours if inspect.isclass(each))
+    forwards = (getattr(each, "forward", None) for each in _classes_beside(eager))
     return any(name in inspect.signature(each).parameters for each in forwards if callable(each))

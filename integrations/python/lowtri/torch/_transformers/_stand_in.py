@@ -116,6 +116,12 @@ class _Hollow(StandIn):
         return op(*exposed(args), **exposed(kwargs or {}))
 
 
+def intact_source(tensor: Any, kind: type) -> Any:
+    """What a stand-in of this kind is held as, provided that nothing can have edited it."""
+    source: Any = tensor.source if isinstance(tensor, StandIn) else None
+    return source if source is not None and source.is_intact() and type(source) is kind else None
+
+
 def stand_in(source: Source) -> Tensor:
     result: StandIn
     if torch.compiler.is_compiling():

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import lowtri
 from lowtri._dtypes import BLOCK, BLOCKS, DTYPES, NAMES
-from lowtri.torch._transformers._stand_in import Source, StandIn, exposed, stand_in
+from lowtri.torch._transformers._stand_in import Source, exposed, intact_source, stand_in
 
 _FP8_LARGEST = 448.0
 _FP8_HEADROOM = 8  # how far later tokens may outgrow the present ones before all are rescaled
@@ -143,7 +143,7 @@ class ConvertingStore(Store):
         self.given: tuple[Any, ...] = ()  # the type, batch, heads and width of what was appended
 
     def holds(self, held: Tensor | None) -> bool:
-        return held is self.lent and isinstance(held, StandIn) and held.source.is_intact()
+        return held is self.lent and intact_source(held, Stored) is not None
 
     def last(self, count: int) -> Tensor:
         return stand_in(Stored(super().last(count), self.format, self.descale, self.given[0]))
