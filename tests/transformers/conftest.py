@@ -1,10 +1,12 @@
+import types
 from unittest import mock
 
 import pytest
 import torch
 
 import lowtri.torch
-from lowtri.torch._transformers import _mask, _serve
+from lowtri import _native
+from lowtri.torch._transformers import _mask
 
 
 @pytest.fixture(autouse=True)
@@ -19,8 +21,14 @@ def inference():
 @pytest.fixture
 def kernel_calls():
     """The q, k, v and rules of each call that reaches the kernels."""
-    with mock.patch.object(_serve, "attend", wraps=_serve.attend) as spy:
-        yield spy.call_args_list
+    calls, attend = [], _native.attend_directly
+
+    def spy(context, q, k, v, rules, *options):
+        calls.append(types.SimpleNamespace(q=q, k=k, v=v, rules=rules))
+        return attend(context, q, k, v, rules, *options)
+
+    with mock.patch.object(_native, "attend_directly", spy):
+        yield calls
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from small import DECODERS, GREEDY, assert_close, prompts, tiny
 
 import lowtri
 from lowtri.torch import Cache, stats
+from lowtri.torch._transformers import _attention, _store
 
 SMALLER = ["f16", "bf16", "q8_0", "q4_0", "fp8"]
 BYTES_FOR_32_VALUES = {None: 128, "f16": 64, "bf16": 64, "q8_0": 34, "q4_0": 18, "fp8": 32}
@@ -57,6 +59,19 @@ def test_a_layer_that_also_has_a_recurrent_state(use, dtype):
     assert_close(ours.logits, expected.logits)
 
 
+def test_a_decode_step_takes_the_short_way():
+    model, ids = tiny("llama"), prompts()["input_ids"]
+    model(ids, past_key_values=(cache := Cache(model.config)))
+    expected = tiny("llama", "eager")(ids[:, [*range(30), 0]]).logits[:, 30:]
+    long_way = mock.Mock(side_effect=AssertionError)
+    with (
+        mock.patch.object(_attention, "_route", long_way),
+        mock.patch.object(_store.Store, "append", long_way),
+    ):
+        assert_close(model(ids[:, :1], past_key_values=cache).logits, expected)
+    assert stats()["served"] == 4
+
+
 def rounding_cache(config, dtype):
     """transformers' cache, given values that are rounded as the type would round them."""
 
@@ -89,7 +104,7 @@ def test_a_smaller_type_only_rounds_the_states(name, dtype, use, implementation,
     torch.testing.assert_close(ours.logits, expected.logits, atol=tolerance, rtol=1e-4)
     assert bool(kernel_calls) == (implementation == "lowtri")
     for call in kernel_calls:
-        assert call.args[1][0, 0, 0].nbytes == BYTES_FOR_32_VALUES[dtype]
+        assert call.k[0, 0, 0].nbytes == BYTES_FOR_32_VALUES[dtype]
 
 
 @pytest.mark.parametrize("dtype", [None, *SMALLER])

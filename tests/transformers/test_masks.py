@@ -33,7 +33,7 @@ def test_a_prompt_in_two_pieces_keeps_its_structure(name, padding, kernel_calls,
     assert_like_eager(run, name)
     assert len(kernel_calls) == 4
     for call in kernel_calls:
-        rules = call.args[3]
+        rules = call.rules
         assert rules["causal"] and "visible" not in rules
         assert rules.get("window") == ((7, None) if name == "mistral" else None)
         assert ("key_starts" in rules) == bool(padding)
@@ -41,7 +41,7 @@ def test_a_prompt_in_two_pieces_keeps_its_structure(name, padding, kernel_calls,
 
 def test_an_encoders_padding_arrives_as_lengths(kernel_calls, no_square_masks):
     tiny("bert", auto=transformers.AutoModel)(**prompts(-11))
-    assert [call.args[3]["key_ends"].tolist() for call in kernel_calls] == [[30, 19]] * 2
+    assert [call.rules["key_ends"].tolist() for call in kernel_calls] == [[30, 19]] * 2
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -107,6 +107,8 @@ EDITS = {
     "one sequence for all": lambda mask: mask[1:],
     "edit a view": edit_a_view,
     "edit under a view": edit_under_a_view,
+    "to its own type": lambda mask: mask.to(torch.float32).contiguous(),
+    "to another type": lambda mask: mask.to(torch.float16).clamp(min=-6e4).float()[:1],
     "deep copy": copy.deepcopy,
     "through NumPy": lambda mask: torch.from_numpy(mask.numpy()),
     "TorchScript": in_torchscript,
@@ -166,7 +168,7 @@ def test_a_users_additive_mask(name, hidden, heads):
 def test_hidden_tiles_of_a_users_mask_are_skipped(kernel_calls):
     mask = torch.full((2, 1, 40, 40), LOWEST).triu(1)
     assert_like_eager(lambda model: model(prompts(0, 40)["input_ids"], mask).logits, "llama")
-    assert [call.args[3]["mask_below"] for call in kernel_calls] == [LOWEST] * 2
+    assert [call.rules["mask_below"] for call in kernel_calls] == [LOWEST] * 2
 
 
 def test_a_users_boolean_mask_is_true_where_visible():

@@ -111,6 +111,42 @@ def test_gradients_come_from_pytorch(name, padding):
     assert list(stats()["handed_back"]) == ["gradients"]
 
 
+@pytest.mark.filterwarnings("ignore::lowtri.torch.HandBackWarning")
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_gradient_checkpointing(reentrant):
+    @torch.enable_grad()
+    def run(model):
+        model.train().gradient_checkpointing_enable({"use_reentrant": reentrant})
+        model(**prompts(11)).logits.square().mean().backward()
+        return model.model.layers[0].self_attn.k_proj.weight.grad
+
+    assert_like_eager(run, "mistral")
+
+
+@pytest.mark.filterwarnings("ignore::lowtri.torch.HandBackWarning")
+def test_a_forward_derivative():
+    embeds, direction = torch.randn(2, 2, 30, 64)
+
+    def run(model):
+        return torch.func.jvp(lambda x: model(inputs_embeds=x).logits, (embeds,), (direction,))[1]
+
+    torch.testing.assert_close(*(run(tiny("mistral", x)) for x in ("lowtri", "eager")))
+
+
+@pytest.mark.parametrize("way", ["autocast", torch.bfloat16, torch.float16])
+def test_half_precision_is_as_close_to_float32_as_eagers(way):
+    batch = prompts(11)
+    exact = tiny("gemma2", "eager")(**batch).logits
+
+    def error(model):
+        with torch.autocast("cpu", enabled=way == "autocast"):
+            logits = (model if way == "autocast" else model.to(way))(**batch).logits
+        return (logits - exact)[batch["attention_mask"].bool()].square().mean().sqrt()
+
+    assert error(tiny("gemma2")) < 1.5 * error(tiny("gemma2", "eager"))
+    assert stats()["served"] == 2
+
+
 def test_dropout_is_applied():
     model = tiny("llama", attention_dropout=0.5).train()
     with pytest.warns(HandBackWarning, match="dropout"):

@@ -151,6 +151,20 @@ def test_a_rule_that_a_model_puts_in_the_mask_for_eager_only(name, qkv):
         Branching()("lowtri", qkv, mask)
 
 
+def test_an_eager_function_that_only_repeats_the_mask(qkv):
+    layer = RemoteLayer(lambda scores: scores + torch.full_like(scores, -torch.inf).triu(1))
+    mask = transformers.AttentionMaskInterface()["lowtri"](batch_size=2, q_length=9, kv_length=9)
+    assert_close(*(layer(name, qkv, mask) for name in ("lowtri", "eager")))
+    with pytest.raises(ValueError, match="lowtri"):
+        layer("lowtri", qkv, torch.zeros(2, 1, 9, 9))
+
+
+def test_the_attention_function_under_a_name_that_has_no_mask_function(monkeypatch):
+    monkeypatch.setitem(ALL_ATTENTION_FUNCTIONS._global_mapping, "borrowed", attention)
+    with pytest.raises(ValueError, match=r"lowtri.*neither a mask"):
+        tiny("llama", "borrowed")(**prompts())
+
+
 def test_an_argument_of_another_layer_that_comes_along(qkv):
     assert_close(*(RemoteBlock()(RemoteLayer(), name, qkv, 3) for name in ("lowtri", "eager")))
 

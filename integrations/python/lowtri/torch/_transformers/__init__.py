@@ -31,5 +31,7 @@ def register() -> None:
         warnings.warn(f'attn_implementation="lowtri" is not available: {error}', stacklevel=3)
         return
     AttentionInterface.register("lowtri", _attention.attention)
+    # Some layers look the name up as an attribute, and quietly run eager if there is none.
+    AttentionInterface.lowtri = staticmethod(_attention.attention)
     # Without a mask function of its own name, an implementation is given no mask at all.
     AttentionMaskInterface.register("lowtri", _mask.create_mask)

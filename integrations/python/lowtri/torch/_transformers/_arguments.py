@@ -46,10 +46,6 @@ def refusal(module: Any, cause: str) -> ValueError:
     )
 
 
-def _has_eager_function(layer_class: Any) -> bool:
-    return _code.eager_function(layer_class) is not None
-
-
 def _gets_what_eager_gets(layer_class: Any) -> bool:
     return _code.gets_what_eager_gets(layer_class)
 
@@ -59,7 +55,6 @@ def _merely_passes_through(layer_class: Any, name: str) -> bool:
 
 
 # The compiler runs these as it traces, and does not look inside.
-torch.compiler.assume_constant_result(_has_eager_function)
 torch.compiler.assume_constant_result(_gets_what_eager_gets)
 torch.compiler.assume_constant_result(_merely_passes_through)
 
@@ -88,7 +83,9 @@ def check_others(module: Any, others: dict[str, Any], mask: Any) -> None:
 
 def is_causal_without_mask(module: Any, is_causal: bool | None) -> bool:
     """To eager, no mask hides nothing. An argument can say otherwise, but never an attribute."""
-    marked = is_causal is None and getattr(module, "is_causal", False)
-    if marked and not _has_eager_function(type(module)):
-        raise refusal(module, "it is marked causal, but passes neither a mask nor `is_causal`")
+    if is_causal is None and getattr(module, "is_causal", False):
+        # Under another name, lowtri's mask function has not run, and None says nothing.
+        name = getattr(getattr(module, "config", None), "_attn_implementation", "lowtri")
+        if name != "lowtri" or not _gets_what_eager_gets(type(module)):
+            raise refusal(module, "it is marked causal, but passes neither a mask nor `is_causal`")
     return bool(is_causal)

@@ -16,11 +16,12 @@ from lowtri.torch._transformers._arguments import (
 )
 from lowtri.torch._transformers._fallback import Scores
 from lowtri.torch._transformers._mask import Mask
-from lowtri.torch._transformers._serve import dense_rules, serve
+from lowtri.torch._transformers._serve import dense_rules, serve, serve_directly
 from lowtri.torch._transformers._stand_in import exposed, intact_source
 from lowtri.torch._transformers._store import Stored
 
 _FROM_THE_FIRST_KEY = {"causal": True, "q_offset": 0}
+_WHY_NO_WEIGHTS = "output_attentions asks for weights, which lowtri never stores"
 
 
 def _plain_mask(module: Any, mask: Any, keys: int) -> Tensor:
@@ -35,18 +36,19 @@ def _plain_mask(module: Any, mask: Any, keys: int) -> Tensor:
 
 
 def _by_pytorch(
-    qkv: tuple[Tensor, ...], mask: Any, causal: bool, scores: Scores, dropout: float, weigh: bool
+    qkv: tuple[Tensor, ...], mask: Any, causal: bool, scores: Scores, dropout: float, reason: str
 ) -> tuple[Tensor, Tensor | None]:
+    hand_back(reason, _WHY_NO_WEIGHTS if reason == "weights" else None)
     q, k, v = qkv
     if isinstance(mask, Mask):
-        causal = not weigh and mask.rules.keys() == _FROM_THE_FIRST_KEY.keys()
-        causal = bool(causal and mask.rules["q_offset"] == 0)
+        causal = mask.rules.keys() == _FROM_THE_FIRST_KEY.keys() and mask.rules["q_offset"] == 0
         mask = None if causal else mask.written_out()
-    if weigh:
+    weights = None
+    if reason in ("weights", "transform"):  # PyTorch's kernel has no forward derivative
         mask = _fallback.causal_mask(q, k) if causal else mask
         out, weights = _fallback.unfused(q, k, v, mask, scores, dropout)
     else:
-        out, weights = _fallback.fused(q, k, v, mask, causal, scores, dropout), None
+        out = _fallback.fused(q, k, v, mask, bool(causal), scores, dropout)
     return out.transpose(1, 2).contiguous(), weights
 
 
@@ -63,22 +65,18 @@ def _route(
     k, v = intact_source(key, Stored), intact_source(value, Stored)
     if not (stored := k is not None and v is not None):
         k, v = exposed(key), exposed(value)
-    (batch, _, queries, _), (k_batch, _, keys, _) = query.shape, k.shape
 
     mask = dense = None
     if attention_mask is not None:
         mask = intact_source(attention_mask, Mask)
-        if mask is None or mask.shape != (batch, 1, queries, keys):
-            mask = dense = _plain_mask(module, attention_mask, keys)
+        if mask is None or not mask.fits(query.shape, k.shape):
+            mask = dense = _plain_mask(module, attention_mask, k.shape[2])
 
     tensors = (query, query, query) if stored else (query, k, v)
     reason = obstacle(*tensors, dense, scores.position_bias, scores.sinks, dropout=dropout)
-    if reason or weigh or batch < k_batch:
-        if weigh:
-            hand_back("weights", "output_attentions asks for weights, which lowtri never stores")
-        else:
-            hand_back(reason or "shape")
-        return _by_pytorch(exposed(qkv), mask, causal, scores, dropout, weigh)
+    if reason or weigh or query.shape[0] < k.shape[0]:
+        reason = "weights" if weigh else reason or "shape"
+        return _by_pytorch(exposed(qkv), mask, causal, scores, dropout, reason)
 
     if dense is not None:
         rules, blind = dense_rules(dense, query, k), None
@@ -109,23 +107,38 @@ def attention(
     **others: Any,
 ) -> tuple[Tensor, Tensor | None]:
     """Returns [batch, queries, heads, width], and the weights if they are asked for."""
-    masked = attention_mask is not None
     if not HARMLESS.issuperset(others):
         check_others(module, others, attention_mask)
     if s_aux is not None and sinks is not None:
         raise refusal(module, "it passes both `s_aux` and `sinks`")
-    if query.ndim != 4:
+    if len(shape := query.shape) != 4:
         raise refusal(module, "its query is not [batch, heads, tokens, width]")
-    causal = not masked and query.shape[2] > 1 and is_causal_without_mask(module, is_causal)
-    if position_bias is not None:
-        position_bias = exposed(position_bias)
-    scores = Scores(scaling, softcap, position_bias, sinks if s_aux is None else s_aux)
+    masked, source = attention_mask is not None, intact_source(attention_mask, Mask)
+    if source is not None:
+        rules = source.rules
+    elif not masked and shape[2] > 1 and is_causal_without_mask(module, is_causal):
+        rules = _FROM_THE_FIRST_KEY
+    else:
+        rules = {}
+    causal, compiling = "causal" in rules, torch.compiler.is_compiling()
+    checked = compiling or _own_eager.is_checked(module, masked, causal)
 
-    qkv, compiling = (query, key, value), torch.compiler.is_compiling()
-    if not compiling and _own_eager.is_unchecked(module):
-        named = {"softcap": softcap, "s_aux": s_aux, "sinks": sinks, "is_causal": is_causal}
-        given = others | {name: each for name, each in named.items() if each is not None}
-        _own_eager.check(module, qkv, masked, causal, scores, given)
+    plain = softcap is s_aux is sinks is position_bias is None and type(key) is Tensor
+    if checked and plain and not (dropout or output_attentions):
+        usual = not masked or (
+            source is not None and source.blind is None and source.fits(shape, key.shape)
+        )
+        if usual and (out := serve_directly(query, key, value, rules, scaling)) is not None:
+            return out.transpose(1, 2), None
 
-    route = _route_between_graphs if compiling and intact_source(key, Stored) is not None else _route
-    return route(module, qkv, attention_mask, causal, scores, dropout, bool(output_attentions))
+    qkv = query, key, value
+    scores = Scores(scaling, softcap, exposed(position_bias), sinks if s_aux is None else s_aux)
+    if not checked:
+        named: dict[str, Any] = {"scaling": scaling, "softcap": softcap, "is_causal": is_causal}
+        named |= {"s_aux": s_aux, "sinks": sinks}
+        keywords = others | {name: each for name, each in named.items() if each is not None}
+        _own_eager.check(module, qkv, _own_eager.Call(masked, causal, scores, keywords))
+    stored = compiling and intact_source(key, Stored) is not None
+    route = _route_between_graphs if stored else _route
+    weigh = bool(output_attentions)
+    return route(module, qkv, attention_mask, causal and not masked, scores, dropout, weigh)

@@ -27,8 +27,8 @@ def additive(mask: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     return torch.where(mask, mask.new_zeros((), dtype=dtype), torch.finfo(dtype).min)
 
 
-def causal_mask(q: Tensor, k: Tensor) -> Tensor:
-    return torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device).tril()
+def causal_mask(q: Tensor, k: Tensor, offset: int = 0) -> Tensor:
+    return torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device).tril(offset)
 
 
 def unfused(
@@ -71,19 +71,18 @@ def fused(
         mask = scores.position_bias if mask is None else scores.position_bias + mask
     if mask is not None and mask.dtype not in (torch.bool, q.dtype):
         mask = mask.to(torch.promote_types(q.dtype, torch.float32))
-    k, v = _for_each_head(q, k), _for_each_head(q, v)
+    grouped = k.shape[1] != q.shape[1] or v.shape[1] != q.shape[1]
     out = functional.scaled_dot_product_attention(
-        q, k, v, mask, dropout, causal, scale=scores.scale
+        q, k, v, mask, dropout, causal, scale=scores.scale, enable_gqa=bool(grouped)
     )
-    if mask is None or mask.dtype == torch.bool or not out.requires_grad:
+    has_values = not (torch.compiler.is_compiling() or q.is_meta)
+    if mask is None or mask.dtype == torch.bool or not (out.requires_grad and has_values):
         return out
 
     # The kernel's gradient is wrong for a row whose every score is lost in the mask's magnitude.
     mask = mask.expand(*mask.shape[:-2], q.shape[2], -1)
     top = mask.detach().amax(-1)
     lost = top.isfinite() & (top < torch.finfo(q.dtype).min / 2)
-    if torch.compiler.is_compiling():
-        return out
     rows = lost.reshape(-1, q.shape[2]).any(0).nonzero()[:, 0]
     if not len(rows):
         return out

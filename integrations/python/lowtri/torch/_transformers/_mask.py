@@ -27,6 +27,9 @@ class Mask(Source):
         )
         self.arguments, self.rules, self.blind = arguments, rules, blind
 
+    def fits(self, query_shape: Any, key_shape: Any) -> bool:
+        return self.shape == (query_shape[0], 1, query_shape[2], key_shape[2])
+
     def _additive(self, visible: Any) -> Tensor:
         zero = torch.zeros((), dtype=self.dtype, device=self.device)
         return torch.where(visible, zero, torch.finfo(self.dtype).min)

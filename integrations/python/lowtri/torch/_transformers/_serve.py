@@ -5,8 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lowtri import _context, _native
 from lowtri.torch._attention import attend
 from lowtri.torch._routing import autocast, mask_rules
+from lowtri.torch._sdpa import _nothing_comes_between
+from lowtri.torch._stats import tally
 from lowtri.torch._transformers._fallback import Scores
 from lowtri.torch._transformers._patterns import Rules
 from lowtri.torch._transformers._store import Stored
@@ -37,6 +40,19 @@ def dense_rules(mask: Tensor, q: Tensor, k: Any) -> Rules:
     ):
         return {"bias": mask.masked_fill(sees & (mask == lowest), -torch.inf)}
     return {"bias": mask, "mask_below": lowest}
+
+
+def serve_directly(q: Tensor, k: Tensor, v: Tensor, rules: Rules, scale: Any) -> Tensor | None:
+    """The usual call, with every check in C. None if it is unusual in any way."""
+    if not _nothing_comes_between():
+        return None
+    rules = {**rules, "scale": scale}
+    out: Tensor | None = _native.attend_directly(
+        _context.current(), q, k, v, rules, None, False, None, True
+    )
+    if out is not None:
+        tally.served += 1
+    return out
 
 
 def serve(

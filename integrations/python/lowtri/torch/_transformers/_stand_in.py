@@ -69,6 +69,7 @@ class Source(ABC):
 _PROPERTIES = ("shape", "ndim", "dtype", "device", "layout", "is_cpu", "is_cuda", "is_nested")
 _METADATA = {getattr(Tensor, name).__get__ for name in _PROPERTIES}
 _METADATA |= {Tensor.size, Tensor.dim, Tensor.numel, Tensor.is_floating_point, Tensor.__len__}
+_CONVERSIONS = {Tensor.contiguous, Tensor.to}  # most change nothing
 _LOGICAL = {Tensor.__or__, Tensor.__and__, Tensor.__invert__}
 
 
@@ -91,8 +92,15 @@ class StandIn(Tensor):  # type: ignore[misc, unused-ignore]
     def __torch_function__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op in _METADATA:
             return super().__torch_function__(op, types, args, kwargs or {})
-        if op is Tensor.contiguous and len(args) == 1 and not kwargs:
-            return args[0]
+        if op in _CONVERSIONS and isinstance(tensor := args[0], StandIn):
+            alike = torch.empty(0, 0, 0, 0, dtype=tensor.source.dtype, device=tensor.source.device)
+            plain = not any(isinstance(each, StandIn) for each in args[1:])
+            if (
+                plain
+                and tensor.source.is_intact()
+                and op(alike, *args[1:], **kwargs or {}) is alike
+            ):
+                return tensor
         if op in _LOGICAL:
             args = [x.source.as_booleans() if isinstance(x, StandIn) else x for x in args]
         return op(*exposed(args), **exposed(kwargs or {}))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 import lowtri
+from lowtri import _context, _native
 from lowtri._dtypes import BLOCK, BLOCKS, DTYPES, NAMES
 from lowtri.torch._transformers._stand_in import Source, exposed, intact_source, stand_in
 
@@ -67,7 +68,7 @@ class Store:
     def __init__(self, spare_rows: int) -> None:
         self.spare_rows = spare_rows
         self.buffer = torch.empty(0, 0)
-        self.start = self.end = 0
+        self.start = self.end = self.capacity = 0
         self.lent: Tensor | None = None
 
     def holds(self, held: Tensor | None) -> bool:
@@ -82,17 +83,17 @@ class Store:
         return self.lent
 
     def append(self, held: Tensor, new: Tensor) -> None:
-        if not self.holds(held) or not self._takes(new):
+        if not (self.holds(held) and self._takes(new)):
             self._restart(torch.cat([exposed(held), new], -2) if held.numel() else new)
             return
         count = new.shape[-2]
-        if self.end + count > self.buffer.shape[-2]:
+        if self.end + count > self.capacity:
             self._move(count)
         self._write(new)
 
     def keep_last(self, count: int) -> None:
         self.start = max(self.start, self.end - count)
-        if self.buffer.shape[-2] > 2 * self._capacity(count):  # after a long prompt
+        if self.capacity > 2 * self._room_for(count):  # after a long prompt
             self._move(0)
 
     def select(self, sequences: Tensor) -> None:
@@ -102,13 +103,14 @@ class Store:
         for place, sequence in enumerate(sequences.tolist()):
             self.buffer[place, ..., : self.end, :] = kept[sequence]
 
-    def _capacity(self, count: int) -> int:
+    def _room_for(self, count: int) -> int:
         return count + max(self.spare_rows, count // 8)
 
     def _allocate(self, like: Tensor, shape: tuple[int, ...], coming: int) -> None:
         """A new buffer, never the old one rearranged: layers that share keys still read that."""
+        self.capacity = self._room_for(shape[-2] + coming)
         with torch.inference_mode(False):  # so that it can be written in either mode
-            size = (*shape[:-2], self._capacity(shape[-2] + coming), shape[-1])
+            size = (*shape[:-2], self.capacity, shape[-1])
             self.buffer = torch.empty(size, dtype=like.dtype, device=like.device)
         self.start = self.end = 0
 
@@ -131,6 +133,24 @@ class Store:
         count = new.shape[-2]
         self.buffer.narrow(-2, self.end, count).copy_(new)
         self.end += count
+
+
+def append_both(stores: tuple[Store, ...], keys: Tensor, values: Tensor) -> bool:
+    """The usual step, in one call of C, which checks the shapes. False if it has done nothing."""
+    key_store, value_store = stores
+    key_buffer, value_buffer = key_store.buffer, value_store.buffer
+    end = key_store.end + keys.shape[-2]
+    if not (
+        end <= key_store.capacity
+        and key_store.end == value_store.end
+        and keys.dtype is values.dtype is key_buffer.dtype is value_buffer.dtype
+    ):
+        return False
+    usual = key_buffer, value_buffer, keys, values, end, None, None, None, None
+    if not _native.append_directly(_context.current(), *usual):
+        return False
+    key_store.end = value_store.end = end
+    return True
 
 
 class ConvertingStore(Store):

@@ -11,7 +11,7 @@ from transformers import cache_utils
 from lowtri._dtypes import type_name
 from lowtri.torch._transformers import require_supported_version
 from lowtri.torch._transformers._stand_in import exposed
-from lowtri.torch._transformers._store import FORMATS, ConvertingStore, Format, Store
+from lowtri.torch._transformers._store import FORMATS, ConvertingStore, Format, Store, append_both
 
 require_supported_version()
 
@@ -64,14 +64,9 @@ class _InPlace:
         return self._append(keys, values)
 
     def _append(self: Any, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        keys, values = exposed(keys), exposed(values)
-        if not self.is_initialized:
-            self.lazy_initialization(keys, values)
-        if not self.stores:
-            self.stores = self._new_store(keys), self._new_store(values)
+        if not (self._stores_are_current() and append_both(self.stores, keys, values)):
+            self._append_each(exposed(keys), exposed(values))
         key_store, value_store = self.stores
-        key_store.append(self.keys, keys)
-        value_store.append(self.values, values)
 
         if self.is_sliding:
             self.cumulative_length += keys.shape[-2]
@@ -88,6 +83,14 @@ class _InPlace:
         # Views of their own, so that what another attention widens is not kept.
         return key_store.last(key_store.end), value_store.last(value_store.end)
 
+    def _append_each(self: Any, keys: Tensor, values: Tensor) -> None:
+        if not self.is_initialized:
+            self.lazy_initialization(keys, values)
+        if not self.stores:
+            self.stores = self._new_store(keys), self._new_store(values)
+        self.stores[0].append(self.keys, keys)
+        self.stores[1].append(self.values, values)
+
     def _new_store(self: Any, states: Tensor) -> Store:
         spare = min(_SPARE_ROWS, self.sliding_window // 4 + 4) if self.is_sliding else _SPARE_ROWS
         if self.format is None or self.format.element == states.dtype or not states.shape[-1]:
@@ -98,8 +101,8 @@ class _InPlace:
         self.keys, self.values = self.stores[0].lend(), self.stores[1].lend()
 
     def _stores_are_current(self) -> bool:
-        pairs = zip(self.stores, (self.keys, self.values), strict=False)
-        return bool(self.stores) and all(store.holds(held) for store, held in pairs)
+        stores = self.stores
+        return bool(stores) and stores[0].holds(self.keys) and stores[1].holds(self.values)
 
     def crop(self: Any, *args: Any, **kwargs: Any) -> None:
         current, length = self._stores_are_current(), self.get_seq_length()
@@ -179,16 +182,19 @@ class Cache(cache_utils.DynamicCache):  # type: ignore[misc, unused-ignore]
             EncoderDecoderCache of two of these.
         dtype: "f16", "bf16", "q8_0", "q4_0" or "fp8", or the torch or lowtri type of that name.
             By default, the model's own.
+        offloading: Must be false. Some models pass it when they rebuild a cache.
     """
 
-    def __new__(cls, config: Any = None, dtype: Any = None) -> Any:
+    def __new__(cls, config: Any = None, dtype: Any = None, *, offloading: bool = False) -> Any:
         if not getattr(config, "is_encoder_decoder", False):
             return super().__new__(cls)
         own = super().__new__(cls)
-        cls.__init__(own, config, dtype)
+        cls.__init__(own, config, dtype, offloading=offloading)
         return cache_utils.EncoderDecoderCache(own, cls(None, dtype))
 
-    def __init__(self, config: Any = None, dtype: Any = None) -> None:
+    def __init__(self, config: Any = None, dtype: Any = None, *, offloading: bool = False) -> None:
+        if offloading:
+            raise ValueError("lowtri.torch.Cache lives on the CPU, and cannot be offloaded")
         if config is not None and not hasattr(config, "get_text_config"):
             raise TypeError(
                 f"lowtri.torch.Cache needs a model's config, not {type(config).__name__}"
