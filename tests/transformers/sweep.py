@@ -1,0 +1,168 @@
+"""Every model type of the installed transformers, tiny and random, under lowtri and under eager.
+
+    python tests/transformers/sweep.py [MODEL_TYPE...]
+
+prints a line of JSON for each type. Each runs in its own process, with bounded time and memory.
+"""
+
+import contextlib
+import copy
+import json
+import multiprocessing
+import resource
+import signal
+import sys
+import warnings
+
+import tiny_configs
+import tiny_inputs
+import tiny_models
+import torch
+import transformers
+from comparison import compare, failure, mend_eager
+
+SECONDS = 180  # of processor time, for one model type
+SECONDS_TO_BUILD = 6
+BYTES = 8 << 30
+
+
+class NoModel(Exception):
+    """The type is only a part of another's config."""
+
+
+class TooSlow(BaseException):
+    """Not an Exception, so that no attempt along the way swallows it."""
+
+
+class Refused(Exception):
+    """lowtri turns the model down as it is loaded, so there is nothing to run."""
+
+
+@contextlib.contextmanager
+def time_limit(seconds):
+    def interrupt(*_):
+        raise TooSlow
+
+    signal.signal(signal.SIGPROF, interrupt)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def check_outline(model_class, fields):
+    """Tries a model without its weights, which costs next to nothing."""
+    size = tiny_models.build(model_class, fields, "eager", "meta").num_parameters()
+    try:
+        tiny_models.build(model_class, fields, "lowtri", "meta")
+    except Exception as error:
+        if failure(error)[0] == "refused":
+            raise Refused(error) from None
+    if size > tiny_models.MOST_PARAMETERS:
+        raise MemoryError(f"{size} parameters")
+
+
+def first_that_runs(model_type):
+    failures = []
+    if not (classes := tiny_models.model_classes(model_type)):
+        raise NoModel
+    for fields in tiny_configs.candidates(model_type):
+        for model_class in list(classes):
+            try:
+                with time_limit(SECONDS_TO_BUILD):
+                    check_outline(model_class, fields)
+                    eager = tiny_models.enliven(tiny_models.build(model_class, fields, "eager"))
+                    return fields, eager, tiny_inputs.inputs_for(eager)
+            except Refused:
+                raise
+            except (Exception, TooSlow) as error:
+                failures.append(f"{type(error).__name__}: {error}"[:120])
+                hopeless = isinstance(error, tiny_inputs.NoInputs | TooSlow)
+                if hopeless or "required positional" in str(error):
+                    classes.remove(model_class)
+    raise LookupError(" | ".join(dict.fromkeys(failures)))
+
+
+@torch.no_grad()
+def examine(model_type, report):
+    """Reports the verdicts of the default config, then those of each switch."""
+    try:
+        fields, eager, kinds = first_that_runs(model_type)
+    except (NoModel, Refused) as outcome:
+        report("begun", "default")
+        refused = isinstance(outcome, Refused)
+        return report("done", {"loading": failure(*outcome.args) if refused else ("no model", "")})
+    report("begun", "default")
+    verdicts = compare(eager, fields, kinds)
+    lively = all(verdict != "unstable" for verdict, _ in verdicts.values())
+    if not lively:
+        verdicts = compare(tiny_models.build(type(eager), fields, "eager"), fields, kinds)
+    report("done", verdicts)
+    for name, value in tiny_configs.switches(fields):
+        tiny_configs.flip(changed := copy.deepcopy(fields), name, value)
+        try:
+            eager = tiny_models.build(type(eager), changed, "eager")
+        except Exception:
+            continue
+        report("begun", f"{name}={value}")
+        report("done", compare(tiny_models.enliven(eager) if lively else eager, changed, kinds))
+
+
+def confined(model_type, pipe):
+    resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
+    resource.setrlimit(resource.RLIMIT_DATA, (BYTES, BYTES))
+    if "grounding-dino" in model_type:
+        mend_eager()
+    try:
+        examine(model_type, lambda *message: pipe.send(message))
+    except Exception as error:
+        pipe.send(("failed", str(error)[:400]))
+
+
+def overall(cases):
+    found = {verdict for case in cases.values() for verdict, _ in case.values()}
+    default = {verdict for verdict, _ in cases.get("default", {}).values()}
+    if "wrong" in found:
+        return "wrong"
+    ranked = ("no model", "refused", "served", "not reached")
+    return next((each for each in ranked if each in default), "not built")
+
+
+def judge(model_type):
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe(duplex=False)
+    child = context.Process(target=confined, args=(model_type, theirs))
+    child.start()
+    theirs.close()
+    cases, case, note = {}, None, None
+    try:
+        while ours.poll(4 * SECONDS):  # a child that only waits uses no processor time
+            kind, content = ours.recv()
+            if kind == "begun":
+                case = content
+            elif kind == "done":
+                cases[case], case = content, None
+            else:
+                note = content
+    except EOFError:
+        pass
+    child.kill()
+    child.join()
+    if case:  # eager had run, so the blame is lowtri's until shown otherwise
+        cases[case] = {"process": ("wrong", note or "crashed, or ran out of time or memory")}
+    return {"type": model_type, "verdict": overall(cases), "note": note, "cases": cases}
+
+
+def main(model_types):
+    torch.set_num_threads(1)  # OpenMP's threads would not survive the fork
+    warnings.simplefilter("ignore")
+    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    # Whatever a first model loads lazily is then loaded once, not in every child.
+    first_that_runs("llama")[1].generate(tiny_inputs.tokens(), max_new_tokens=1)
+    for model_type in model_types or sorted(transformers.CONFIG_MAPPING.keys()):
+        print(json.dumps(judge(model_type)), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
