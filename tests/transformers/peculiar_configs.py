@@ -44,6 +44,13 @@ PECULIAR = {
     r"dory": dict.fromkeys(("n_input_layers", "n_output_layers", "n_recurrent_layers"), 1)
     | {"num_hidden_layers": 3, "layer_types": None},
     r"blip-2|instructblip(video)?": {"num_query_tokens": 4, "image_token_index": 300},
+    r"jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
+    r"bamba": {"attn_layer_indices": [1], "mamba_d_head": "auto"},
+    r"granitemoehybrid": {
+        "layer_types": ["linear_attention", "full_attention"],
+        "mamba_d_head": "auto",
+    },
+    r"recurrent_gemma": {"block_types": ["recurrent", "attention"]},
     r"lfm2_moe": {"layer_types": ["conv", "full_attention"]},
     r"deepseek_ocr2(_text)?": {"mlp_layer_types": ["dense", "dense"]},
     r"sam(_hq)?(_vision_model)?": {

@@ -67,6 +67,7 @@ def first_that_runs(model_type):
     failures = []
     if not (classes := tiny_models.model_classes(model_type)):
         raise NoModel
+    main_class = classes[0]
     for fields in tiny_configs.candidates(model_type):
         for model_class in list(classes):
             try:
@@ -75,7 +76,8 @@ def first_that_runs(model_type):
                     eager = tiny_models.enliven(tiny_models.build(model_class, fields, "eager"))
                     return fields, eager, tiny_inputs.inputs_for(eager)
             except Refused:
-                raise
+                if model_class is main_class:  # another may be a mere part, such as an encoder
+                    raise
             except (Exception, TooSlow) as error:
                 failures.append(f"{type(error).__name__}: {error}"[:120])
                 hopeless = isinstance(error, tiny_inputs.NoInputs | TooSlow)
