@@ -1,5 +1,7 @@
 #include "dispatch/plan/sequence_plan.h"
 
+#include <math.h>
+
 #include "kernels/contract/reach.h"
 
 enum {
@@ -10,6 +12,9 @@ enum {
     TASKS_PER_WORKER = 4,
     MEMORY_BOUND_ROWS = 4, /* fewer rows take no less time */
 };
+
+/* Heads share a job up to this many multiply-adds, about a tenth of a millisecond. */
+#define SHARED_JOB_WORK 4.2e6
 
 static void choose_method(const struct request *request, struct sequence_plan *plan) {
     const lowtri_attention *args = &request->call->args;
@@ -57,30 +62,42 @@ static void split_keys(const struct call *call, struct range reached, struct seq
 }
 
 /* In a token-major or paged cache, one head's rows are scattered over many pages of memory. A job
- * of neighbouring heads reads those pages whole. */
-static int64_t most_job_heads(const struct call *call, const struct sequence_plan *plan) {
+ * that streams neighbouring heads together reads those pages whole. */
+static bool gains_from_streaming_together(const struct call *call,
+                                          const struct sequence_plan *plan) {
     const lowtri_attention *args = &call->args;
     const int64_t outer_stride =
         max64(args->k.token_stride, args->pages.table ? args->k.batch_stride : 0);
     const bool interleaves = args->k.head_stride > 0 && args->k.head_stride < outer_stride;
     const bool masks_differ = args->visible.head_stride || args->blocked.head_stride ||
                               args->bias.head_stride || args->block_mask.head_stride;
-    const bool is_long = length(plan->sequence.live_keys) > plan->method.key_tile;
-    return interleaves && !masks_differ && is_long
-               ? min64(args->kv_heads, plan->method.algorithm->most_heads)
-               : 1;
+    return interleaves && !masks_differ && length(plan->sequence.live_keys) > plan->method.key_tile;
 }
 
 /* Jobs as large as the tiling allows, unless that leaves the workers too few tasks. */
 static void split_rows(const struct request *request, struct sequence_plan *plan) {
-    const int64_t kv_heads = request->call->args.kv_heads, workers = request->workers;
+    const struct call *call = request->call;
+    const struct algorithm *algorithm = plan->method.algorithm;
+    const int64_t kv_heads = call->args.kv_heads, workers = request->workers;
     const int64_t wanted_tasks = workers > 1 ? workers * TASKS_PER_WORKER : 1;
-    plan->most_job_heads = most_job_heads(request->call, plan);
-    plan->job_heads = clamp64(kv_heads * plan->part_count / wanted_tasks, 1, plan->most_job_heads);
-    const int64_t head_sets = divide_up(kv_heads, plan->job_heads);
+    int64_t most_heads = min64(kv_heads, algorithm->most_heads),
+            heads_to_share = kv_heads * plan->part_count;
+    if (!algorithm->streams_cache) {
+        /* Such jobs stay short, so the other sequences can be counted on for tasks too. */
+        most_heads =
+            (int64_t)fmin((double)most_heads, SHARED_JOB_WORK * (double)kv_heads / plan->work);
+        heads_to_share *= call->args.batch;
+    } else if (!gains_from_streaming_together(call, plan)) {
+        most_heads = 1;
+    }
+    plan->most_job_heads = max64(most_heads, 1);
+    const int64_t head_sets =
+        divide_up(kv_heads, clamp64(heads_to_share / wanted_tasks, 1, plan->most_job_heads));
+    plan->job_heads = divide_up(kv_heads, head_sets);
 
-    const int64_t strips = max64(divide_up(plan->rows, plan->most_strip_rows),
-                                 divide_up(wanted_tasks, head_sets * plan->part_count));
+    const int64_t wanted_strips =
+        plan->job_heads > 1 ? 1 : divide_up(wanted_tasks, head_sets * plan->part_count);
+    const int64_t strips = max64(divide_up(plan->rows, plan->most_strip_rows), wanted_strips);
     plan->strip_rows = round_up(divide_up(plan->rows, strips), plan->method.algorithm->row_step);
     plan->strip_count = divide_up(plan->rows, plan->strip_rows);
 
@@ -112,13 +129,13 @@ struct sequence_plan lowtri_plan_sequence(const struct request *request, int64_t
                                                                  : near;
         reached_keys = max64(length(reached), 1);
         split_keys(call, reached, &plan);
-        split_rows(request, &plan);
     }
     const int64_t padded_rows = (sequence->queries - sequence->live_queries) * call->query.group;
-    plan.task_count = plan.job_count + (padded_rows ? args->kv_heads : 0);
     plan.work =
         ((double)max64(plan.rows, MEMORY_BOUND_ROWS) * (double)reached_keys + (double)padded_rows) *
         (double)args->kv_heads * (double)(args->width + args->value_width);
+    if (plan.rows > 0) split_rows(request, &plan);
+    plan.task_count = plan.job_count + (padded_rows ? args->kv_heads : 0);
     return plan;
 }
 

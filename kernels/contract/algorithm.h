@@ -51,7 +51,8 @@ struct algorithm {
     int least_part_keys;      /* keys are split over jobs in parts of at least this many */
 
     /* It reads each key once, from memory. Its jobs are then short, it prefetches by a count of
-     * keys, and it reads so little of a dense mask that scanning one would not pay. */
+     * keys, a job's heads share their tiles and so their masks, and it reads so little of a dense
+     * mask that scanning one would not pay. */
     bool streams_cache;
 
     /* Enough for any job with the same views and method, and no more rows or heads. */

@@ -27,7 +27,7 @@ struct job {
 
     struct method method;
     int64_t kv_head;
-    int64_t head_count; /* of neighbouring KV heads, whose masks are then the same */
+    int64_t head_count; /* of neighbouring KV heads */
     struct range rows, keys;
     struct softmax_state *parts; /* if set, rows go here unfinished, and not to the output */
     int64_t parts_per_head;

@@ -90,10 +90,6 @@ INLINE int dense_coverage(const struct job *job, const struct row_set *set,
                          false);
 }
 
-INLINE struct range live_keys_at(const struct job *job, int64_t origin) {
-    return intersection(job->keys, (struct range){origin, origin + job->method.key_tile});
-}
-
 bool is_hidden_from_job(const struct job *job, struct reach reach, int64_t origin) {
     const struct range keys = live_keys_at(job, origin);
     if (job->method.computes_hidden) return false;

@@ -30,8 +30,17 @@ INLINE struct range rows_of_set(const struct job *job, int64_t index, int set_ro
 void describe_rows(const struct job *job, struct range rows, struct row_set *set)
     PER_TIER(describe_rows);
 
+INLINE void move_to_next_kv_head(const struct job *job, struct row_set *set) {
+    for (int i = 0; i < set->count; i++) set->rows[i].head += job->query->group;
+}
+
 INLINE const char *query_address(const struct job *job, const struct row *row) {
     return row_address(&job->query->q.tensor, job->sequence->index, row->head,
+                       job->sequence->first_query + row->query);
+}
+
+INLINE char *output_address(const struct job *job, const struct row *row) {
+    return row_address(&job->output->out.tensor, job->sequence->index, row->head,
                        job->sequence->first_query + row->query);
 }
 

@@ -16,6 +16,11 @@ struct tile {
     alignas(CACHE_LINE) uint32_t visible[MAX_KEY_TILE / LANE_KEYS][MAX_SET_ROWS];
 };
 
+/* The job's keys in the tile at `origin`. */
+INLINE struct range live_keys_at(const struct job *job, int64_t origin) {
+    return intersection(job->keys, (struct range){origin, origin + job->method.key_tile});
+}
+
 /* The keys to compute, counted from the origin. */
 INLINE struct range keys_within(const struct tile *tile) {
     return (struct range){tile->keys.begin - tile->origin, tile->keys.end - tile->origin};

@@ -14,7 +14,7 @@
 enum {
     PANEL_GRAIN = 4,    /* keys, value columns and QK steps all come in multiples of this */
     MAX_BROADCASTS = 8, /* in a register tile; more would run QK out of pointer registers */
-    PREFETCHERS = 2,
+    PREFETCHERS = 3,
 };
 
 /* One product of a panel. Each of `count` keys (QK) or value columns (PV) is broadcast against the
@@ -37,7 +37,8 @@ typedef void packer(float *packed, int64_t stride, const struct matrix *matrix,
 
 struct engine {
     enum engine_id id;
-    int lane_elements; /* how many elements share a lane, and so one step of a product */
+    int lane_elements;    /* how many elements share a lane, and so one step of a product */
+    lowtri_type row_type; /* rows of this type are already what pack_rows would make of them */
     bool scales_queries;
 
     packer *pack_rows;   /* Q and K: a lane holds neighbouring columns */
@@ -74,6 +75,11 @@ INLINE const struct engine *engine_of(const struct job *job) {
 /* The lanes that `elements` fill. */
 INLINE int64_t packed_length(const struct engine *engine, int64_t elements) {
     return engine->lane_elements == 1 ? elements : divide_up(elements, engine->lane_elements);
+}
+
+INLINE bool is_packed(const struct engine *engine, const struct matrix *matrix) {
+    return matrix->tensor.type == (int32_t)engine->row_type &&
+           has_contiguous_rows(&matrix->tensor) && matrix->width % engine->lane_elements == 0;
 }
 
 /* `x` in the lanes of the rows from `first_row` on that see `key`, and `fill` in the others. */

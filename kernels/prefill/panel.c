@@ -2,36 +2,43 @@
 
 #include "kernels/base/bits.h"
 #include "kernels/base/cache_rows.h"
+#include "kernels/formats/formats.h"
 #include "kernels/softmax/finish.h"
 #include "kernels/softmax/scores.h"
 
-/* Transposes a square of LANES floats a side. */
-INLINE void transpose_square(float *to, int64_t to_stride, const float *from, int64_t from_stride,
-                             bool scales, float scale) {
-    vec square[LANES];
-    UNROLLED for (int i = 0; i < LANES; i++) square[i] = vec_load(from + i * from_stride);
-    vec_transpose(square);
-    UNROLLED for (int i = 0; i < LANES; i++) {
-        vec_store(to + i * to_stride, scales ? square[i] * scale : square[i]);
+/* ---- In ---- */
+
+INLINE void transpose_in(float *lanes, const char *const rows[LANES], int64_t depth, bool scales,
+                         float scale) {
+    for (int64_t step = 0; step < depth; step += LANES) {
+        vec square[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++) square[i] = load_f32(rows[i], step);
+        vec_transpose(square);
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            vec_store(lanes + (step + i) * PANEL_ROWS, scales ? square[i] * scale : square[i]);
+        }
     }
 }
 
 void start_panel(const struct job *job, struct panel *panel, float *spare_rows) {
     const struct engine *engine = engine_of(job);
-    const int64_t depth = packed_length(engine, job->query->q.width), stride = padded_stride(depth);
-    const bool scales = engine->scales_queries;
-    const float scale = score_scale(job);
+    const struct matrix *q = &job->query->q;
+    const int64_t depth = packed_length(engine, q->width), stride = padded_stride(depth);
+    const bool reads_in_place = is_packed(engine, q) && depth % LANES == 0;
     for (int first = 0; first < panel->set.count; first += LANES) {
         const char *rows[LANES];
         for (int i = 0; i < LANES; i++) {
             const bool exists = first + i < panel->set.count;
             rows[i] = exists ? query_address(job, &panel->set.rows[first + i]) : zero_row;
         }
-        engine->pack_rows(spare_rows, stride, &job->query->q, rows, LANES);
-        for (int64_t step = 0; step < depth; step += LANES) {
-            transpose_square(panel->queries + step * PANEL_ROWS + first, PANEL_ROWS,
-                             spare_rows + step, stride, scales, scale);
+        if (!reads_in_place) {
+            engine->pack_rows(spare_rows, stride, q, rows, LANES);
+            for (int i = 0; i < LANES; i++) rows[i] = (const char *)(spare_rows + i * stride);
         }
+        if (engine->scales_queries)
+            transpose_in(panel->queries + first, rows, depth, true, score_scale(job));
+        else
+            transpose_in(panel->queries + first, rows, depth, false, 1);
         vec_store(panel->maxima + first, vec_splat(NO_SCORE));
         vec_store(panel->sums + first, vec_zero());
     }
@@ -39,6 +46,70 @@ void start_panel(const struct job *job, struct panel *panel, float *spare_rows) 
            (size_t)round_up(job->cache->v.width, LANES) * PANEL_ROWS * sizeof(float));
     panel->saw_mixed_tile = false;
     panel->progress = RUNNING;
+}
+
+/* ---- Out ---- */
+
+/* Under `scales`, each lane is first multiplied by its factor. */
+INLINE void transpose_out(lowtri_type type, char *const rows[LANES], const float *lanes,
+                          int64_t width, bool scales, vec factors) {
+    if (!has_trait(type, FORMAT_FLOAT)) return;
+    for (int64_t column = 0; column < width; column += LANES) {
+        vec square[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            square[i] = vec_load(lanes + (column + i) * PANEL_ROWS);
+            if (scales) square[i] = scale_output(square[i], factors);
+        }
+        vec_transpose(square);
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            const vec row = square[i];
+            store_step(type, rows[i] + bytes_in(type, column), (const float *)&row);
+        }
+    }
+}
+
+INLINE vec output_factors(const struct job *job, const struct panel *panel, int first, int count) {
+    const vec sums = vec_load(panel->sums + first);
+    if (!job->sequence->lse && !job->score->sinks) {
+        const vec inverses = (vec)vec_select(sums == 0, (vec_u32){0}, (vec_u32)(1 / sums));
+        return inverses * descale(job->cache->v_descale, job);
+    }
+    float factors[LANES] = {0};
+    for (int i = first; i < first + count; i++) {
+        const struct row_output output =
+            output_of(job, panel->set.rows[i].head, panel->set.rows[i].query);
+        factors[i - first] = output_factor(
+            &(struct softmax_state){.max = panel->maxima[i], .sum = panel->sums[i]}, &output);
+    }
+    return vec_load(factors);
+}
+
+/* Normalises a vector of rows in its lanes, and transposes it straight into the output. */
+static void write_rows(const struct job *job, const struct panel *panel, int first, int count,
+                       float *spare_rows) {
+    const struct matrix *out = &job->output->out;
+    char *rows[LANES];
+    for (int i = 0; i < LANES; i++)
+        rows[i] = i < count ? output_address(job, &panel->set.rows[first + i]) : (char *)spare_rows;
+    const vec factors = output_factors(job, panel, first, count);
+    SPECIALISE_BY_TYPE(transpose_out, out->tensor.type, rows, panel->values + first, out->width,
+                       true, factors);
+}
+
+/* The general way, through a softmax state for each row. */
+static void deliver_rows(const struct job *job, const struct panel *panel, int first, int count,
+                         float *spare_rows) {
+    const int64_t width = job->cache->v.width;
+    struct softmax_state *states = (struct softmax_state *)spare_rows;
+    char *rows[LANES];
+    for (int i = 0; i < LANES; i++) rows[i] = (char *)state_at(states, i, width)->values;
+    transpose_out(LOWTRI_F32, rows, panel->values + first, width, false, vec_zero());
+    for (int row = first; row < first + count; row++) {
+        struct softmax_state *state = state_at(states, row - first, width);
+        state->max = panel->maxima[row];
+        state->sum = panel->sums[row];
+        deliver_row(job, &panel->set, row, state);
+    }
 }
 
 static bool is_finite_panel(const struct panel *panel, int64_t value_width) {
@@ -51,26 +122,18 @@ static bool is_finite_panel(const struct panel *panel, int64_t value_width) {
 }
 
 void finish_panel(const struct job *job, struct panel *panel, float *spare_rows, bool guarded) {
-    const int64_t width = job->cache->v.width;
+    const struct matrix *out = &job->output->out;
     if (panel->progress == WAITING) start_panel(job, panel, spare_rows);
     /* A hidden V that is not finite can only have shown as a result that is not finite. */
-    if (!guarded && panel->saw_mixed_tile && !is_finite_panel(panel, width)) {
+    if (!guarded && panel->saw_mixed_tile && !is_finite_panel(panel, out->width)) {
         panel->progress = NEEDS_GUARD;
         return;
     }
-    struct softmax_state *states = (struct softmax_state *)spare_rows;
-    const int64_t stride = (int64_t)(state_bytes(width) / sizeof(float));
+    const bool writes_vectors =
+        !job->parts && has_contiguous_rows(&out->tensor) && out->width % LANES == 0;
     for (int first = 0; first < panel->set.count; first += LANES) {
-        for (int64_t column = 0; column < width; column += LANES) {
-            transpose_square(states->values + column, stride,
-                             panel->values + column * PANEL_ROWS + first, PANEL_ROWS, false, 1);
-        }
-        for (int row = first; row < min64(first + LANES, panel->set.count); row++) {
-            struct softmax_state *state = state_at(states, row - first, width);
-            state->max = panel->maxima[row];
-            state->sum = panel->sums[row];
-            deliver_row(job, &panel->set, row, state);
-        }
+        const int count = (int)min64(LANES, panel->set.count - first);
+        (writes_vectors ? write_rows : deliver_rows)(job, panel, first, count, spare_rows);
     }
     panel->progress = DELIVERED;
 }

@@ -3,30 +3,35 @@
  * Every cache is packed, f32 too. Shared by all the panels, the copy costs about 1%, and after it
  * formats, pages and strides that collide in the CPU's cache make no difference.
  *
- * Whatever will come from memory next is prefetched during the products: the next K and V, the Q of
- * a panel about to start, and the output of one about to finish. */
+ * Whatever will come from memory next is prefetched during the products: the next K and V, the next
+ * panel's bias, the Q of a panel about to start, and the output of one about to finish. Short heads
+ * share a job, so that this goes on from one head into the next. */
 #include "kernels/base/cache_rows.h"
 #include "kernels/masks/tile_walk.h"
 #include "kernels/prefill/softmax.h"
 #include "kernels/softmax/scores.h"
+
+enum { CACHE_AHEAD, QUERIES_AHEAD, BIAS_AHEAD }; /* an operand's prefetchers */
 
 /* The tile's K or V, and what to prefetch while multiplying by it. */
 struct operand {
     float *packed;
     int64_t stride;
     bool is_current;
-    const char **cache_rows;                    /* of this tile, then of the next */
-    const char **query_rows;                    /* in Q beside K, and in the output beside V */
-    struct prefetcher prefetchers[PREFETCHERS]; /* of those two lists */
+    const char **cache_rows; /* of this tile, then of the next */
+    const char **query_rows; /* in Q beside K, and in the output beside V */
+    struct prefetcher prefetchers[PREFETCHERS];
 };
 
 struct prefill {
-    const struct job *job;
+    const struct job *job, *next_head; /* each of one head; the latter may be NULL */
     const struct engine *engine;
     bool guarded;
     int64_t panel_count;
     struct panel *panels;
     struct tile_walk walk;
+    int64_t first_origin;
+    const char **bias_rows;
     struct tile *tile;
     struct operand keys, values;
     float *scores; /* [key][row] */
@@ -51,6 +56,7 @@ static struct prefill lay_out(const struct job *job, struct arena *arena) {
     state.tile = arena_take(arena, sizeof(struct tile));
     state.keys = lay_out_operand(key_tile, depth, arena);
     state.values = lay_out_operand(key_tile, value_width, arena);
+    state.bias_rows = arena_take(arena, PANEL_ROWS * sizeof(char *));
     state.scores = arena_take(arena, key_tile * line);
     state.spare_bias = arena_take(arena, key_tile * sizeof(vec));
     state.spare_rows = arena_take(arena, spare_rows_bytes(job));
@@ -87,34 +93,62 @@ static void pack_operand(const struct prefill *state, enum product_kind kind,
                 : engine->pack_values)(operand->packed + first_row * operand->stride,
                                        operand->stride, matrix, operand->cache_rows, length(keys));
 
-    const int64_t next_origin = state->walk.next_origin;
-    const struct range next = {next_origin,
-                               min64(next_origin + job->method.key_tile, job->keys.end)};
+    const bool changes_head = state->walk.next_origin >= job->keys.end && state->next_head;
+    const struct range next =
+        live_keys_at(job, changes_head ? state->first_origin : state->walk.next_origin);
     int64_t broadcasts = 0;
     for (int64_t i = 0; i < state->panel_count; i++) {
         if (state->panels[i].progress <= RUNNING)
             broadcasts += kind == QK ? length(keys) : matrix->width;
     }
-    locate_rows(job, &matrix->tensor, next, operand->cache_rows);
-    operand->prefetchers[0] =
+    locate_rows(changes_head ? state->next_head : job, &matrix->tensor, next, operand->cache_rows);
+    operand->prefetchers[CACHE_AHEAD] =
         prefetch_during(job, matrix, operand->cache_rows, length(next), broadcasts);
 }
 
-static void prefetch_queries(struct prefill *state, const struct panel *panel) {
+/* Of the panel after this one, which after the last is the next head's first. */
+static void prefetch_queries(struct prefill *state, int64_t index) {
     const struct job *job = state->job;
+    const bool changes_head = index + 1 == state->panel_count;
+    if (changes_head && !state->next_head) return;
+    const struct row_set *set = &state->panels[changes_head ? 0 : index + 1].set;
+    const int64_t offset = changes_head ? job->query->group * job->query->q.tensor.head_stride : 0;
     const char **rows = state->keys.query_rows;
-    for (int i = 0; i < panel->set.count; i++) rows[i] = query_address(job, &panel->set.rows[i]);
-    state->keys.prefetchers[1] =
-        prefetch_during(job, &job->query->q, rows, panel->set.count, length(state->tile->keys));
+    for (int i = 0; i < set->count; i++) rows[i] = query_address(job, &set->rows[i]) + offset;
+    state->keys.prefetchers[QUERIES_AHEAD] =
+        prefetch_during(job, &job->query->q, rows, set->count, length(state->tile->keys));
 }
 
-static void prefetch_output(struct prefill *state, const struct panel *panel) {
+static void prefetch_output(struct prefill *state, const struct row_set *set) {
     const struct job *job = state->job;
     const struct matrix *out = &job->output->out;
     const char **rows = state->values.query_rows;
-    for (int i = 0; i < panel->set.count; i++)
-        rows[i] = output_of(job, panel->set.rows[i].head, panel->set.rows[i].query).address;
-    state->values.prefetchers[1] = prefetch_during(job, out, rows, panel->set.count, out->width);
+    for (int i = 0; i < set->count; i++) rows[i] = output_address(job, &set->rows[i]);
+    state->values.prefetchers[QUERIES_AHEAD] =
+        prefetch_during(job, out, rows, set->count, out->width);
+}
+
+/* Of the panel after this one, which after the last is the first on the next tile. Each product
+ * fetches half of the rows. */
+static void prefetch_bias(struct prefill *state, int64_t index) {
+    const struct job *job = state->job;
+    const lowtri_tensor *bias = &job->score->bias;
+    const bool changes_tile = index + 1 == state->panel_count;
+    const struct row_set *set = &state->panels[changes_tile ? 0 : index + 1].set;
+    const struct range keys =
+        changes_tile ? live_keys_at(job, state->walk.next_origin) : state->tile->live;
+    const int64_t stride = bias->element_stride;
+    if (!job->method.prefetch || is_empty(keys) || !bias->token_stride || stride <= 0 ||
+        stride > CACHE_LINE)
+        return;
+    const char **rows = state->bias_rows;
+    for (int i = 0; i < set->count; i++)
+        rows[i] = mask_address(job, bias, &set->rows[i]) + keys.begin * stride;
+    const int64_t half = set->count / 2, bytes = length(keys) * stride;
+    state->keys.prefetchers[BIAS_AHEAD] =
+        spread_rows(rows, half, bytes, divide_up(length(state->tile->keys), MAX_BROADCASTS));
+    state->values.prefetchers[BIAS_AHEAD] = spread_rows(
+        rows + half, set->count - half, bytes, divide_up(job->cache->v.width, MAX_BROADCASTS));
 }
 
 /* Runs some rows of a panel, starting at a whole vector, over the tile. */
@@ -179,9 +213,10 @@ static void advance_panel(struct prefill *state, int64_t index) {
     if (classify_tile(job, &panel->set, state->walk.origin, state->tile)) {
         if (panel->progress == WAITING) {
             start_panel(job, panel, state->spare_rows);
-            if (index + 1 < state->panel_count) prefetch_queries(state, panel + 1);
+            prefetch_queries(state, index);
         }
-        if (is_last && !job->parts) prefetch_output(state, panel);
+        if (is_last && !job->parts) prefetch_output(state, &panel->set);
+        if (state->tile->biased) prefetch_bias(state, index);
 
         struct subtile subtiles[2];
         const int count = split_tile(job, &panel->set, state->tile, subtiles);
@@ -196,7 +231,9 @@ static void advance_panel(struct prefill *state, int64_t index) {
 
 /* Takes every waiting panel to its end. */
 static void sweep_keys(struct prefill *state, struct reach reach) {
-    for (state->walk = walk_tiles(state->job, reach); next_tile(&state->walk);) {
+    state->walk = walk_tiles(state->job, reach);
+    state->first_origin = state->walk.next_origin;
+    while (next_tile(&state->walk)) {
         state->keys.is_current = state->values.is_current = false;
         for (int64_t i = 0; i < state->panel_count; i++) {
             if (state->panels[i].progress <= RUNNING) advance_panel(state, i);
@@ -208,23 +245,36 @@ static void sweep_keys(struct prefill *state, struct reach reach) {
     }
 }
 
+static void attend_head(struct prefill *state, struct reach reach) {
+    state->guarded = false;
+    for (int64_t i = 0; i < state->panel_count; i++) state->panels[i].progress = WAITING;
+    sweep_keys(state, reach);
+
+    for (int64_t i = 0; i < state->panel_count; i++) {
+        if (state->panels[i].progress != NEEDS_GUARD) continue;
+        state->panels[i].progress = WAITING;
+        state->guarded = true;
+    }
+    if (state->guarded) sweep_keys(state, reach);
+}
+
 __attribute__((nonnull)) static void prefill(const struct job *job, void *scratch) {
     struct prefill state = lay_out(job, &(struct arena){scratch, 0});
     struct reach reach = {0};
     for (int64_t i = 0; i < state.panel_count; i++) {
-        struct panel *panel = &state.panels[i];
-        describe_rows(job, rows_of_set(job, i, PANEL_ROWS), &panel->set);
-        panel->progress = WAITING;
-        reach = reach_hull(reach, panel->set.by_any);
+        describe_rows(job, rows_of_set(job, i, PANEL_ROWS), &state.panels[i].set);
+        reach = reach_hull(reach, state.panels[i].set.by_any);
     }
-    sweep_keys(&state, reach);
-
-    for (int64_t i = 0; i < state.panel_count; i++) {
-        if (state.panels[i].progress != NEEDS_GUARD) continue;
-        state.panels[i].progress = WAITING;
-        state.guarded = true;
+    struct job heads[2] = {job_of_head(job, 0)};
+    for (int64_t head = 0; head < job->head_count; head++) {
+        const bool is_last = head + 1 == job->head_count;
+        if (!is_last) heads[(head + 1) % 2] = job_of_head(job, head + 1);
+        state.job = &heads[head % 2];
+        state.next_head = is_last ? NULL : &heads[(head + 1) % 2];
+        attend_head(&state, reach);
+        for (int64_t i = 0; !is_last && i < state.panel_count; i++)
+            move_to_next_kv_head(job, &state.panels[i].set);
     }
-    if (state.guarded) sweep_keys(&state, reach);
 }
 
 static size_t scratch_bytes(const struct job *job) {
@@ -249,7 +299,7 @@ const struct algorithm prefill_algorithm PER_TIER(prefill_algorithm) = {
     .set_rows = PANEL_ROWS,
     .half_set_rows = PANEL_VECTORS >= 4 ? PANEL_ROWS / 2 : 0, /* one vector would idle the pipes */
     .key_grain = PANEL_GRAIN,
-    .most_heads = 1,
+    .most_heads = 16,
     .least_part_keys = 1024,
     .scratch_bytes = scratch_bytes,
     .attend = prefill,

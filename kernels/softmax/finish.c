@@ -34,21 +34,23 @@ float final_weight(const struct softmax_state *state, float sink, float score) {
     return Sleef_expf1_u10purec(score - state->max) * normalise(state, sink).factor;
 }
 
-/* Adding zero turns -0 into 0, whose sign a hidden value could otherwise decide. */
 INLINE void scale_row(lowtri_type type, char *row, const float *floats, int64_t width,
                       float factor) {
     if (!has_trait(type, FORMAT_FLOAT)) return;
     for (int64_t column = 0; column < width; column += LANES) {
-        const vec scaled = vec_load(floats + column) * factor + 0.0F;
+        const vec scaled = scale_output(vec_load(floats + column), vec_splat(factor));
         store_step(type, row + bytes_in(type, column), (const float *)&scaled);
     }
 }
 
-void finish_row(const struct softmax_state *state, const struct row_output *output) {
+float output_factor(const struct softmax_state *state, const struct row_output *output) {
     const struct normaliser normaliser = normalise(state, output->sink);
     if (output->lse) *output->lse = normaliser.max + Sleef_logf1_u10purec(normaliser.sum);
+    return normaliser.factor * output->scale;
+}
 
-    const float factor = normaliser.factor * output->scale;
+void finish_row(const struct softmax_state *state, const struct row_output *output) {
+    const float factor = output_factor(state, output);
     const lowtri_tensor *tensor = &output->matrix->tensor;
     const int64_t width = output->matrix->width;
     if (has_contiguous_rows(tensor) && width % LANES == 0) {

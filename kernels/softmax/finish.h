@@ -13,6 +13,15 @@ void add_part(struct softmax_state *state, const struct softmax_state *part, int
 float final_weight(const struct softmax_state *state, float sink, float score)
     PER_TIER(final_weight);
 
+/* Writes the LSE if it is wanted, and returns what the row's values are to be multiplied by. */
+float output_factor(const struct softmax_state *state, const struct row_output *output)
+    PER_TIER(output_factor);
+
+/* Adding zero turns -0 into 0, whose sign a hidden value could otherwise decide. */
+INLINE vec scale_output(vec values, vec factor) {
+    return values * factor + 0.0F;
+}
+
 void finish_row(const struct softmax_state *state, const struct row_output *output)
     PER_TIER(finish_row);
 

@@ -8,7 +8,7 @@
 static void pack_row(float *packed, const struct matrix *matrix, const char *row) {
     const lowtri_tensor *tensor = &matrix->tensor;
     const int64_t width = matrix->width;
-    if (tensor->type == LOWTRI_BF16 && has_contiguous_rows(tensor) && width % 2 == 0) {
+    if (is_packed(&bf16_engine, matrix)) {
         widen_contiguous(LOWTRI_F32, packed, row, width / 2); /* a plain copy */
         return;
     }
@@ -100,6 +100,7 @@ static vec exponentiate(struct range keys, float *scores, vec max) {
 const struct engine bf16_engine = {
     .id = ENGINE_BF16,
     .lane_elements = 2,
+    .row_type = LOWTRI_BF16,
     .scales_queries = false,
     .pack_rows = pack_rows,
     .pack_values = pack_values,

@@ -34,6 +34,7 @@ static vec exponentiate(struct range keys, float *scores, vec max) {
 const struct engine f32_engine = {
     .id = ENGINE_F32,
     .lane_elements = 1,
+    .row_type = LOWTRI_F32,
     .scales_queries = true,
     .pack_rows = widen_rows,
     .pack_values = widen_rows,
