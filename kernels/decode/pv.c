@@ -22,7 +22,7 @@ INLINE void value_step(lowtri_type type, int rows, int vectors, bool tail,
         UNROLLED for (int i = 0; i < STEP_KEYS; i++, key++) {
             vec loaded[STEP_VECTORS];
             if (tail)
-                loaded[0] = load_tail(type, cache.rows[key], column, cache.width);
+                loaded[0] = load_tail(type, cache.rows[key], cache.width);
             else
                 load_vectors(type, cache.rows[key], column, vectors, loaded);
             UNROLLED for (int v = 0; v < vectors; v++) {
@@ -53,7 +53,7 @@ INLINE void weigh_rows(lowtri_type type, int rows, int first_row, const struct r
             value_step(type, rows, vectors, false, product, first_row, column, ahead);
     }
     if (has_tail(type, column, width))
-        value_step(type, rows, 1, true, product, first_row, column, ahead);
+        value_step(type, rows, 1, true, product, first_row, tail_column(width), ahead);
 }
 
 INLINE void weigh_slice(lowtri_type type, const struct row_product *product) {

@@ -48,8 +48,8 @@ INLINE void sum_over_width(vec sums[][STEP_KEYS], lowtri_type type, enum engine_
     }
     if (has_tail(type, column, width)) {
         UNROLLED for (int key = first; key < end; key++) {
-            multiply_key(sums, rows, key, queries + column, stride,
-                         load_tail(type, keys[key], column, width));
+            multiply_key(sums, rows, key, queries + tail_column(width), stride,
+                         load_tail(type, keys[key], width));
         }
     }
 }

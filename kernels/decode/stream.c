@@ -89,14 +89,21 @@ INLINE void find_rows_ahead(const struct decode *state, uint32_t slice, const ch
     }
 }
 
-/* Copies rows whose elements lie apart. They keep their format, so that strides change no bit. */
+/* Copies rows whose elements lie apart. Blocks stay blocks, so that they keep their int8 products.
+ */
 static void gather_slice(const struct decode *state, const struct matrix *matrix, const char **rows,
-                         int64_t count) {
+                         struct slice *slice) {
     const int64_t stride = padded_stride(matrix->width);
-    for (int64_t i = 0; i < count; i++) {
+    const bool widens = !is_quantised(slice->type);
+    if (widens) {
+        widen_rows(state->spare_slice, stride, matrix, rows, slice->count);
+        slice->type = LOWTRI_F32;
+    }
+    for (int64_t i = 0; i < slice->count; i++) {
         char *spare = (char *)(state->spare_slice + i * stride);
         if (rows[i] != zero_row)
-            rows[i] = contiguous_row(&matrix->tensor, rows[i], matrix->width, spare);
+            rows[i] =
+                widens ? spare : contiguous_row(&matrix->tensor, rows[i], matrix->width, spare);
     }
 }
 
@@ -128,7 +135,7 @@ INLINE void multiply_tile(enum product_kind kind, const struct decode *state) {
             product.vectors = kind == QK ? head->queries : head->tile_values;
             product.scores = head->scores + first;
             if (!is_contiguous)
-                gather_slice(state, matrix, head->cache_rows + index, product.cache.count);
+                gather_slice(state, matrix, head->cache_rows + index, &product.cache);
             (kind == QK ? state->engine->scores : state->engine->values)(&product);
         }
     }

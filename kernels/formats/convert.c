@@ -31,6 +31,31 @@ INLINE void widen_each(lowtri_type type, float *floats, int64_t stride, const ch
     for (int64_t i = 0; i < count; i++) widen_contiguous(type, floats + i * stride, rows[i], width);
 }
 
+/* In a transposed matrix, one column of LANES neighbouring rows is a vector. */
+INLINE void widen_square_rows(lowtri_type type, float *floats, int64_t stride,
+                              const char *first_row, const struct matrix *matrix) {
+    if (is_quantised(type)) return;
+    const int64_t width = matrix->width, element_stride = matrix->tensor.element_stride;
+    for (int64_t column = 0; column < width; column += LANES) {
+        vec square[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            square[i] = column + i < width
+                            ? load_vector(type, first_row + (column + i) * element_stride, 0)
+                            : vec_zero();
+        }
+        vec_transpose(square);
+        UNROLLED for (int i = 0; i < LANES; i++) vec_store(floats + i * stride + column, square[i]);
+    }
+}
+
+/* Whether LANES rows each start one element after the last. */
+static bool are_side_by_side(const lowtri_tensor *tensor, const char *const *rows) {
+    const uintptr_t step = (uintptr_t)unit_bytes(tensor->type);
+    bool are = !is_quantised(tensor->type);
+    for (int i = 1; i < LANES; i++) are &= (uintptr_t)rows[i] - (uintptr_t)rows[i - 1] == step;
+    return are;
+}
+
 void widen_rows(float *floats, int64_t stride, const struct matrix *matrix, const char *const *rows,
                 int64_t count) {
     const lowtri_tensor *tensor = &matrix->tensor;
@@ -38,8 +63,16 @@ void widen_rows(float *floats, int64_t stride, const struct matrix *matrix, cons
         SPECIALISE_BY_TYPE(widen_each, tensor->type, floats, stride, rows, count, matrix->width);
         return;
     }
-    for (int64_t i = 0; i < count; i++)
-        widen_row(floats + i * stride, tensor, rows[i], matrix->width);
+    for (int64_t i = 0; i < count;) {
+        if (i + LANES <= count && are_side_by_side(tensor, rows + i)) {
+            SPECIALISE_BY_TYPE(widen_square_rows, tensor->type, floats + i * stride, stride,
+                               rows[i], matrix);
+            i += LANES;
+        } else {
+            widen_row(floats + i * stride, tensor, rows[i], matrix->width);
+            i++;
+        }
+    }
 }
 
 INLINE void narrow_contiguous(lowtri_type type, char *row, const float *floats, int64_t width) {

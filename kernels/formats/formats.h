@@ -6,6 +6,7 @@
 #ifndef LOWTRI_KERNELS_FORMATS_FORMATS_H
 #define LOWTRI_KERNELS_FORMATS_FORMATS_H
 
+#include "kernels/contract/range.h"
 #include "kernels/formats/blocks.h"
 #include "kernels/formats/headers.h"
 #include "partial.h"
@@ -60,10 +61,20 @@ INLINE bool has_tail(lowtri_type type, int64_t column, int64_t width) {
     return !is_quantised(type) && column < width;
 }
 
-/* The last few elements of a row, then zeros. */
-INLINE vec load_tail(lowtri_type type, const char *row, int64_t column, int64_t width) {
-    const vec bytes = vec_load_bytes(row + bytes_in(type, column), bytes_in(type, width - column));
-    return load_vector(type, (const char *)&bytes, 0);
+/* Where the vector that holds a row's tail starts. It ends with the row if it can, since on most
+ * tiers a whole vector loads much faster than a part of one. */
+INLINE int64_t tail_column(int64_t width) {
+    return max64(width - LANES, 0);
+}
+
+/* That vector, with zeros for all but the elements after the last whole vector. */
+INLINE vec load_tail(lowtri_type type, const char *row, int64_t width) {
+    if (__builtin_expect(width < LANES, false)) {
+        const vec bytes = vec_load_bytes(row, bytes_in(type, width));
+        return load_vector(type, (const char *)&bytes, 0);
+    }
+    const vec_i32 is_new = (vec_i32)vec_lane_numbers() >= (int32_t)(-width & (LANES - 1));
+    return (vec)((vec_i32)load_vector(type, row, width - LANES) & is_new);
 }
 
 /* Goes on `count` vectors at a time while they fit, and returns the column reached. */
@@ -82,8 +93,10 @@ INLINE void widen_contiguous(lowtri_type type, float *floats, const char *row, i
     const int count = step_vectors(type);
     int64_t column = widen_steps(type, count < 4 ? 4 : count, floats, row, 0, width);
     column = widen_steps(type, count, floats, row, column, width);
-    if (has_tail(type, column, width))
-        vec_store(floats + column, load_tail(type, row, column, width));
+    if (!has_tail(type, column, width)) return;
+    vec_store(floats + column, vec_zero());
+    vec_store(floats + tail_column(width),
+              width < LANES ? load_tail(type, row, width) : load_vector(type, row, width - LANES));
 }
 
 #endif
