@@ -11,11 +11,15 @@
 #include "kernels/prefill/softmax.h"
 #include "kernels/softmax/scores.h"
 
+enum { IN_PLACE_PANELS = 8 };
+
 enum { CACHE_AHEAD, QUERIES_AHEAD, BIAS_AHEAD }; /* an operand's prefetchers */
 
 /* The tile's K or V, and what to prefetch while multiplying by it. */
 struct operand {
     float *packed;
+    int64_t packed_stride;
+    const float *rows; /* from the tile's origin: the packed ones, or the cache's own */
     int64_t stride;
     bool is_current;
     const char **cache_rows; /* of this tile, then of the next */
@@ -39,8 +43,8 @@ struct prefill {
 };
 
 static struct operand lay_out_operand(size_t key_tile, int64_t row_length, struct arena *arena) {
-    struct operand operand = {.stride = padded_stride(row_length)};
-    operand.packed = arena_take(arena, key_tile * (size_t)operand.stride * sizeof(float));
+    struct operand operand = {.packed_stride = padded_stride(row_length)};
+    operand.packed = arena_take(arena, key_tile * (size_t)operand.packed_stride * sizeof(float));
     operand.cache_rows = arena_take(arena, key_tile * sizeof(char *));
     operand.query_rows = arena_take(arena, PANEL_ROWS * sizeof(char *));
     return operand;
@@ -77,6 +81,14 @@ INLINE struct prefetcher prefetch_during(const struct job *job, const struct mat
     return spread_rows(rows, count, row_bytes(matrix), divide_up(broadcasts, MAX_BROADCASTS));
 }
 
+static bool can_read_in_place(const struct prefill *state, const struct matrix *matrix,
+                              struct range keys) {
+    return state->panel_count <= IN_PLACE_PANELS && state->engine->lane_elements == 1 &&
+           is_packed(state->engine, matrix) && matrix->width % PANEL_GRAIN == 0 &&
+           !state->job->sequence->page_table && keys.begin == state->tile->origin &&
+           contains(state->tile->live, keys);
+}
+
 /* Each operand is packed just before its first product, which then finds it in L1. */
 static void pack_operand(const struct prefill *state, enum product_kind kind,
                          struct operand *operand) {
@@ -86,12 +98,21 @@ static void pack_operand(const struct prefill *state, enum product_kind kind,
     const struct engine *engine = state->engine;
     const struct matrix *matrix = kind == QK ? &job->cache->k : &job->cache->v;
     const struct range keys = round_out(state->tile->live, PANEL_GRAIN);
-    const int64_t first_key = keys.begin - state->tile->origin;
-    const int64_t first_row = kind == QK ? first_key : packed_length(engine, first_key);
-    locate_rows(job, &matrix->tensor, keys, operand->cache_rows);
-    (kind == QK ? engine->pack_rows
-                : engine->pack_values)(operand->packed + first_row * operand->stride,
-                                       operand->stride, matrix, operand->cache_rows, length(keys));
+    if (can_read_in_place(state, matrix, keys)) {
+        operand->rows =
+            (const float *)row_address(&matrix->tensor, job->sequence->index, job->kv_head,
+                                       job->sequence->first_key + keys.begin);
+        operand->stride = matrix->tensor.token_stride / (int64_t)sizeof(float);
+    } else {
+        const int64_t first_key = keys.begin - state->tile->origin;
+        const int64_t first_row = kind == QK ? first_key : packed_length(engine, first_key);
+        operand->rows = operand->packed;
+        operand->stride = operand->packed_stride;
+        locate_rows(job, &matrix->tensor, keys, operand->cache_rows);
+        (kind == QK ? engine->pack_rows : engine->pack_values)(
+            operand->packed + first_row * operand->stride, operand->stride, matrix,
+            operand->cache_rows, length(keys));
+    }
 
     const bool changes_head = state->walk.next_origin >= job->keys.end && state->next_head;
     const struct range next =
@@ -164,7 +185,7 @@ static void attend_rows(struct prefill *state, struct panel *panel, struct range
     pack_operand(state, QK, &state->keys);
     const struct panel_product qk = {
         .panel = panel->queries + rows.begin,
-        .packed = state->keys.packed + keys.begin * state->keys.stride,
+        .packed = state->keys.rows + keys.begin * state->keys.stride,
         .stride = state->keys.stride,
         .count = length(keys),
         .depth = round_up(packed_length(engine, job->cache->k.width), PANEL_GRAIN),
@@ -191,7 +212,7 @@ static void attend_rows(struct prefill *state, struct panel *panel, struct range
     const int64_t first_step = packed_length(engine, keys.begin);
     const struct panel_product pv = {
         .panel = state->scores + first_step * PANEL_ROWS + rows.begin,
-        .packed = state->values.packed + first_step * state->values.stride,
+        .packed = state->values.rows + first_step * state->values.stride,
         .stride = state->values.stride,
         .count = round_up(job->cache->v.width, PANEL_GRAIN),
         .depth = packed_length(engine, length(keys)),
