@@ -7,8 +7,9 @@ import pytest
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import lowtri
+from lowtri import _native
 
-ISAS = ("portable", "avx2", "avx512", "avx512bf16", "neon", "neonbf16")
+ISAS = _native.tier_names()
 
 
 @functools.cache

@@ -8,12 +8,12 @@ import numpy as np
 
 from lowtri import _tensors
 from lowtri._dtypes import (
-    BF16,
+    BLOCKS,
     FLOATS,
-    FP8,
     NAMES,
     NATIVE_CODES,
     Array,
+    needs_widening,
     type_code,
     type_name,
     widen,
@@ -77,7 +77,7 @@ def array_like(name: str, value: Any) -> Array:
 def numbers(name: str, value: Any) -> Array:
     """An array of real numbers, in a type that NumPy can compute with."""
     array = array_like(name, value)
-    if type_code(array.dtype) in (BF16, FP8):
+    if needs_widening(array.dtype) and type_code(array.dtype) not in BLOCKS:
         return widen(array)
     if array.dtype.kind not in "fiu":
         raise TypeError(f"{name} must hold numbers, not {type_name(array.dtype)}")

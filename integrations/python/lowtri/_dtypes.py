@@ -1,5 +1,6 @@
 """The element types, and how NumPy holds the ones that it lacks."""
 
+from itertools import count, takewhile
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,20 +19,26 @@ q8_0 = np.dtype([("scale", "f2"), ("q8_0", "i1", (32,))], align=True)
 q4_0 = np.dtype([("scale", "f2"), ("q4_0", "u1", (16,))], align=True)
 BLOCK = 32
 
-F32, F16, BF16, Q8_0, Q4_0, FP8, BOOL = range(7)  # lowtri_type
-NAMES = ("float32", "float16", "bfloat16", "q8_0", "q4_0", "float8_e4m3fn", "bool")
-DTYPES: tuple[np.dtype[Any], ...] = (
-    np.dtype("f4"),
-    np.dtype("f2"),
-    bfloat16,
-    q8_0,
-    q4_0,
-    float8_e4m3fn,
-    np.dtype(bool),
-)
-FLOATS = (F32, F16, BF16)
-BLOCKS = (Q8_0, Q4_0)
-STORED = (*FLOATS, *BLOCKS, FP8)
+# By the library's names. Any other format is opaque bytes under its own name.
+_SPELLINGS: dict[str, tuple[str, np.dtype[Any]]] = {
+    "f32": ("float32", np.dtype("f4")),
+    "f16": ("float16", np.dtype("f2")),
+    "bf16": ("bfloat16", bfloat16),
+    "fp8": ("float8_e4m3fn", float8_e4m3fn),
+    "q8_0": ("q8_0", q8_0),
+    "q4_0": ("q4_0", q4_0),
+    "bool": ("bool", np.dtype(bool)),
+}
+
+# Each tuple is indexed by lowtri_type, or lists such codes.
+_FORMATS = tuple(filter(None, takewhile(bool, map(_native.format_row, count()))))
+_SPELLED = [_SPELLINGS.get(n, (n, np.dtype([(n, f"V{size}")]))) for n, _, size, _ in _FORMATS]
+NAMES = tuple(name for name, _ in _SPELLED)
+DTYPES = tuple(dtype for _, dtype in _SPELLED)
+F32, BOOL = NAMES.index("float32"), NAMES.index("bool")
+FLOATS = tuple(code for code, (_, _, _, is_float) in enumerate(_FORMATS) if is_float)
+BLOCKS = tuple(code for code, (_, elements, _, _) in enumerate(_FORMATS) if elements == BLOCK)
+STORED = tuple(code for code in range(len(_FORMATS)) if code != BOOL)
 
 NATIVE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 _codes = NATIVE_CODES.copy()
@@ -62,24 +69,18 @@ def row_width(array: Array, code: int) -> int:
     return int(array.shape[-1]) * (BLOCK if code in BLOCKS else 1)
 
 
-def _float8_values() -> Array:
-    exponent, mantissa = np.divmod(np.arange(128), 8)
-    size = np.ldexp(np.where(exponent, 8.0, 0.0) + mantissa, np.maximum(exponent, 1) - 10)
-    size[-1] = np.nan
-    return np.concatenate([size, -size]).astype(np.float32)
+def needs_widening(dtype: np.dtype[Any]) -> bool:
+    """Whether this is a stored type that NumPy cannot compute with."""
+    code = type_code(dtype)
+    return code is not None and DTYPES[code].kind == "V"
 
 
 def widen(array: Array) -> Array:
     """The values of an array of any stored type, as float32."""
     code = type_code(array.dtype)
-    if code == BF16:
-        return np.asarray(array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-    if code == FP8:
-        return np.asarray(_float8_values()[array.view(np.uint8)])
-    if code not in BLOCKS:
+    if code is None or not needs_widening(array.dtype):
         return array.astype(np.float32)
-    steps = array[NAMES[code]]
-    if code == Q4_0:
-        steps = np.concatenate([steps & 15, steps >> 4], axis=-1).astype(np.int8) - 8
-    values: Array = array["scale"].astype(np.float32)[..., None] * steps
-    return values.reshape(*array.shape[:-1], row_width(array, code))
+    shape = (*array.shape[:-1], row_width(array, code)) if code in BLOCKS else array.shape
+    values = np.empty(shape, np.float32)
+    _native.widen(array.ravel().view(np.uint8), code, values, values.size)
+    return values

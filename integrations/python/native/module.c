@@ -3,6 +3,7 @@
 #include "descriptor.h"
 #include "direct.h"
 #include "openmp.h"
+#include "tables.h"
 #include "view.h"
 
 static PyObject *raise_status(lowtri_status status, const lowtri_error *error) {
@@ -165,6 +166,9 @@ static PyMethodDef functions[] = {
     {"use_numpy", lowtri_use_numpy, METH_VARARGS, NULL},
     {"use_torch", lowtri_use_torch, METH_VARARGS, NULL},
     {"use_openmp", lowtri_use_openmp, METH_O, NULL},
+    {"tier_names", lowtri_tier_names, METH_NOARGS, NULL},
+    {"format_row", lowtri_format_row, METH_O, NULL},
+    {"widen", lowtri_widen_array, METH_VARARGS, NULL},
     {"create_context", create_context, METH_VARARGS, NULL},
     {"info", info, METH_O, NULL},
     {"attend", attend, METH_VARARGS, NULL},

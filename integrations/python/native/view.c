@@ -1,8 +1,7 @@
 #include "view.h"
 
 #include "foreign.h"
-
-enum { VALUES_PER_BLOCK = 32 };
+#include "kernels/contract/formats.h"
 
 /* Borrowed from the arguments of use_numpy and use_torch, which are kept for ever. */
 static struct { PyObject *array_type, *empty, *type_codes; } numpy;
@@ -161,8 +160,7 @@ lowtri_tensor lowtri_view_as_tensor(const struct view *view) {
 }
 
 int64_t lowtri_view_width(const struct view *view) {
-    const bool in_blocks = view->type == LOWTRI_Q8_0 || view->type == LOWTRI_Q4_0;
-    return view->shape[WIDTH] * (in_blocks ? VALUES_PER_BLOCK : 1);
+    return view->shape[WIDTH] * format_of((lowtri_type)view->type).unit_elements;
 }
 
 /* ---- Allocating ------------------------------------------------------------------------------ */
