@@ -1,4 +1,3 @@
-subdir('peers')
 subdir('tuning')
 subdir('report')
 

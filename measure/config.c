@@ -15,7 +15,7 @@ json_object *lowtri_config_value(const struct config *config, const char *key) {
 void lowtri_config_reject(struct config *config, const char *key, json_object *value,
                           const char *expected) {
     if (config->status != LOWTRI_OK) return;
-    const char *found = json_object_to_json_string_ext(value, JSON_C_TO_STRING_PLAIN);
+    const char *found = json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE);
     config->status =
         REFUSE(config->error, "%s is %.40s; expected %s", key, found ? found : "wrong", expected);
 }

@@ -14,27 +14,34 @@ foreach tier, flags : tier_flags
   ).extract_all_objects(recursive: false)
 endforeach
 
-workload = static_library(
-  'lowtri_workload',
+# Its symbols are visible, so that the shim can export them.
+measure = static_library(
+  'lowtri_measure',
   'check.c',
   'config.c',
+  'flags.c',
+  'forecast.c',
   'model.c',
   'model_layers.c',
+  'names.c',
   'probe.c',
+  'reference.c',
   'shape.c',
+  'statistics.c',
   'timing.c',
+  'weights_file.c',
   'workload.c',
+  os_tool_sources,
   objects: probe_objects,
   dependencies: internals_dep,
-  gnu_symbol_visibility: 'hidden',
   pic: true,
 )
-workload_dep = declare_dependency(link_with: workload, dependencies: internals_dep)
+workload_dep = declare_dependency(link_with: measure, dependencies: internals_dep)
 
-# It keeps its copy of the library to itself, so that it can share a process with another.
 shared_module(
-  'lowtri_probes',
-  'probe_module.c',
-  dependencies: workload_dep,
+  'lowtri_shim',
+  'shim.c',
+  objects: measure.extract_all_objects(recursive: true),
+  dependencies: internals_dep,
   link_args: '-Wl,--exclude-libs,ALL',
 )

@@ -1,12 +1,12 @@
 #include "measure/model.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "dispatch/error.h"
+#include "dispatch/os/tool_files.h"
 #include "measure/config.h"
+#include "measure/weights_file.h"
 
 /* A nested text_config is saved without the values that its class in transformers defaults to. */
 static const struct {
@@ -125,7 +125,7 @@ static lowtri_status read_text_model(struct config *config, struct model *model)
     model->max_tokens = lowtri_config_count(
         &hints, KEYS("max_position_embeddings", "n_positions", "max_seq_len", "seq_length"), 0);
     TRY(config->status);
-    const struct shape prefill = lowtri_model_shape(model, LAYER_GLOBAL, DECODE_QUERIES + 1, 64);
+    const struct shape prefill = lowtri_model_shape(model, LAYER_GLOBAL, MAX_STEP_QUERIES + 1, 64);
     const struct shape decode = lowtri_model_shape(model, LAYER_GLOBAL, 1, 64);
     TRY(lowtri_shape_validate(&prefill, config->error));
     return lowtri_shape_validate(&decode, config->error);
@@ -162,13 +162,15 @@ lowtri_status lowtri_model_parse(const char *text, size_t length, struct model *
 }
 
 lowtri_status lowtri_model_read(const char *path, struct model *model, lowtri_error *error) {
-    char file[PATH_MAX + sizeof "/config.json"];
-    struct stat facts;
-    const bool is_folder = stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
-    (void)snprintf(file, sizeof file, "%s%s", path, is_folder ? "/config.json" : "");
+    char file[MAX_PATH_BYTES + sizeof "/config.json"];
+    (void)snprintf(file, sizeof file, "%s%s", path, lowtri_is_folder(path) ? "/config.json" : "");
     json_object *root = NULL;
     lowtri_error cause;
     lowtri_status status = lowtri_json_read(file, MAX_CONFIG_BYTES, &root, &cause);
+    const char *weights = status == LOWTRI_OK ? NULL : lowtri_weights_format(file);
+    if (weights)
+        lowtri_describe(&cause, "it is %s, not a config.json; give that, or the heads and widths",
+                        weights);
     if (status == LOWTRI_OK) status = read_model(root, model, &cause);
     if (status == LOWTRI_OK) return status;
     /* A long path loses its start, and the cause stays whole. */
@@ -179,7 +181,7 @@ lowtri_status lowtri_model_read(const char *path, struct model *model, lowtri_er
 
 struct shape lowtri_model_shape(const struct model *model, enum layer_kind kind, int64_t queries,
                                 int64_t keys) {
-    const bool latent = model->latent_width && queries <= DECODE_QUERIES;
+    const bool latent = model->latent_width && is_generation_step(queries);
     return (struct shape){
         .batch = 1,
         .heads = model->heads,

@@ -38,18 +38,18 @@ static double time_tasks(lowtri_context *context, int threads, void (*run)(void 
 
 /* Threads work until one deadline, so that fast and slow cores each give what they can. */
 struct peak_work {
-    double (*loop)(int64_t steps);
+    double (*loop)(int64_t passes);
     double deadline;
     atomic_int_fast64_t flops;
 };
 
 static void run_until_deadline(void *argument, int64_t task, int worker) {
     (void)task, (void)worker;
-    enum { STEPS_BETWEEN_CLOCK_READS = 8192 }; /* tens of microseconds */
+    enum { PASSES_BETWEEN_CLOCK_READS = 256 }; /* tens of microseconds */
     struct peak_work *work = argument;
     double flops = 0;
     do {
-        flops += work->loop(STEPS_BETWEEN_CLOCK_READS);
+        flops += work->loop(PASSES_BETWEEN_CLOCK_READS);
     } while (lowtri_now() < work->deadline);
     work->flops += (int64_t)flops;
 }
@@ -68,6 +68,14 @@ double lowtri_probe_peak(lowtri_context *context, int threads, const char *isa, 
     /* Wakes the pool, and the upper halves of the vector units. */
     (void)sample_peak(context, threads, loops->peak[peak], seconds / 4);
     return sample_peak(context, threads, loops->peak[peak], seconds * 3 / 4);
+}
+
+double lowtri_probe_best_peak(lowtri_context *context, int threads,
+                              const struct kernel_set *kernels, bool allows_bf16_dot,
+                              double seconds) {
+    const double fma = lowtri_probe_peak(context, threads, kernels->name, PEAK_FMA, seconds);
+    if (!allows_bf16_dot) return fma;
+    return fmax(fma, lowtri_probe_peak(context, threads, kernels->name, PEAK_BF16_DOT, seconds));
 }
 
 struct read_work {

@@ -3,17 +3,22 @@
 #ifndef LOWTRI_MEASURE_PROBE_H
 #define LOWTRI_MEASURE_PROBE_H
 
-#include "lowtri.h"
+#include "kernels/contract/kernel_set.h"
 
 enum peak {
     PEAK_FMA,      /* f32; for "portable", what the baseline instruction set can do */
-    PEAK_BF16_DOT, /* "avx512bf16" and "neonbf16" only */
+    PEAK_BF16_DOT, /* for the tiers that have it */
 };
 
-/* FLOP/s of register-only arithmetic over about `seconds`; 0.005 is enough. Zero when the CPU lacks
- * `isa`, or `isa` lacks the instruction. */
+/* FLOP/s of a register tile on operands in L1, over about `seconds`; 0.005 is enough. Zero when the
+ * CPU lacks `isa`, or `isa` lacks the instruction. */
 double lowtri_probe_peak(lowtri_context *context, int threads, const char *isa, enum peak peak,
                          double seconds);
+
+/* Of the fastest instruction that a call on these kernels may use. */
+double lowtri_probe_best_peak(lowtri_context *context, int threads,
+                              const struct kernel_set *kernels, bool allows_bf16_dot,
+                              double seconds);
 
 struct span {
     const void *data;

@@ -1,10 +1,11 @@
 #include "measure/shape.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "dispatch/error.h"
 #include "dispatch/plan/chooser.h"
+#include "measure/names.h"
+#include "measure/random.h"
 
 #define CAUSAL(name_, heads_, kv_heads_, width_, queries_, keys_, window_)                  \
     {                                                                                       \
@@ -21,24 +22,17 @@ const struct shape lowtri_suite[SUITE_SIZE] = {
     CAUSAL("dec-mha", 32, 32, 128, 1, 2048, 0),
 };
 
-const char *lowtri_shape_type_name(lowtri_type type) {
-    return format_of(type).name;
-}
-
-lowtri_status lowtri_shape_parse_type(const char *name, const char *source, lowtri_type *type,
-                                      lowtri_error *error) {
-    const struct type_names known = names_of_types(CACHE_TYPES);
-    for (int i = 0; i < TYPE_COUNT; i++) {
-        if (!known.names[i] || strcmp(name, known.names[i]) != 0) continue;
-        *type = (lowtri_type)i;
-        return LOWTRI_OK;
-    }
-    return REFUSE(error, "%s is \"%.64s\"; expected %s", source, name,
-                  lowtri_list_names(known.names, TYPE_COUNT, "").text);
-}
-
-int64_t lowtri_shape_row_bytes(lowtri_type type, int64_t width) {
-    return bytes_in(type, width);
+lowtri_tensor lowtri_with_strides(lowtri_tensor tensor, int64_t heads, int64_t tokens,
+                                  int64_t width) {
+    if (tensor.layout == LOWTRI_STRIDED) return tensor;
+    const int64_t row_bytes = bytes_in(tensor.type, width);
+    const bool heads_first = tensor.layout == LOWTRI_HEAD_MAJOR;
+    tensor.layout = LOWTRI_STRIDED;
+    tensor.element_stride = unit_bytes(tensor.type);
+    tensor.token_stride = heads_first ? row_bytes : heads * row_bytes;
+    tensor.head_stride = heads_first ? tokens * row_bytes : row_bytes;
+    tensor.batch_stride = heads * tokens * row_bytes;
+    return tensor;
 }
 
 static lowtri_status within(const char *name, int64_t value, int64_t least, int64_t most,
@@ -64,7 +58,7 @@ lowtri_status lowtri_shape_validate(const struct shape *shape, lowtri_error *err
                       shape->kv_heads, shape->heads);
     if (!has_trait(shape->query_type, FORMAT_FLOAT))
         return REFUSE(error, "queries cannot be %s, only %s", format_of(shape->query_type).name,
-                      lowtri_list_names(names_of_types(FLOAT_TYPES).names, TYPE_COUNT, "").text);
+                      lowtri_list_types(FLOAT_TYPES).text);
     const int64_t block = format_of(shape->key_type).unit_elements;
     if (shape->width % block || shape->value_width % block)
         return REFUSE(error,
@@ -95,13 +89,8 @@ lowtri_attention lowtri_shape_call(const struct shape *shape) {
         .window_left = shape->window > 0 ? (int32_t)shape->window - 1 : 0,
         .chunk = (int32_t)shape->chunk,
     };
-    if (shape->value_in_key) {
-        call.v.layout = LOWTRI_STRIDED;
-        call.v.element_stride = unit_bytes(shape->key_type);
-        call.v.token_stride = lowtri_shape_row_bytes(shape->key_type, shape->width);
-        call.v.head_stride = call.v.token_stride * shape->keys;
-        call.v.batch_stride = call.v.head_stride * shape->kv_heads;
-    }
+    if (shape->value_in_key)
+        call.v = lowtri_with_strides(call.k, shape->kv_heads, shape->keys, shape->width);
     return call;
 }
 
@@ -122,19 +111,28 @@ static struct key_range keys_seen_by(const struct shape *shape, int64_t query) {
     return seen;
 }
 
-double lowtri_shape_flops(const struct shape *shape) {
-    int64_t pairs = 0;
-    for (int64_t query = 0; query < shape->queries; query++) {
-        const struct key_range seen = keys_seen_by(shape, query);
-        pairs += seen.end - seen.first;
+/* One row is drawn from each of equal stretches, so that no chunk size lines up with the sample. */
+double lowtri_shape_pairs(const struct shape *shape) {
+    enum { MOST_ROWS = 4096 };
+    const int64_t rows = shape->queries < MOST_ROWS ? shape->queries : MOST_ROWS;
+    uint64_t state = 0;
+    double pairs = 0;
+    for (int64_t row = 0; row < rows; row++) {
+        const int64_t first = shape->queries * row / rows;
+        const int64_t stretch = shape->queries * (row + 1) / rows - first;
+        const struct key_range seen = keys_seen_by(shape, first + random_below(&state, stretch));
+        pairs += (double)(seen.end - seen.first) * (double)stretch;
     }
-    return 2.0 * (double)(shape->width + shape->value_width) * (double)pairs *
-           (double)(shape->batch * shape->heads);
+    return pairs * (double)(shape->batch * shape->heads);
+}
+
+double lowtri_shape_flops(const struct shape *shape) {
+    return 2.0 * (double)(shape->width + shape->value_width) * lowtri_shape_pairs(shape);
 }
 
 double lowtri_shape_cache_bytes(const struct shape *shape) {
     const int64_t elements = shape->width + (shape->value_in_key ? 0 : shape->value_width);
-    return (double)lowtri_shape_row_bytes(shape->key_type, elements) *
+    return (double)bytes_in(shape->key_type, elements) *
            (double)(shape->keys - keys_seen_by(shape, 0).first) *
            (double)(shape->batch * shape->kv_heads);
 }

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 
 #include "dispatch/profile/tiling.h"
-#include "lowtri.h"
+#include "kernels/contract/formats.h"
 
 /* Unlike a call, a shape has no defaults: every extent is given. */
 struct shape {
@@ -25,19 +25,23 @@ struct shape {
     float softcap;     /* zero is off */
 };
 
-/* Up to this many queries is decoding, whose K and V come from memory and not from a CPU cache. */
-enum { DECODE_QUERIES = 8 };
+/* A step of generation finds K and V in memory and not in a CPU cache, and reads an MLA model's
+ * latent cache. This describes the host: which algorithm runs is the library's choice. */
+enum { MAX_STEP_QUERIES = 8 };
 
-enum { SUITE_SIZE = 9 };
+static inline bool is_generation_step(int64_t queries) {
+    return queries <= MAX_STEP_QUERIES;
+}
+
+enum {
+    SUITE_SIZE = 9,
+    SUITE_TYPES = FLOAT_TYPES | 1 << LOWTRI_Q8_0, /* the caches that it is timed and tuned in */
+};
 extern const struct shape lowtri_suite[SUITE_SIZE]; /* causal, f32, batch 1 */
 
-/* "f32", "f16", "bf16", "q8_0", "q4_0" or "fp8". `source` is the flag, for the message. */
-const char *lowtri_shape_type_name(lowtri_type type);
-lowtri_status lowtri_shape_parse_type(const char *name, const char *source, lowtri_type *type,
-                                      lowtri_error *error);
-
-/* The bytes of one token of one head. */
-int64_t lowtri_shape_row_bytes(lowtri_type type, int64_t width);
+/* The same tensor as LOWTRI_STRIDED. */
+lowtri_tensor lowtri_with_strides(lowtri_tensor tensor, int64_t heads, int64_t tokens,
+                                  int64_t width);
 
 /* Refuses what lowtri_attend would: extents out of range, or types that do not fit them. */
 lowtri_status lowtri_shape_validate(const struct shape *shape, lowtri_error *error);
@@ -47,6 +51,9 @@ lowtri_attention lowtri_shape_call(const struct shape *shape);
 
 /* What the planner would make of one of its sequences. */
 struct problem lowtri_shape_problem(const struct shape *shape);
+
+/* The visible pairs of all heads: exact up to 4096 queries, and from a sample of rows beyond. */
+double lowtri_shape_pairs(const struct shape *shape);
 
 /* 2 * (width + value_width) for each visible pair. */
 double lowtri_shape_flops(const struct shape *shape);

@@ -1,54 +1,70 @@
-/* Timing on a noisy machine. Contenders take turns in random order, and are compared round by
- * round, so that drift which outlasts a round cancels. */
+/* The paired timer. In a round every contender takes one turn, in random order, and contenders are
+ * compared round by round, so that drift which outlasts a round cancels.
+ *
+ * The caller keeps the loop, so it may stop, throw or probe between any two turns:
+ *
+ *     struct rounds rounds = lowtri_begin_rounds(series, count, budget);
+ *     for (int next; (next = lowtri_next_turn(&rounds)) >= 0;) {
+ *         lowtri_begin_turn(&turn, warm_seconds, seconds);
+ *         while (lowtri_add_call(&turn, seconds_of_one_call(next))) continue;
+ *         lowtri_end_turn(&rounds, lowtri_turn_median(&turn));
+ *     }
+ */
 #ifndef LOWTRI_MEASURE_TIMING_H
 #define LOWTRI_MEASURE_TIMING_H
 
 #include <stdbool.h>
-#include <stdint.h>
+
+#include "measure/statistics.h"
 
 /* Seconds on the monotonic clock. */
 double lowtri_now(void);
 
-/* Sorts `values`, of which there is at least one, and interpolates between them. */
-double lowtri_quantile(double *values, int64_t count, double fraction);
+/* ---- One contender's turn -------------------------------------------------------------------- */
 
-#define INTERVAL_CONFIDENCE 0.99
+enum { MAX_TURN_CALLS = 512 };
 
-enum {
-    MIN_ROUNDS = 8, /* fewer give no interval at that confidence */
-    MAX_ROUNDS = 512,
+struct turn {
+    double warm_until, length, end;
+    int count;
+    double calls[MAX_TURN_CALLS]; /* the seconds of those that count */
 };
 
-struct interval {
-    double median, low, high;
-};
+/* Calls that start in the first `warm_seconds` only wake the threads and do not count, unless one
+ * outlasts the whole turn: waking is nothing beside that. At least one call counts. */
+void lowtri_begin_turn(struct turn *turn, double warm_seconds, double seconds);
+/* Takes the time of the call that has just ended. True if the turn wants another. */
+bool lowtri_add_call(struct turn *turn, double seconds);
+double lowtri_turn_median(struct turn *turn);
 
-/* Sorts `values`, at most MAX_ROUNDS positive numbers, and bounds their true median by two of them,
- * which assumes no distribution. With fewer than MIN_ROUNDS the bounds are 0 and infinity. */
-struct interval lowtri_median_interval(double *values, int count);
+/* ---- Rounds of turns ------------------------------------------------------------------------- */
 
-/* Of baseline[i] / candidate[i]. The candidate is faster beyond the noise when `low` is above 1. */
-struct interval lowtri_speedup(const double *baseline, const double *candidate, int rounds);
-
-struct contender {
-    void (*prepare)(void *argument); /* optional and untimed, before each turn */
-    void (*run)(void *argument);
-    void *argument;
-    double seconds[MAX_ROUNDS]; /* the result: for one run, in each round */
+/* One contender's result in each round. */
+struct series {
+    double seconds[MAX_ROUNDS];
 };
 
 struct timing_budget {
     double seconds;             /* past `min_rounds`, no round starts that would overrun this */
     int min_rounds, max_rounds; /* zero is MIN_ROUNDS and MAX_ROUNDS */
-    int runs_per_turn;          /* zero is one; the turn's time is their median */
-    bool (*should_stop)(void);  /* optional, asked before each turn; overrules `min_rounds` */
     uint64_t seed;
 };
 
-/* Returns how many rounds were completed. Warm the contenders up first, as checking them does. */
-int lowtri_time_rounds(struct contender *contenders, int count, const struct timing_budget *budget);
+struct rounds {
+    int finished; /* whole rounds so far, which is how much of each series is valid */
 
-/* The median of a contender's rounds. */
-double lowtri_median_seconds(const struct contender *contender, int rounds);
+    struct series *series;
+    int contender_count, waiting_count, current;
+    struct timing_budget budget;
+    double start;
+};
+
+/* `series` has one entry for each contender. Warm them up first, as checking them does. */
+struct rounds lowtri_begin_rounds(struct series *series, int contender_count,
+                                  struct timing_budget budget);
+/* The index of the contender whose turn it is, or -1 once the budget is spent. */
+int lowtri_next_turn(struct rounds *rounds);
+/* True if that turn was the last of a round. */
+bool lowtri_end_turn(struct rounds *rounds, double seconds);
 
 #endif

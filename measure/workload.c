@@ -1,13 +1,13 @@
 #include "measure/workload.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "dispatch/api/steered.h"
 #include "dispatch/error.h"
+#include "dispatch/os/memory.h"
+#include "dispatch/os/tool_system.h"
 #include "measure/random.h"
 
 enum { ALIGNMENT = 64, TOKENS_PER_FILL = 256 };
@@ -19,8 +19,8 @@ struct sizes {
 
 static double tensor_bytes(const struct shape *shape, lowtri_type type, int64_t heads,
                            int64_t tokens, int64_t width) {
-    const double bytes = (double)shape->batch * (double)heads * (double)tokens *
-                         (double)lowtri_shape_row_bytes(type, width);
+    const double bytes =
+        (double)shape->batch * (double)heads * (double)tokens * (double)bytes_in(type, width);
     return ceil(bytes / ALIGNMENT) * ALIGNMENT;
 }
 
@@ -34,7 +34,7 @@ static struct sizes sizes_of(const struct shape *s) {
     sizes.cache = sizes.k;
     if (!s->value_in_key)
         sizes.cache += tensor_bytes(s, s->key_type, s->kv_heads, s->keys, s->value_width);
-    if (s->queries <= DECODE_QUERIES) {
+    if (is_generation_step(s->queries)) {
         /* A window reads little of each cache, so it takes more of them, up to a point. */
         sizes.cache_count = ceil(fmin((double)ROTATION_BYTES / lowtri_shape_cache_bytes(s),
                                       4 * (double)ROTATION_BYTES / sizes.cache));
@@ -47,36 +47,9 @@ double lowtri_workload_bytes(const struct shape *shape) {
     return sizes.q + sizes.out + sizes.cache * sizes.cache_count;
 }
 
-/* The number after `label` at the start of a line, or infinity. */
-static double number_in_file(const char *path, const char *label) {
-    double number = INFINITY;
-    char line[128], *end = NULL;
-    FILE *file = fopen(path, "re");
-    if (!file) return number;
-    while (fgets(line, sizeof line, file)) {
-        if (strncmp(line, label, strlen(label)) != 0) continue;
-        const double value = strtod(line + strlen(label), &end);
-        if (end != line + strlen(label)) number = value;
-        break;
-    }
-    (void)fclose(file);
-    return number;
-}
-
-/* Linux grants memory that it does not have, and kills the process that touches it. */
-static double available_bytes(void) {
-    const double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    const double unused = 1024 * number_in_file("/proc/meminfo", "MemAvailable:");
-    const double container =
-        fmin(number_in_file("/sys/fs/cgroup/memory.max", ""),
-             number_in_file("/sys/fs/cgroup/memory/memory.limit_in_bytes", ""));
-    const double address_space = number_in_file("/proc/self/limits", "Max address space");
-    return fmin(fmin(installed, unused), fmin(container, address_space));
-}
-
 lowtri_status lowtri_workload_validate(const struct shape *shape, lowtri_error *error) {
     TRY(lowtri_shape_validate(shape, error));
-    const double needed = lowtri_workload_bytes(shape), available = available_bytes();
+    const double needed = lowtri_workload_bytes(shape), available = lowtri_available_bytes();
     if (needed <= available) return LOWTRI_OK;
     return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY,
                        "%lld queries by %lld keys at batch %lld need %.1f GiB of memory, and "
@@ -85,7 +58,8 @@ lowtri_status lowtri_workload_validate(const struct shape *shape, lowtri_error *
                        needed / 0x1p30, available / 0x1p30);
 }
 
-/* The sum of four uniform numbers is close enough to normal, and far quicker to draw. */
+/* The sum of four uniform numbers is close enough to normal, and far quicker to draw. Its
+ * variance is a third of their range squared, hence the root of 3. */
 static float random_normal(uint64_t *state) {
     const uint64_t bits = next_random(state);
     const uint64_t sum =
@@ -111,8 +85,7 @@ static lowtri_status fill(const lowtri_context *context, lowtri_tensor tensor, i
             .keys = count,
             .width = width,
             .k.data = drawn,
-            .k_cache.data =
-                (const char *)tensor.data + row * lowtri_shape_row_bytes(tensor.type, width),
+            .k_cache.data = (const char *)tensor.data + row * bytes_in(tensor.type, width),
             .k_cache.type = tensor.type,
             .cache_lens = &count,
         };
@@ -144,7 +117,7 @@ lowtri_status lowtri_workload_create(const lowtri_context *context, const struct
     TRY(lowtri_workload_validate(shape, error));
     const struct sizes sizes = sizes_of(shape);
     const double bytes = lowtri_workload_bytes(shape);
-    char *memory = aligned_alloc(ALIGNMENT, (size_t)bytes);
+    char *memory = lowtri_allocate_aligned(ALIGNMENT, (size_t)bytes);
     if (!memory)
         return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "cannot allocate %.1f GiB of test data",
                            bytes / 0x1p30);
@@ -166,7 +139,7 @@ lowtri_status lowtri_workload_create(const lowtri_context *context, const struct
 }
 
 void lowtri_workload_destroy(struct workload *workload) {
-    free(workload->caches);
+    lowtri_free_aligned(workload->caches);
     *workload = (struct workload){0};
 }
 

@@ -48,7 +48,7 @@ static void vary_tile(struct candidates *candidates, struct tiling *tiling, int3
 static void vary_prefetch(struct candidates *candidates, bool decodes) {
     struct tiling tiling = candidates->tilings[0];
     if (!decodes) {
-        tiling.prefetch = tiling.prefetch ? 0 : 32;
+        tiling.prefetch = tiling.prefetch ? 0 : PREFILL_PREFETCH;
         offer(candidates, &tiling);
         return;
     }

@@ -15,7 +15,10 @@ enum axis {
     AXIS_COUNT,
 };
 
-enum { MAX_CANDIDATES = 8 };
+enum {
+    MAX_CANDIDATES = 8,
+    PREFILL_PREFETCH = 32, /* in prefill, any value but zero means on */
+};
 
 struct candidates {
     struct tiling tilings[MAX_CANDIDATES];

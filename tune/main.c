@@ -1,17 +1,17 @@
 /* lowtri-tune. */
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "dispatch/api/context.h"
 #include "dispatch/error.h"
+#include "dispatch/os/tool_console.h"
 #include "measure/timing.h"
 #include "tune/progress.h"
 #include "tune/show.h"
 #include "tune/tuning.h"
 
-enum { EXIT_USAGE = 2, EXIT_SIGNAL_BASE = 128 };
+enum { EXIT_USAGE = 2 };
 
 static int fail(int exit_status, const lowtri_error *error) {
     (void)fflush(stdout);
@@ -22,9 +22,9 @@ static int fail(int exit_status, const lowtri_error *error) {
 /* The system's profile is a fallback for reading: unless told otherwise, we write the user's. */
 static void choose_destination(const lowtri_context *context, const struct tune_options *options,
                                char path[MAX_PATH_BYTES]) {
-    const char *variable = secure_getenv("LOWTRI_PROFILE");
     const struct identity identity = lowtri_identify(lowtri_context_topology(context));
-    if (options->profile || (variable && *variable) || !lowtri_user_profile_path(&identity, path))
+    if (options->profile || lowtri_environment("LOWTRI_PROFILE") ||
+        !lowtri_user_profile_path(&identity, path))
         memcpy(path, lowtri_context_profile(context)->path, MAX_PATH_BYTES);
 }
 
@@ -41,14 +41,13 @@ static int tune(lowtri_context *context, const struct tune_options *options,
             path, lowtri_context_profile(context)->reason.message);
         return EXIT_FAILURE;
     }
-    (void)signal(SIGXFSZ, SIG_IGN); /* so that a limit on file size is an error, like a full disk */
     /* A call under way cannot be stopped, so the deadline comes a little early. */
     lowtri_progress_start(start + 0.95 * options->budget_seconds);
     lowtri_error error;
     int exit_status = EXIT_SUCCESS;
     if (lowtri_tune(context, targets, path, &error) != LOWTRI_OK)
         exit_status = fail(EXIT_FAILURE, &error);
-    return lowtri_caught_signal() ? EXIT_SIGNAL_BASE + lowtri_caught_signal() : exit_status;
+    return lowtri_exit_status(exit_status);
 }
 
 int main(int argc, char **argv) {
@@ -58,8 +57,10 @@ int main(int argc, char **argv) {
     if (lowtri_parse_tune_options(argc, argv, &options, &error) != LOWTRI_OK)
         return fail(EXIT_USAGE, &error);
     if (options.action == ACTION_HELP || options.action == ACTION_VERSION) {
-        printf("%s", options.action == ACTION_HELP ? lowtri_tune_usage
-                                                   : "lowtri-tune " LOWTRI_VERSION "\n");
+        if (options.action == ACTION_HELP)
+            lowtri_print_tune_usage();
+        else
+            printf("lowtri-tune " LOWTRI_VERSION "\n");
         return EXIT_SUCCESS;
     }
 

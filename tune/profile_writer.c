@@ -1,19 +1,13 @@
 #include "tune/profile_writer.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <json.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "dispatch/api/context.h"
 #include "dispatch/error.h"
-
-/* ---- JSON ------------------------------------------------------------------------------------ */
+#include "dispatch/os/tool_files.h"
 
 static bool supersedes(const struct profile_entry *entry, const struct profile_entry *old,
                        const struct profile_user *user) {
@@ -43,38 +37,15 @@ static const char *insert_entry(json_object *document, const struct profile_entr
                                                         JSON_C_TO_STRING_NOSLASHESCAPE);
 }
 
-/* ---- Files ----------------------------------------------------------------------------------- */
-
-static lowtri_status cannot(const char *verb, const char *path, lowtri_error *error) {
-    return REFUSE(error, "cannot %s %.160s: %s", verb, path, strerror(errno));
-}
-
-/* A failure here shows when the lock is opened. */
-static void make_folders(char *path) {
-    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        mkdir(path, 0777);
-        *slash = '/';
-    }
-}
-
-/* The lock makes the draft's name ours, so a killed writer leaves at most one behind. */
-static lowtri_status replace_file(const char *path, const char *text, lowtri_error *error) {
-    char draft[MAX_PATH_BYTES + sizeof ".new"];
-    (void)snprintf(draft, sizeof draft, "%s.new", path);
-    unlink(draft);
-    FILE *file = fopen(draft, "wxe");
-    if (!file) return cannot("write", path, error);
-    struct stat old;
-    if (stat(path, &old) == 0) fchmod(fileno(file), old.st_mode & 0777);
-
-    lowtri_status status = LOWTRI_OK;
-    if (fprintf(file, "%s\n", text) < 0 || fflush(file) != 0 || fsync(fileno(file)) != 0)
-        status = cannot("write", path, error);
-    if (fclose(file) != 0 && status == LOWTRI_OK) status = cannot("write", path, error);
-    if (status == LOWTRI_OK && rename(draft, path) != 0) status = cannot("replace", path, error);
-    if (status != LOWTRI_OK) unlink(draft);
-    return status;
+static lowtri_status replace_file(const char *path, const char *json, lowtri_error *error) {
+    const size_t bytes = strlen(json) + sizeof "\n";
+    char *text = malloc(bytes);
+    if (!text) return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory to write the profile");
+    (void)snprintf(text, bytes, "%s\n", json);
+    struct draft draft;
+    const lowtri_status status = lowtri_write_draft(path, text, DRAFT_UNDER_LOCK, &draft, error);
+    free(text);
+    return status == LOWTRI_OK ? lowtri_publish_draft(&draft, error) : status;
 }
 
 static lowtri_status update(const lowtri_context *context, struct profile *profile,
@@ -104,18 +75,13 @@ lowtri_status lowtri_record_entry(const lowtri_context *context, const char *pat
                                   const struct profile_entry *entry, lowtri_error *error) {
     /* Through a symbolic link, the file that it names is replaced, and not the link. */
     struct profile profile;
-    if (!realpath(path, profile.path)) (void)snprintf(profile.path, MAX_PATH_BYTES, "%s", path);
-    make_folders(profile.path);
-
-    /* The lock is a file of its own, because renaming changes which file the profile is. */
-    char lock_path[MAX_PATH_BYTES + sizeof ".lock"];
-    (void)snprintf(lock_path, sizeof lock_path, "%s.lock", profile.path);
-    const int lock = open(lock_path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
-    if (lock < 0) return cannot("write", lock_path, error);
-    lowtri_status status = LOWTRI_OK;
-    if (entry)
-        status = flock(lock, LOCK_EX) == 0 ? update(context, &profile, entry, error)
-                                           : cannot("lock", lock_path, error);
-    close(lock);
+    lowtri_follow_links(path, profile.path);
+    TRY(lowtri_make_parents(profile.path, error));
+    int lock = 0;
+    TRY(lowtri_lock(profile.path, &lock, error));
+    const lowtri_status status = entry
+                                     ? update(context, &profile, entry, error)
+                                     : lowtri_check_writable(profile.path, DRAFT_UNDER_LOCK, error);
+    lowtri_unlock(lock);
     return status;
 }

@@ -7,10 +7,8 @@
 /* From here on, a first SIGINT or SIGTERM asks the run to stop, and a second ends the program. */
 void lowtri_progress_start(double deadline);
 void lowtri_progress_step(int step, int step_count, const char *subject);
-void lowtri_progress_end(void);
 
 double lowtri_seconds_left(void);
-int lowtri_caught_signal(void); /* or zero */
 
 /* True after the deadline or a signal. On a terminal, it also keeps the time left up to date. */
 bool lowtri_should_stop(void);

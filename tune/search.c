@@ -6,6 +6,7 @@
 
 #include "dispatch/api/context.h"
 #include "dispatch/error.h"
+#include "measure/forecast.h"
 #include "tune/candidates.h"
 #include "tune/targets.h"
 
@@ -15,13 +16,12 @@ static const double HOPELESS = 0.96;      /* a speedup in the heat that earns no
 static const double CONTEST_SHARE = 0.35; /* of the search's time */
 static const double STAND_IN_SECONDS = 0.01;
 
+/* About how many candidates one pass over all the axes times, and the turns that a pass takes. */
+enum { CANDIDATES_A_PASS = 20, TURNS_A_PASS = 50 };
+static const double LEAST_TURN_SECONDS = 0.002;
+
 static bool is_stopped(const struct search *search) {
     return search->should_stop && search->should_stop();
-}
-
-static double guess_call_seconds(const struct search *search, const struct shape *shape) {
-    return lowtri_shape_flops(shape) / (0.75 * search->peak_flops) +
-           lowtri_shape_cache_bytes(shape) / 20e9;
 }
 
 /* A long prefill repeats the same work over heads and keys, so the descent times fewer of them.
@@ -31,8 +31,8 @@ static struct shape stand_in_for(const struct search *search) {
     const int64_t group = shape.heads / shape.kv_heads;
     const int64_t least_rows =
         INT64_C(4) * MAX_QUERY_TILE * lowtri_context_threads(search->context);
-    while (shape.queries > DECODE_QUERIES &&
-           guess_call_seconds(search, &shape) > STAND_IN_SECONDS) {
+    while (!is_generation_step(shape.queries) &&
+           lowtri_forecast_call(&shape, search->peak_flops) > STAND_IN_SECONDS) {
         if (shape.kv_heads / 2 * group * shape.queries >= least_rows) {
             shape.kv_heads /= 2;
             shape.heads = shape.kv_heads * group;
@@ -47,11 +47,15 @@ static struct shape stand_in_for(const struct search *search) {
 
 double lowtri_least_search_seconds(const struct search *search) {
     const struct shape stand_in = stand_in_for(search);
-    const double filling = lowtri_workload_bytes(&search->shape) / 1e9;
-    const double descent = 50 * fmax(guess_call_seconds(search, &stand_in), 0.002);
+    const double peak = search->peak_flops;
+    const double setup =
+        lowtri_forecast_workload(&search->shape) + 2 * lowtri_forecast_check(&search->shape);
+    const double descent =
+        TURNS_A_PASS * fmax(lowtri_forecast_call(&stand_in, peak), LEAST_TURN_SECONDS);
+    /* Two sides take the fewest rounds, after a check of each and one call that sets the pace. */
     const double contest =
-        (2 * MIN_ROUNDS + 3) * fmax(guess_call_seconds(search, &search->shape), 0.002);
-    return filling + descent + contest;
+        (2 * MIN_ROUNDS + 3) * fmax(lowtri_forecast_call(&search->shape, peak), LEAST_TURN_SECONDS);
+    return setup + descent + contest;
 }
 
 /* ---- Races ----------------------------------------------------------------------------------- */
@@ -59,7 +63,7 @@ double lowtri_least_search_seconds(const struct search *search) {
 /* The first trial is the one to beat. */
 struct race {
     struct trial trials[MAX_CANDIDATES];
-    struct contender contenders[MAX_CANDIDATES];
+    struct series series[MAX_CANDIDATES];
     struct interval speedups[MAX_CANDIDATES];
     int count, rounds;
 };
@@ -74,15 +78,15 @@ static void swap_places(struct race *race, int a, int b) {
 }
 
 /* Leaves the challengers whose median speedup is above `cut`, best first. */
-static void run_race(struct race *race, const struct timing_budget *budget, double cut) {
-    for (int i = 0; i < race->count; i++)
-        lowtri_enter_trial(&race->trials[i], &race->contenders[i]);
-    race->rounds = lowtri_time_rounds(race->contenders, race->count, budget);
+static void run_race(const struct search *search, struct race *race, struct timing_budget budget,
+                     double cut) {
+    race->rounds =
+        lowtri_time_trials(race->trials, race->series, race->count, budget, search->should_stop);
     const int entered = race->rounds > 0 && !race->trials[0].has_failed ? race->count : 1;
     race->count = 1;
     for (int i = 1; i < entered; i++) {
         race->speedups[i] =
-            lowtri_speedup(race->contenders[0].seconds, race->contenders[i].seconds, race->rounds);
+            lowtri_speedup(race->series[0].seconds, race->series[i].seconds, race->rounds);
         if (race->trials[i].has_failed || !(race->speedups[i].median > cut)) continue;
         int place = race->count++;
         swap_places(race, i, place);
@@ -92,14 +96,11 @@ static void run_race(struct race *race, const struct timing_budget *budget, doub
     }
 }
 
-static struct timing_budget budget_until(const struct search *search, double deadline,
-                                         double call_seconds, int min_rounds, int max_rounds) {
+static struct timing_budget budget_until(double deadline, int min_rounds, int max_rounds) {
     const double now = lowtri_now();
     return (struct timing_budget){.seconds = deadline - now,
                                   .min_rounds = min_rounds,
                                   .max_rounds = max_rounds,
-                                  .runs_per_turn = lowtri_runs_per_turn(call_seconds),
-                                  .should_stop = search->should_stop,
                                   .seed = (uint64_t)(now * 1e6)};
 }
 
@@ -108,12 +109,10 @@ static struct timing_budget budget_until(const struct search *search, double dea
 struct descent {
     const struct search *search;
     struct trial current;
-    double call_seconds;
     struct finding *finding;
 };
 
-/* A short heat for all, then a longer final for the best. True if one replaces the current tiling.
- */
+/* Times all candidates briefly, then the best few for longer. True if one replaces the current. */
 static bool step(struct descent *descent, const struct candidates *candidates, double deadline) {
     const struct search *search = descent->search;
     struct race race = {.count = candidates->count};
@@ -122,9 +121,8 @@ static bool step(struct descent *descent, const struct candidates *candidates, d
         race.trials[i].tiling = candidates->tilings[i];
     }
     const double halfway = (lowtri_now() + deadline) / 2;
-    struct timing_budget budget =
-        budget_until(search, halfway, descent->call_seconds, HEAT_ROUNDS, MIN_ROUNDS);
-    run_race(&race, &budget, HOPELESS);
+    struct timing_budget budget = budget_until(halfway, HEAT_ROUNDS, MIN_ROUNDS);
+    run_race(search, &race, budget, HOPELESS);
 
     int finalists = 0;
     for (int i = 1; i < race.count && finalists < FINALISTS && !is_stopped(search); i++) {
@@ -135,8 +133,8 @@ static bool step(struct descent *descent, const struct candidates *candidates, d
     }
     if (finalists == 0) return false;
     race.count = 1 + finalists;
-    budget = budget_until(search, deadline, descent->call_seconds, HEAT_ROUNDS, FINAL_ROUNDS);
-    run_race(&race, &budget, LEAST_GAIN);
+    budget = budget_until(deadline, HEAT_ROUNDS, FINAL_ROUNDS);
+    run_race(search, &race, budget, LEAST_GAIN);
     if (race.count > 1) descent->current = race.trials[1];
     return race.count > 1;
 }
@@ -147,7 +145,7 @@ static struct tiling descend(const struct search *search, struct workload *workl
     struct descent descent = {.search = search,
                               .current = {search->context, workload, search->start, false},
                               .finding = finding};
-    descent.call_seconds = lowtri_time_trial(&descent.current);
+    (void)lowtri_time_trial(&descent.current); /* warms it up */
     const struct problem problem = lowtri_shape_problem(&search->shape);
     for (int turn = 0, settled = 0; turn < MAX_PASSES * AXIS_COUNT && settled < AXIS_COUNT;
          turn++) {
@@ -155,8 +153,8 @@ static struct tiling descend(const struct search *search, struct workload *workl
         if (is_stopped(search) || (turn >= AXIS_COUNT && now > deadline)) break;
         const struct candidates candidates = lowtri_candidates(
             search->context, &problem, &descent.current.tiling, (enum axis)(turn % AXIS_COUNT));
-        /* Time for a pass, in proportion to its candidates, with some left over for the next. */
-        const double share = (deadline - now) * candidates.count / (3 * MAX_CANDIDATES - 4);
+        /* A share of what remains, so that some is always left for the next pass. */
+        const double share = (deadline - now) * candidates.count / CANDIDATES_A_PASS;
         settled =
             candidates.count > 1 && step(&descent, &candidates, now + share) ? 1 : settled + 1;
     }
@@ -178,13 +176,12 @@ static void hold_contest(const struct search *search, const struct trial *baseli
     /* With no challenger, all that is wanted is a time to print. */
     const int least = race.count > 1 ? MIN_ROUNDS : HEAT_ROUNDS;
     const struct timing_budget budget =
-        budget_until(search, deadline, finding->baseline_seconds, least,
-                     race.count > 1 ? CONTEST_ROUNDS : MIN_ROUNDS);
-    run_race(&race, &budget, LEAST_GAIN);
+        budget_until(deadline, least, race.count > 1 ? CONTEST_ROUNDS : MIN_ROUNDS);
+    run_race(search, &race, budget, LEAST_GAIN);
     finding->is_finished = race.rounds >= least && !race.trials[0].has_failed;
     if (!finding->is_finished) return;
 
-    finding->baseline_seconds = lowtri_median_seconds(&race.contenders[0], race.rounds);
+    finding->baseline_seconds = lowtri_median_interval(race.series[0].seconds, race.rounds).median;
     finding->beats_baseline = race.count > 1 && race.speedups[1].low > LEAST_GAIN;
     if (finding->beats_baseline) {
         finding->tiling = *pick;

@@ -27,9 +27,9 @@ struct text lowtri_problem_text(const struct problem *problem) {
         problem->kv_heads, problem->width);
     if (problem->value_width != problem->width) add(&text, "/%d", problem->value_width);
     add(&text, ", %" PRId64 " x %" PRId64 ", %s", problem->queries, problem->keys,
-        lowtri_shape_type_name(problem->query_type));
+        format_of(problem->query_type).name);
     if (problem->key_type != problem->query_type)
-        add(&text, "/%s", lowtri_shape_type_name(problem->key_type));
+        add(&text, "/%s", format_of(problem->key_type).name);
     if (problem->allows_bf16_dot && problem->query_type != LOWTRI_BF16) add(&text, " fast");
     return text;
 }

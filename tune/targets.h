@@ -5,7 +5,7 @@
 #include "dispatch/profile/tiling.h"
 #include "tune/options.h"
 
-enum { MAX_TARGETS = 4 * SUITE_SIZE };
+enum { MAX_TARGETS = TYPE_COUNT * SUITE_SIZE };
 
 /* Each of another class of problem. A short budget serves the first ones. */
 struct targets {

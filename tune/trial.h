@@ -13,15 +13,15 @@ struct trial {
     bool has_failed;      /* a call was refused, so its times mean nothing */
 };
 
-void lowtri_enter_trial(struct trial *trial, struct contender *contender);
-
 /* Whether the tiling gives the right output. */
 lowtri_status lowtri_check_trial(const struct trial *trial, lowtri_error *error);
 
 /* The seconds of one more call. */
 double lowtri_time_trial(struct trial *trial);
 
-/* Enough calls that a turn outlasts the waking of threads. */
-int lowtri_runs_per_turn(double call_seconds);
+/* Fills one series for each trial, and returns how many rounds were finished. `should_stop` may be
+ * NULL; it is asked before each turn, and overrules the fewest rounds. */
+int lowtri_time_trials(struct trial *trials, struct series *series, int count,
+                       struct timing_budget budget, bool (*should_stop)(void));
 
 #endif

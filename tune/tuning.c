@@ -6,6 +6,7 @@
 
 #include "dispatch/api/context.h"
 #include "dispatch/error.h"
+#include "dispatch/os/tool_console.h"
 #include "measure/probe.h"
 #include "tune/profile_writer.h"
 #include "tune/progress.h"
@@ -43,7 +44,9 @@ static void plan_rows(lowtri_context *context, const struct targets *targets, st
             .start = lowtri_choose_tiling(lowtri_context_chooser(context), &row->problem),
             .peak_flops = peak,
             .should_stop = lowtri_should_stop};
-        row->least_seconds = lowtri_least_search_seconds(&row->search);
+        const bool fits_memory =
+            lowtri_workload_validate(&row->search.shape, &row->shortage) == LOWTRI_OK;
+        row->least_seconds = fits_memory ? lowtri_least_search_seconds(&row->search) : INFINITY;
     }
 }
 
@@ -86,7 +89,8 @@ static void print_row(const struct row *row) {
     else if (!finding->is_finished && lowtri_caught_signal())
         printf("not tuned: interrupted\n");
     else if (!finding->is_finished)
-        printf("not tuned: out of time; a larger --budget would reach it\n");
+        printf("not tuned: out of time; it needs about %.0f s of the --budget\n",
+               ceil(row->least_seconds));
     else if (!finding->beats_baseline)
         printf("%10.3f %10.3f %7s  the default was already best\n", milliseconds, milliseconds,
                "-");
@@ -151,11 +155,13 @@ lowtri_status lowtri_tune(lowtri_context *context, const struct targets *targets
         status = tune_row(context, row, path, error);
         recorded += status == LOWTRI_OK && row->finding.is_finished;
     }
-    lowtri_progress_end();
+    lowtri_clear_status();
 
     print_table(context, rows, status == LOWTRI_OK ? reached : reached - 1);
     if (recorded) print_deployment(context, path, recorded);
     if (recorded || status != LOWTRI_OK) return status;
     return REFUSE(error, "nothing was tuned, so nothing was written%s",
-                  lowtri_caught_signal() || *rows[0].shortage.message ? "" : "; raise --budget");
+                  lowtri_caught_signal()      ? ""
+                  : *rows[0].shortage.message ? "; there is too little memory"
+                                              : "; raise --budget");
 }

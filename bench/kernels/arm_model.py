@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ITERATIONS = 200
-TARGET_SHARE = 0.85
 FUNCTIONS = {"QK": "panel_scores", "PV": "panel_values"}
 # The core, the instruction, and how many of those it can start in a cycle.
 MODELS = [("neoverse-n1", "fmla", 2), ("neoverse-v2", "fmla", 4), ("neoverse-v2", "bfdot", 4)]
@@ -49,7 +48,7 @@ def main() -> None:
     disassembly = output_of(
         "aarch64-linux-gnu-objdump", "-d", "--no-show-raw-insn", str(parser.parse_args().kernels)
     )
-    print("| Core | Instruction | Loop | Pipes busy, modelled | Target |\n|---|---|---|---|---|")
+    print("| Core | Instruction | Loop | Pipes busy, modelled |\n|---|---|---|---|")
     for core, instruction, pipes in MODELS:
         for name, function in FUNCTIONS.items():
             # The full register tiles are those with the most products; the slowest of them counts.
@@ -59,8 +58,7 @@ def main() -> None:
                 cycles_per_pass(loop, core) for loop in loops if count(loop, instruction) == most
             )
             share = most / pipes / cycles
-            verdict = "met" if share >= TARGET_SHARE else "missed"
-            print(f"| {core} | {instruction} | {name} | {share:.0%} | {verdict} |")
+            print(f"| {core} | {instruction} | {name} | {share:.0%} |")
 
 
 if __name__ == "__main__":

@@ -57,7 +57,9 @@ def parse_flags() -> argparse.Namespace:
     rows = [*native.suite(), *comparisons.EXTRA_ROWS, *section_sweep.AXES, *section_llama.ROWS]
     add_list(parser, "--sections", SECTIONS, "default: all but llama.cpp; with a list below, suite")
     add_list(parser, "--rows", rows, "the first column of a table; default: all")
-    add_list(parser, "--types", native.TYPES, "for --against, suite, memory, sweep and llama.cpp")
+    add_list(
+        parser, "--types", native.CACHE_TYPES, "for --against, suite, memory, sweep and llama.cpp"
+    )
     add_list(parser, "--peers", [*peer.NAMES, "none"], "default: all")
     parser.add_argument(
         "--against", metavar="COMMIT", help="time the suite beside that commit, in place of peers"

@@ -9,8 +9,9 @@ import data
 import native
 import numpy as np
 import timing
+from answer import Answer
 from data import Array
-from descriptor import Attention
+from descriptor import PRECISION_FAST, Attention
 from native import Shape
 
 import lowtri
@@ -33,7 +34,7 @@ class Call:
         rotates: bool = False,
     ) -> None:
         self.shape, self.kind, self._layout = shape, kind, layout
-        self.rotates = rotates or shape.decodes
+        self.rotates = rotates or shape.is_step
         window = (shape.window - 1, 0) if shape.window else None
         own: dict[str, Any] = {"causal": True, "window": window}
         self._rules = own if rules is None else dict(rules)
@@ -55,21 +56,24 @@ class Call:
         self.flops = 4 * shape.width * self.pairs
         self.cache_bytes = self.k.nbytes + self.v.nbytes
         bias, softcap = self._rules.get("bias"), self._rules.get("softcap")
-        self.answer = data.Answer(self.q, self.k, self.v, seen, bias=bias, softcap=softcap)
+        self.answer = Answer(self.q, self.k, self.v, seen, bias=bias, softcap=softcap)
+        described = self.descriptor()
+        described.precision = PRECISION_FAST if self._rules.get("precision") == "fast" else 0
+        self.error_bound = native.error_bound(described)
         self._run(cache)
         self.check("lowtri")
 
     def check(self, author: str) -> None:
         """Of the output as it stands, which must come from the first cache."""
         error = self.answer.error(self.out)
-        if not error <= data.ERROR_BOUNDS[self._rules.get("precision", self.kind)]:
+        if not error <= self.error_bound:
             raise RuntimeError(
                 f"{author} is {error:.1e} from float64 on {self.shape} in {self.kind}"
             )
 
     def _take(self) -> Array:
         take, shape = data.arena(self.kind).take, self.shape
-        width = shape.width // 32 if self.kind == "q8_0" else shape.width
+        width = shape.width // native.FORMATS[self.kind].unit_elements
         if self._layout == "paged":
             return take(shape.keys // PAGE_SIZE, shape.kv_heads, PAGE_SIZE, width)
         if self._layout == "token-major":

@@ -1,4 +1,4 @@
-"""Seeded inputs, and the float64 answer that every output is compared with before it is timed."""
+"""Seeded inputs, and their descriptors."""
 
 import ctypes
 import functools
@@ -6,30 +6,25 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import native
 import numpy as np
 from descriptor import STRIDED, Attention, Tensor
-from native import TYPES, Shape
+from native import Shape
 from numpy.typing import NDArray
 
 import lowtri
+from lowtri._dtypes import DTYPES as DTYPES_BY_CODE
 
 Array: TypeAlias = NDArray[Any]
 # Which pairs are visible, from a column of query positions and a row of key positions.
 Visibility: TypeAlias = Callable[[Array, Array], Array]
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    "f32": np.dtype(np.float32),
-    "f16": np.dtype(np.float16),
-    "bf16": lowtri.bfloat16,
-    "q8_0": lowtri.q8_0,
-}
-ERROR_BOUNDS = {"f32": 2e-6, "f16": 5e-4, "bf16": 5e-3, "q8_0": 2e-6, "fast": 1e-2}
-ROTATION_BYTES = 256 << 20
-CHECKED_ROWS = 12
+DTYPES = {name: DTYPES_BY_CODE[form.code] for name, form in native.FORMATS.items()}
+ROTATION_BYTES = native.constant("rotation_bytes")
 
 
 def query_kind(kind: str) -> str:
-    return "f32" if kind == "q8_0" else kind
+    return kind if kind in native.FLOAT_TYPES else "f32"
 
 
 def aligned(shape: tuple[int, ...], dtype: Any, fill: Array | None = None) -> Array:
@@ -60,8 +55,7 @@ def widen(array: Array) -> Array:
 
 def tensor(array: Array) -> Tensor:
     """A view of the array's four axes, which does not keep it alive."""
-    kind = next(kind for kind, dtype in DTYPES.items() if dtype == array.dtype)
-    return Tensor(array.ctypes.data, TYPES.index(kind), STRIDED, *array.strides)
+    return Tensor(array.ctypes.data, DTYPES_BY_CODE.index(array.dtype), STRIDED, *array.strides)
 
 
 def describe(q: Array, k: Array, v: Array, **fields: Any) -> Attention:
@@ -116,39 +110,3 @@ def visible_pairs(shape: Shape, visibility: Visibility) -> Array:
     keys = np.arange(shape.keys, dtype=np.int32)
     seen = visibility(keys[shape.keys - shape.queries :, None], keys[None])
     return np.broadcast_to(seen, (shape.queries, shape.keys))
-
-
-class Answer:
-    """Float64 attention on evenly spread rows of every head, among those that see something."""
-
-    def __init__(
-        self,
-        q: Array,
-        k: Array,
-        v: Array,
-        seen: Array,
-        *,
-        bias: Array | None = None,
-        softcap: float | None = None,
-        row_count: int = CHECKED_ROWS,
-    ) -> None:
-        _, heads, _, width = q.shape
-        live = np.flatnonzero(seen.any(-1))
-        self._rows = live[np.unique(np.linspace(0, len(live) - 1, row_count).round().astype(int))]
-        grouped = widen(q[0][:, self._rows]).reshape(k.shape[1], -1, len(self._rows), width)
-        outputs = []
-        for head, group in enumerate(grouped):
-            scores = group @ widen(k[0, head]).T / math.sqrt(width)
-            if softcap:
-                scores = softcap * np.tanh(scores / softcap)
-            if bias is not None:
-                scores += np.broadcast_to(bias, seen.shape)[self._rows]
-            scores = np.where(seen[self._rows], scores, -np.inf)
-            weights = np.exp(scores - scores.max(-1, keepdims=True))
-            outputs.append(weights @ widen(v[0, head]) / weights.sum(-1, keepdims=True))
-        self._values = np.reshape(outputs, (heads, len(self._rows), width))
-
-    def error(self, out: Array) -> float:
-        """Relative L2, of an output of [1, heads, queries, width]."""
-        difference = widen(out[0][:, self._rows]) - self._values
-        return float(np.linalg.norm(difference) / np.linalg.norm(self._values))

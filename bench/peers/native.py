@@ -1,21 +1,51 @@
-"""The suite, the limit probes and the statistics that lowtri's C tools use, through ctypes."""
+"""The tables, probes and statistics that lowtri's C tools use, through measure/shim.c."""
 
 import ctypes
 import functools
 from collections.abc import Sequence
-from ctypes import c_char_p, c_double, c_int, c_int64, c_void_p
+from ctypes import byref, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import lowtri
+from descriptor import Attention, must
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
-PROBES = "measure/liblowtri_probes.so"
-PEERS = "bench/peers/liblowtri_peers.so"
-TYPES = ("f32", "f16", "bf16", "q8_0")  # in the order of lowtri_type
-MIN_ROUNDS = 8  # the fewest that give an interval
-MAX_ROUNDS = 512
+SHIM = BUILD / "measure/liblowtri_shim.so"
 PROBE_SECONDS = 0.008
+
+
+@functools.cache
+def function(library: Path, name: str, result: Any, *arguments: Any) -> Any:
+    return ctypes.CFUNCTYPE(result, *arguments)((name, ctypes.CDLL(str(library))))
+
+
+shim = functools.partial(function, SHIM)
+
+
+@functools.cache
+def constant(name: str) -> int:
+    return c_int64.in_dll(ctypes.CDLL(str(SHIM)), f"lowtri_shim_{name}").value
+
+
+class Format(NamedTuple):
+    code: int  # its lowtri_type
+    unit_elements: int  # how many values one array element holds
+
+
+def _formats(type_set: int) -> dict[str, Format]:
+    read, elements = shim("lowtri_shim_type", c_char_p, c_int, c_void_p), c_int64()
+    return {
+        read(code, byref(elements)).decode(): Format(code, elements.value)
+        for code in range(constant("type_count"))
+        if type_set >> code & 1
+    }
+
+
+FORMATS = _formats(~0)
+CACHE_TYPES, FLOAT_TYPES, SUITE_TYPES = (
+    tuple(_formats(constant(f"{name}_types"))) for name in ("cache", "float", "suite")
+)
+MIN_ROUNDS, MAX_ROUNDS = constant("min_rounds"), constant("max_rounds")
 
 
 class Shape(NamedTuple):
@@ -33,8 +63,9 @@ class Shape(NamedTuple):
         return self.heads // self.kv_heads
 
     @property
-    def decodes(self) -> bool:
-        return self.queries <= 8
+    def is_step(self) -> bool:
+        """Of generation, which finds its cache in memory."""
+        return self.queries <= constant("max_step_queries")
 
 
 class Interval(ctypes.Structure):
@@ -42,65 +73,52 @@ class Interval(ctypes.Structure):
 
 
 @functools.cache
-def function(library: Path | str, name: str, result: Any, *arguments: Any) -> Any:
-    return ctypes.CFUNCTYPE(result, *arguments)((name, ctypes.CDLL(str(BUILD / library))))
-
-
-def _integers(values: Sequence[int]) -> Any:
-    return (c_int64 * len(values))(*values)
-
-
-@functools.cache
 def suite() -> dict[str, Shape]:
-    read_row = function(PEERS, "lowtri_peers_suite_row", c_char_p, c_int, c_void_p)
-    rows: dict[str, Shape] = {}
-    extents = _integers([0] * len(Shape._fields))
-    while name := read_row(len(rows), extents):
-        rows[name.decode()] = Shape(*extents)
-    return rows
+    read = shim("lowtri_shim_suite_row", c_char_p, c_int, c_void_p)
+    extents = (c_int64 * len(Shape._fields))()
+    return {read(row, extents).decode(): Shape(*extents) for row in range(constant("suite_size"))}
 
 
 def paired_ratio(top: Sequence[float], bottom: Sequence[float]) -> Interval:
     """The median of top[i] / bottom[i], with its 99% interval."""
-    ratio = function(PEERS, "lowtri_peers_ratio", Interval, c_void_p, c_void_p, c_int)
+    if not 0 < len(top) == len(bottom) <= MAX_ROUNDS:
+        raise ValueError(f"cannot pair {len(top)} samples with {len(bottom)}")
+    speedup = shim("lowtri_speedup", Interval, c_void_p, c_void_p, c_int)
     doubles = c_double * len(top)
-    interval: Interval = ratio(doubles(*top), doubles(*bottom), len(top))
+    interval: Interval = speedup(doubles(*top), doubles(*bottom), len(top))
     return interval
 
 
-def _measure(name: str, result: Any, shape: Shape, *numbers: int) -> float:
-    call = function(PEERS, name, result, c_void_p, *[c_int] * len(numbers), c_void_p)
-    message = ctypes.create_string_buffer(256)
-    value: float = call(_integers(shape), *numbers, message)
-    if value < 0:
-        raise RuntimeError(message.value.decode())
-    return value
-
-
-def working_bytes(shape: Shape, kind: str, threads: int) -> float:
-    return _measure("lowtri_peers_working_bytes", c_int64, shape, TYPES.index(kind), threads)
-
-
-def hot_seconds(shape: Shape, kind: str) -> float:
-    return _measure("lowtri_peers_hot_seconds", c_double, shape, TYPES.index(kind))
+def error_bound(call: Attention) -> float:
+    return float(shim("lowtri_error_bound", c_double, c_void_p)(byref(call)))
 
 
 @functools.cache
-def _probe_context() -> int:
-    context: int = function(PROBES, "lowtri_probes_open", c_void_p, c_int)(lowtri.info()["threads"])
-    if not context:
-        raise RuntimeError("the limit probes could not make a context")
+def _context() -> c_void_p:
+    context = c_void_p()
+    must(shim("lowtri_shim_open", c_int, c_void_p, c_void_p), byref(context))
     return context
+
+
+def _ask(name: str, call: Attention, answer: c_size_t | c_double) -> float:
+    must(shim(name, c_int, *[c_void_p] * 4), _context(), byref(call), byref(answer))
+    return answer.value
+
+
+def working_bytes(call: Attention) -> float:
+    return _ask("lowtri_shim_working_bytes", call, c_size_t())
+
+
+def hot_seconds(call: Attention) -> float:
+    return _ask("lowtri_shim_hot_seconds", call, c_double())
 
 
 def peak_flops(bf16: bool) -> float:
     """Of the ISA in use. For bf16, of its dot instruction, unless plain FMA is faster."""
-    names = ["lowtri_probes_fma"] + ["lowtri_probes_bf16_dot"] * bf16
-    probes = [function(PROBES, name, c_double, c_void_p, c_char_p, c_double) for name in names]
-    isa = lowtri.info()["isa"].encode()
-    return max(float(probe(_probe_context(), isa, PROBE_SECONDS)) for probe in probes)
+    probe = shim("lowtri_shim_peak", c_double, c_void_p, c_bool, c_double)
+    return float(probe(_context(), bf16, PROBE_SECONDS))
 
 
 def read_bandwidth(address: int, size: int) -> float:
-    read = function(PROBES, "lowtri_probes_read", c_double, c_void_p, c_void_p, c_int64)
-    return float(read(_probe_context(), _integers([address, size]), 1))
+    probe = shim("lowtri_shim_read", c_double, c_void_p, c_void_p, c_int64)
+    return float(probe(_context(), address, size))

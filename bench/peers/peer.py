@@ -68,7 +68,7 @@ def _try_form(problem: Problem, runner: Runner, best: float) -> tuple[float, flo
     error = problem.answer.error(runner.output().reshape(problem.q.shape))
     if not error < WRONG:
         raise ValueError(f"its output is {error:.1e} from float64")
-    if problem.shape.decodes:
+    if problem.shape.is_step:
         for _ in runner.caches:
             runner.run(next(caches))
     elif first > max(0.3, 2 * best):  # no warming up would make it the winner

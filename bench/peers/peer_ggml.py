@@ -124,7 +124,7 @@ def _matmul(problem: Problem, folded: bool) -> Runner:
 
 def forms(problem: Problem) -> Iterator[Form]:
     # Its tiles are 64 rows, so folding can only matter to fewer queries than that.
-    foldings = problem.foldings() if problem.shape.decodes else [False]
+    foldings = problem.foldings() if problem.shape.is_step else [False]
     for folded in foldings:
         yield "flash folded" if folded else "flash", partial(_flash, problem, folded)
     # llama.cpp cannot transpose a quantised V, and the products would skip nothing of a window.

@@ -129,7 +129,7 @@ def _stateful(problem: Problem) -> Runner:
 
 
 def forms(problem: Problem) -> Iterator[Form]:
-    if problem.shape.decodes:
+    if problem.shape.is_step:
         yield "stateful", partial(_stateful, problem)
     for folded in problem.foldings():
         yield "folded" if folded else "sdpa", partial(_stateless, problem, folded)

@@ -11,6 +11,7 @@ from typing import Any
 
 import data
 import numpy as np
+from answer import Answer
 from data import Array
 from native import Shape
 
@@ -23,7 +24,7 @@ class Problem:
     q: Array  # all three are [1, heads, tokens, width]
     k: Array
     v: Array
-    answer: data.Answer
+    answer: Answer
 
     @property
     def is_square(self) -> bool:
@@ -32,7 +33,7 @@ class Problem:
 
     def copies(self, k: Array, v: Array) -> list[tuple[Array, Array]]:
         """One cache for prefill. For decoding, enough that each comes from memory."""
-        count = -(-data.ROTATION_BYTES // (k.nbytes + v.nbytes)) if self.shape.decodes else 1
+        count = -(-data.ROTATION_BYTES // (k.nbytes + v.nbytes)) if self.shape.is_step else 1
         return list(
             zip(*(data.aligned((count, *x.shape), x.dtype, x) for x in (k, v)), strict=True)
         )

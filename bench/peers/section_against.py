@@ -24,7 +24,7 @@ def _checked_output(build: Build, call: Call) -> bytes:
     return call.out.tobytes()
 
 
-def _print_row(row: str, kind: str, theirs: Build, ours: Build, effort: float) -> None:
+def print_row(row: str, kind: str, theirs: Build, ours: Build, effort: float) -> None:
     call = Call(native.suite()[row], kind)
     is_equal = _checked_output(theirs, call) == _checked_output(ours, call)
     samplers = {
@@ -54,5 +54,5 @@ def run(commit: str, settings: Settings) -> None:
         *("Row", "Type", f"{theirs.name} ms", "Checkout ms", "Speed", "99% interval", "Bits"),
     )
     for row in filter(settings.wants, native.suite()):
-        for kind in settings.types or native.TYPES:
-            _print_row(row, kind, theirs, ours, settings.effort)
+        for kind in settings.types or native.SUITE_TYPES:
+            print_row(row, kind, theirs, ours, settings.effort)

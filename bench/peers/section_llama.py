@@ -37,7 +37,7 @@ def _print_row(row: str, kind: str, work: str, flags: str, effort: float) -> Non
     _, rounds = ROWS[row]
     flags += f" -t {lowtri.info()['threads']} -ctk {kind} -ctv {kind} -fa"
     # A quantised V needs flash attention.
-    forms = ["on"] if kind == "q8_0" else ["on", "off"]
+    forms = ["on", "off"] if kind in native.FLOAT_TYPES else ["on"]
     samplers = {form: partial(_seconds_per_token, [*flags.split(), form], False) for form in forms}
     ours = partial(_seconds_per_token, [*flags.split(), "on"], True)
     in_turn = {"on": samplers["on"], "lowtri": ours} | samplers

@@ -12,6 +12,7 @@ import native
 import numpy as np
 import output
 import timing
+from answer import Answer
 from data import Array
 from settings import Settings
 
@@ -52,7 +53,7 @@ def capture() -> tuple[list[list[Array]], list[Array]]:
 def _print_errors(layers: list[list[Array]], outputs: list[Array]) -> None:
     errors = []
     for (q, k, v), theirs in zip(layers, outputs, strict=True):
-        answer = data.Answer(q, k, v, np.tri(TOKENS, dtype=bool), row_count=CHECKED_ROWS)
+        answer = Answer(q, k, v, np.tri(TOKENS, dtype=bool), row_count=CHECKED_ROWS)
         errors.append((answer.error(lowtri.attention(q, k, v, causal=True)), answer.error(theirs)))
     ratios = np.divide(*np.transpose(errors))
     output.heading(

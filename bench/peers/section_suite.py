@@ -4,7 +4,6 @@ import statistics
 from collections import defaultdict
 from contextlib import ExitStack, closing
 
-import data
 import native
 import output
 import timing
@@ -51,7 +50,7 @@ class Row:
         samples = self._time(0.4, peer=peer.sample)
         ratio = native.paired_ratio(samples["peer"], samples["lowtri"]).median
         remarks = [choice.form, choice.remark]
-        if choice.error > 2 * data.ERROR_BOUNDS[call.kind]:
+        if choice.error > 2 * call.error_bound:
             remarks.append(f"coarser: {choice.error:.0e}")
         return f"{ratio:.2f}x {', '.join(filter(None, remarks))}"
 
@@ -83,7 +82,7 @@ def run(settings: Settings) -> None:
             *(f"{peer.name} {peer.version}" for peer in peers),
         )
         for row in rows:
-            for kind in settings.types or native.TYPES:
+            for kind in settings.types or native.SUITE_TYPES:
                 Row(row, kind, settings, notes).print(peers)
     if notes:
         print("", *(f"- {note}" for note in notes), sep="\n")

@@ -7,6 +7,7 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
+import native
 import output
 import timing
 from calls import Call, Layout
@@ -47,7 +48,7 @@ def _measure(series: Series, kind: str, effort: float) -> dict[Layout, dict[int,
         (layout, point): Call(shape, kind, layout=layout, rotates=True)
         for point, shape in series.shapes.items()
         for layout in series.layouts
-        if kind != "q8_0" or shape.width % 32 == 0
+        if shape.width % native.FORMATS[kind].unit_elements == 0
     }
     samplers: dict[object, timing.Sampler] = {key: call.sample for key, call in calls.items()}
     samplers.update(next(iter(calls.values())).probes())

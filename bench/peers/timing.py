@@ -1,14 +1,18 @@
-"""Interleaved timing. Each side is warm when it is timed, and every other side is asleep."""
+"""The paired timer of measure/timing.c, for Python's calls.
 
-import statistics
+Each side is warm when it is timed, and every other side is asleep.
+"""
+
+import ctypes
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from ctypes import c_bool, c_double, c_int, c_void_p
 from pathlib import Path
 from typing import TypeVar
 
-from native import MAX_ROUNDS
+from native import MAX_ROUNDS, constant, shim
 
 Input = TypeVar("Input")
 Name = TypeVar("Name")
@@ -17,22 +21,24 @@ Sampler = Callable[[], float]
 TURN_SECONDS = 0.017
 WARM_SECONDS = 0.003
 
+_begin_turn = shim("lowtri_begin_turn", None, c_void_p, c_double, c_double)
+_add_call = shim("lowtri_add_call", c_bool, c_void_p, c_double)
+_turn_median = shim("lowtri_turn_median", c_double, c_void_p)
+_begin_rounds = shim("lowtri_shim_begin_rounds", None, c_void_p, c_void_p, c_int, c_double, c_int)
+_next_turn = shim("lowtri_next_turn", c_int, c_void_p)
+_end_turn = shim("lowtri_end_turn", c_bool, c_void_p, c_double)
+
 
 def sample(run: Callable[[Input], object], inputs: Iterator[Input]) -> float:
-    """The seconds of one call: the median of a short turn, after its threads have woken.
-
-    A call that outlasts a turn is timed alone, since waking is nothing beside it.
-    """
-    times: list[float] = []
-    start = time.perf_counter()
-    while not times or time.perf_counter() - start < WARM_SECONDS + TURN_SECONDS:
-        argument = next(inputs)
+    """The seconds of one call: the median of a short turn, after its threads have woken."""
+    turn = ctypes.create_string_buffer(constant("turn_bytes"))
+    _begin_turn(turn, WARM_SECONDS, TURN_SECONDS)
+    for argument in inputs:
         before = time.perf_counter()
         run(argument)
-        seconds = time.perf_counter() - before
-        if before - start > WARM_SECONDS or seconds > WARM_SECONDS + TURN_SECONDS:
-            times.append(seconds)
-    return statistics.median(times)
+        if not _add_call(turn, time.perf_counter() - before):
+            return float(_turn_median(turn))
+    raise ValueError("the inputs ran out before the turn ended")
 
 
 def _others_running() -> bool:
@@ -59,18 +65,19 @@ def interleave(
     min_rounds: int,
     is_enough: Callable[[dict[Name, list[float]]], bool] = lambda _samples: False,
 ) -> dict[Name, list[float]]:
-    """One sample of each in every round. The order reverses each round, so that drift cancels.
+    """One sample of each in every round, in random order.
 
     After `min_rounds`, it ends once the seconds are up or `is_enough` says so.
     """
-    samples: dict[Name, list[float]] = {name: [] for name in samplers}
-    order = list(samplers)
-    start = time.monotonic()
-    for finished in range(MAX_ROUNDS):
-        if finished >= min_rounds and (time.monotonic() - start > seconds or is_enough(samples)):
+    names = list(samplers)
+    series = (c_double * MAX_ROUNDS * len(names))()
+    rounds = ctypes.create_string_buffer(constant("rounds_bytes"))
+    _begin_rounds(rounds, series, len(names), seconds, min(min_rounds, MAX_ROUNDS))
+    samples: dict[Name, list[float]] = {name: [] for name in names}
+    while (index := _next_turn(rounds)) >= 0:
+        wait_until_asleep()
+        own = samples[names[index]]
+        own.append(samplers[names[index]]())
+        if _end_turn(rounds, own[-1]) and len(own) >= min_rounds and is_enough(samples):
             break
-        for name in order:
-            wait_until_asleep()
-            samples[name].append(samplers[name]())
-        order.reverse()
     return samples

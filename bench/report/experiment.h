@@ -65,7 +65,7 @@ struct Experiment {
     double least_seconds = 0; /* what it would have taken with the fewest rounds */
 
     bool is_decode() const {
-        return shape.queries <= DECODE_QUERIES;
+        return is_generation_step(shape.queries);
     }
     double all_pairs() const {
         return static_cast<double>(shape.batch * shape.heads) * shape.queries * shape.keys;

@@ -1,12 +1,12 @@
 /* lowtri-report: what masking buys on this machine. */
 #include <algorithm>
+#include <csignal>
 #include <cstdio>
 #include <ctime>
 
 #include "bench/report/compare.h"
 #include "bench/report/design.h"
 #include "bench/report/files.h"
-#include "bench/report/measure.h"
 #include "bench/report/schedule.h"
 #include "bench/report/tables.h"
 #include "bench/report/text.h"
@@ -14,14 +14,6 @@
 namespace {
 
 enum ExitCode { DONE = 0, FAILED_VERDICT = 1, BAD_INPUT = 2, INTERRUPTED = 128 + SIGINT };
-
-/* The first Ctrl-C keeps what is finished. The second ends the program. */
-void catch_interrupt() {
-    struct sigaction action {};
-    action.sa_handler = [](int) { is_interrupted = 1; };
-    action.sa_flags = SA_RESETHAND | SA_RESTART;
-    sigaction(SIGINT, &action, nullptr);
-}
 
 std::string utc_now() {
     const std::time_t now = std::time(nullptr);
@@ -32,6 +24,9 @@ std::string utc_now() {
 ExitCode self_check(const Options &options, lowtri_context *context) {
     std::vector<Experiment> runs = design_self_check(options, context);
     run_within_budget(options, runs, context);
+    for (const Experiment &run : runs)
+        if (!run.rounds)
+            throw std::runtime_error("the ten runs of --self-check do not fit; raise --budget");
     Table table{"", "One kernel against itself", {"rounds", "speedup", "holds 1.0"}, {}};
     int held = 0;
     for (const Experiment &run : runs) {
@@ -52,7 +47,7 @@ ExitCode make_report(const Options &options, lowtri_context *context) {
     Report report{options, context, info_of(context), utc_now(),
                   design_experiments(options, context)};
     if (!options.out.empty()) prepare_folder(options.out);
-    catch_interrupt();
+    lowtri_catch_signal(SIGINT); /* the first Ctrl-C keeps what is finished */
     run_within_budget(options, report.experiments, context);
     const auto is_measured = [](const Experiment &experiment) { return experiment.rounds > 0; };
     if (std::none_of(report.experiments.begin(), report.experiments.end(), is_measured))
@@ -65,7 +60,7 @@ ExitCode make_report(const Options &options, lowtri_context *context) {
         std::printf("\nWrote report.html, report.json and report.csv in %s\n",
                     printable(options.out).c_str());
     }
-    return is_interrupted ? INTERRUPTED : DONE;
+    return lowtri_caught_signal() ? INTERRUPTED : DONE;
 }
 
 ExitCode run(const Options &options) {

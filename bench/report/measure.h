@@ -1,16 +1,16 @@
-/* One experiment, on Google Benchmark. */
+/* One experiment: checked, timed in rounds, and summarised. */
 #pragma once
-
-#include <csignal>
 
 #include "bench/report/experiment.h"
 
-/* Set from a signal handler, to stop after the round under way. */
-extern volatile std::sig_atomic_t is_interrupted;
+/* On the clock of lowtri_now. */
+struct Deadlines {
+    double aim;   /* past the fewest rounds, none starts that would end after this */
+    double limit; /* no call starts after this */
+};
 
-/* Checks every contender's output, then times MIN_ROUNDS rounds and as many more as end by
- * `deadline`, on the clock of lowtri_now. An interruption may leave it unmeasured. */
-void measure(Experiment &experiment, lowtri_context *context, double deadline, int max_rounds);
+/* An interruption, or a limit that comes before MIN_ROUNDS rounds, leaves it unmeasured. */
+void measure(Experiment &experiment, lowtri_context *context, Deadlines deadlines, int max_rounds);
 
 /* FLOP/s of the fastest instruction that the contender may use for this shape. */
 double probe_peak(lowtri_context *context, const struct shape &shape, const Contender &contender);

@@ -3,11 +3,10 @@ report_sources = []
 if not add_languages('cpp', required: tools, native: false)
   subdir_done()
 endif
-google_benchmark = dependency('benchmark', required: tools)
 cli11 = dependency('CLI11', required: tools)
 chart_js = get_option('chart_js')
 tools.require(fs.is_file(chart_js), error_message: f'there is no @chart_js@; set -Dchart_js')
-if not (google_benchmark.found() and cli11.found() and fs.is_file(chart_js))
+if not (cli11.found() and fs.is_file(chart_js))
   subdir_done()
 endif
 
@@ -39,4 +38,4 @@ report_sources = files(
   'to_json.cpp',
   'to_page.cpp',
 ) + [page]
-report_dependencies = [workload_dep, google_benchmark, cli11]
+report_dependencies = [workload_dep, cli11]

@@ -1,6 +1,7 @@
 #include "bench/report/options.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <iostream>
 
@@ -12,11 +13,13 @@
 
 namespace {
 
+constexpr usual_heads USUAL_HEADS{8, 2};
+
 /* Flags that do not land in Options as they are. Zero and empty mean not given. */
 struct Flags {
     bool quick = false;
-    std::string model, type, kv_type, precision;
-    int64_t batch = 1, heads = 0, kv_heads = 0, width = 0, value_width = 0;
+    std::array<std::optional<std::string>, SHAPE_FLAG_COUNT> shape;
+    int64_t batch = 1;
     std::vector<std::string> masks;
     int64_t window = 0, block = 64;
     double prefix = 0.25, padding = 0.5, density = 0.25;
@@ -41,20 +44,11 @@ CLI::Validator from(Number least, Number most) {
 
 void add_shape_flags(CLI::App &app, Flags &flags, Options &options) {
     const auto count = from<int64_t>(1, LOWTRI_MAX_TOKENS);
-    const auto width = from<int64_t>(1, LOWTRI_MAX_WIDTH);
     app.option_defaults()->group("Shape");
-    auto *model =
-        app.add_option("--model", flags.model, "A Hugging Face config.json, or its folder");
-    model->type_name("PATH");
-    for (auto *extent : {
-             app.add_option("--heads", flags.heads, "Query heads (8)")->transform(count),
-             app.add_option("--kv-heads", flags.kv_heads, "KV heads (2; with --heads, as many)")
-                 ->transform(count),
-             app.add_option("--width", flags.width, "Head width (128)")->transform(width),
-             app.add_option("--value-width", flags.value_width, "Width of V (--width)")
-                 ->transform(width),
-         })
-        extent->excludes(model);
+    for (int flag = 0; flag < SHAPE_FLAG_COUNT; flag++) {
+        const flag_help help = lowtri_shape_flag_help(static_cast<shape_flag>(flag), USUAL_HEADS);
+        app.add_option(help.name, flags.shape[flag], std::string(help.text))->type_name(help.value);
+    }
     app.add_option("--batch", flags.batch, "Sequences (1)")->transform(count);
     app.add_option("--lengths", options.lengths, "Prefill lengths, such as 512,2048")
         ->delimiter(',')
@@ -63,11 +57,7 @@ void add_shape_flags(CLI::App &app, Flags &flags, Options &options) {
         ->delimiter(',')
         ->transform(count);
     app.add_option("--queries", options.queries, "New tokens in a decoding step, up to 8 (1)")
-        ->transform(from<int64_t>(1, DECODE_QUERIES));
-    app.add_option("--type", flags.type, "f32, f16 or bf16 (the model's, else f32)");
-    app.add_option("--kv-type", flags.kv_type, "Those, or q8_0, q4_0 or fp8 (--type)");
-    app.add_option("--precision", flags.precision, "Of the products (default)")
-        ->check(CLI::IsMember({"default", "fast", "f32"}));
+        ->transform(from<int64_t>(1, MAX_STEP_QUERIES));
 }
 
 void add_mask_flags(CLI::App &app, Flags &flags) {
@@ -127,25 +117,18 @@ void add_other_jobs(CLI::App &app, Options &options) {
 }
 
 void settle_shape(const Flags &flags, Options &options) {
-    struct shape &shape = options.shape;
-    if (options.model) {
-        must(lowtri_model_read, flags.model.c_str(), &*options.model);
-        shape = lowtri_model_shape(&*options.model, LAYER_GLOBAL, DECODE_QUERIES + 1, 0);
-        shape.causal = false;
-    } else {
-        shape.heads = flags.heads ? flags.heads : 8;
-        shape.kv_heads = flags.kv_heads ? flags.kv_heads : flags.heads ? flags.heads : 2;
-        shape.width = flags.width ? flags.width : 128;
-        shape.value_width = flags.value_width ? flags.value_width : shape.width;
+    shape_flags given{};
+    for (int flag = 0; flag < SHAPE_FLAG_COUNT; flag++) {
+        if (const std::optional<std::string> &text = flags.shape[flag])
+            must(lowtri_read_shape_flag, &given, static_cast<shape_flag>(flag), text->c_str());
     }
-    shape.batch = flags.batch;
-    if (!flags.type.empty())
-        must(lowtri_shape_parse_type, flags.type.c_str(), "--type", &shape.query_type);
-    shape.key_type = shape.query_type;
-    if (!flags.kv_type.empty())
-        must(lowtri_shape_parse_type, flags.kv_type.c_str(), "--kv-type", &shape.key_type);
-    if (flags.precision == "fast") shape.precision = LOWTRI_PRECISION_FAST;
-    if (flags.precision == "f32") shape.precision = LOWTRI_PRECISION_F32;
+    struct model model {};
+    must(lowtri_flags_model, &given, USUAL_HEADS, &model);
+    if (given.model_path) options.model = model;
+    options.shape = lowtri_model_shape(&model, LAYER_GLOBAL, MAX_STEP_QUERIES + 1, 0);
+    options.shape.causal = false;
+    options.shape.batch = flags.batch;
+    lowtri_apply_type_flags(&given, &options.shape);
 }
 
 void settle_masks(const Flags &flags, Options &options) {
@@ -180,7 +163,7 @@ void settle(const Flags &flags, Options &options) {
     settle_masks(flags, options);
     const bool has_own_lengths = !options.lengths.empty() || !options.contexts.empty();
     options.may_leave_out =
-        !options.self_check && (options.budget_seconds || flags.quick || !has_own_lengths);
+        options.budget_seconds || (!options.self_check && (flags.quick || !has_own_lengths));
     if (!options.budget_seconds)
         options.budget_seconds = flags.quick || options.self_check ? 15 : 115;
     if (flags.quick) {
@@ -212,7 +195,6 @@ std::optional<Options> parse_options(int argc, char **argv) {
     for (const CLI::Option *flag : app.get_options())
         if (flag->count() && flag->results().front().empty())
             throw std::runtime_error(flag->get_name() + " is empty");
-    if (app.count("--model")) options.model.emplace();
     settle(flags, options);
     options.command = "lowtri-report";
     for (int i = 1; i < argc; i++) options.command += " " + shell_word(argv[i]);

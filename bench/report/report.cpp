@@ -24,11 +24,10 @@ std::string Report::shape_text() const {
                        " on " + plural(shape.kv_heads, "KV head") + ", width " +
                        std::to_string(shape.width);
     if (shape.value_width != shape.width) text += " (V " + std::to_string(shape.value_width) + ")";
-    text += format(", %s", lowtri_shape_type_name(shape.query_type));
+    text += format(", %s", format_of(shape.query_type).name);
     if (shape.key_type != shape.query_type)
-        text += format(" with %s K and V", lowtri_shape_type_name(shape.key_type));
-    if (shape.precision)
-        text += shape.precision == LOWTRI_PRECISION_FAST ? ", fast products" : ", f32 products";
+        text += format(" with %s K and V", format_of(shape.key_type).name);
+    if (shape.precision) text += format(", %s products", lowtri_precision_name(shape.precision));
     if (shape.softcap) text += format(", softcap %g", shape.softcap);
     return text;
 }

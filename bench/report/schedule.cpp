@@ -1,10 +1,8 @@
 #include "bench/report/schedule.h"
 
 #include <algorithm>
-#include <cstdio>
+#include <cmath>
 #include <map>
-
-#include <unistd.h>
 
 #include "bench/report/measure.h"
 #include "bench/report/text.h"
@@ -17,22 +15,30 @@ constexpr double MAX_SPARE_SECONDS = 5;
 /* Time is spare only if the rest would fit even when this much slower than forecast. */
 constexpr double FORECAST_MARGIN = 1.25;
 
+/* An experiment that has begun may end this long after the budget, rather than be wasted. */
+constexpr double GRACE_SECONDS = 1;
+
 /* Predicts an experiment's least time from the probed peak, and corrects that by how the finished
  * ones turned out. */
 class Forecast {
 public:
     Forecast(const std::vector<Experiment> &experiments, lowtri_context *context) {
         for (const Experiment &experiment : experiments) {
-            double call_seconds = 0;
+            double seconds = 0.02 + lowtri_forecast_workload(&experiment.shape);
             for (const Contender &contender : experiment.contenders) {
                 double &peak = peaks_[{contender.tiles.kernels, contender.threads}];
                 /* The best of a few, since one stalled probe would skew every forecast. */
                 for (int tries = peak ? 0 : 3; tries > 0; tries--)
                     peak = std::max(peak, probe_peak(context, experiment.shape, contender));
-                call_seconds += flops_of(experiment, contender) / std::max(peak, 1e8);
+                const struct shape work = work_of(experiment, contender);
+                /* The rounds, the check, and one call that sets the pace. */
+                seconds += (MIN_ROUNDS + 2) * lowtri_forecast_call(&work, std::max(peak, 1e8)) +
+                           lowtri_forecast_check(&work);
             }
-            const double setup_seconds = 0.02 + 1e-9 * lowtri_workload_bytes(&experiment.shape);
-            modelled_[&experiment] = setup_seconds + 1.5 * (MIN_ROUNDS + 2) * call_seconds;
+            /* Three probes of bandwidth, of four reads each. */
+            if (experiment.is_decode())
+                seconds += 12 * lowtri_forecast_read(lowtri_workload_bytes(&experiment.shape));
+            modelled_[&experiment] = seconds;
         }
     }
 
@@ -49,7 +55,7 @@ public:
 
 private:
     /* Roughly: padding and sparse blocks count as full, and a prefix as causal. */
-    static double flops_of(const Experiment &experiment, const Contender &contender) {
+    static struct shape work_of(const Experiment &experiment, const Contender &contender) {
         struct shape shape = experiment.shape;
         const MaskKind kind = experiment.mask.kind;
         if (contender.is_masked && !contender.tiles.computes_hidden) {
@@ -57,7 +63,7 @@ private:
             if (kind == MaskKind::Window) shape.window = experiment.mask.span;
             if (kind == MaskKind::Chunked) shape.chunk = experiment.mask.span;
         }
-        return lowtri_shape_flops(&shape);
+        return shape;
     }
 
     struct Record {
@@ -75,10 +81,25 @@ double importance(const Experiment &experiment) {
 }
 
 void show_progress(const Experiment &experiment, size_t done, size_t total, double seconds_left) {
-    const std::string line = format("[%zu/%zu] %s: %s, %s; about %.0f s left", done + 1, total,
-                                    name_of(experiment.section), experiment.mask.name().c_str(),
-                                    plural(experiment.shape.keys, "key").c_str(), seconds_left);
-    (void)std::fprintf(stderr, isatty(STDERR_FILENO) ? "%s\033[K\r" : "%s\n", line.c_str());
+    const std::string line =
+        format("[%zu/%zu] %s: %s, %s; about %.0f s left", done + 1, total,
+               name_of(experiment.section), experiment.mask.name().c_str(),
+               plural(experiment.shape.keys, "key").c_str(), std::ceil(seconds_left));
+    lowtri_show_status(line.c_str());
+}
+
+[[noreturn]] void refuse_budget(const Options &options, const std::vector<Experiment> &experiments,
+                                const Forecast &forecast) {
+    const auto is_quicker = [&](const Experiment &a, const Experiment &b) {
+        return forecast.seconds(a) < forecast.seconds(b);
+    };
+    const Experiment &quickest =
+        *std::min_element(experiments.begin(), experiments.end(), is_quicker);
+    throw std::runtime_error(format(
+        "nothing fits a budget of %g s: the quickest experiment, %s at %s, needs about %.0f s. "
+        "Raise --budget, or choose a smaller shape",
+        options.budget_seconds, quickest.mask.name().c_str(),
+        plural(quickest.shape.keys, "key").c_str(), std::ceil(forecast.seconds(quickest))));
 }
 
 } // namespace
@@ -96,9 +117,10 @@ void run_within_budget(const Options &options, std::vector<Experiment> &experime
     const auto goes_before = [&](const Experiment *a, const Experiment *b) {
         return forecast.seconds(*a) / importance(*a) < forecast.seconds(*b) / importance(*b);
     };
-    while (!waiting.empty() && !is_interrupted) {
+    const double limit = options.may_leave_out ? deadline + GRACE_SECONDS : INFINITY;
+    bool has_measured = false;
+    while (!waiting.empty() && !lowtri_caught_signal()) {
         std::stable_sort(waiting.begin(), waiting.end(), goes_before);
-        const bool is_first = waiting.size() == experiments.size();
         const double left = deadline - lowtri_now();
         double needed = 0;
         int fitting = 0;
@@ -111,17 +133,19 @@ void run_within_budget(const Options &options, std::vector<Experiment> &experime
         const double least = forecast.seconds(next);
         const double spare = std::clamp((left - FORECAST_MARGIN * needed) / std::max(fitting, 1),
                                         0.0, MAX_SPARE_SECONDS);
-        if (options.may_leave_out && least > left && !is_first) {
-            next.left_out = "did not fit the time budget";
-        } else {
-            show_progress(next, experiments.size() - waiting.size(), experiments.size(),
-                          std::max(needed, std::min(left, needed + MAX_SPARE_SECONDS * fitting)));
-            measure(next, context, lowtri_now() + least + spare, options.max_rounds);
-            if (next.rounds) forecast.learn(next);
+        if (!options.may_leave_out || least <= left + (has_measured ? 0 : GRACE_SECONDS)) {
+            show_progress(
+                next, experiments.size() - waiting.size(), experiments.size(),
+                std::max({least, needed, std::min(left, needed + MAX_SPARE_SECONDS * fitting)}));
+            measure(next, context, {lowtri_now() + least + spare, limit}, options.max_rounds);
+            forecast.learn(next);
         }
+        has_measured |= next.rounds > 0;
+        if (!next.rounds && !lowtri_caught_signal()) next.left_out = "did not fit the time budget";
         waiting.erase(waiting.begin());
     }
-    if (isatty(STDERR_FILENO)) (void)std::fputs("\033[K", stderr);
+    lowtri_clear_status();
+    if (!has_measured && !lowtri_caught_signal()) refuse_budget(options, experiments, forecast);
     for (Experiment &experiment : experiments)
         if (!experiment.rounds && experiment.left_out.empty()) experiment.left_out = "interrupted";
 }

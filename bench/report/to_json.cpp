@@ -38,7 +38,6 @@ Json contender_json(const Contender &entry) {
 }
 
 Json shape_json(const struct shape &shape) {
-    static const char *const precisions[] = {"default", "fast", "f32"};
     return object({
         {"batch", shape.batch},
         {"heads", shape.heads},
@@ -48,9 +47,9 @@ Json shape_json(const struct shape &shape) {
         {"width", shape.width},
         {"value_width", shape.value_width},
         {"value_in_key", shape.value_in_key},
-        {"type", lowtri_shape_type_name(shape.query_type)},
-        {"kv_type", lowtri_shape_type_name(shape.key_type)},
-        {"precision", precisions[shape.precision]},
+        {"type", format_of(shape.query_type).name},
+        {"kv_type", format_of(shape.key_type).name},
+        {"precision", lowtri_precision_name(shape.precision)},
         {"softcap", double{shape.softcap}},
     });
 }

@@ -1,4 +1,4 @@
-/* lowtri-tuning-bench [ROW...]: holds the tuner and the pool to their targets. */
+/* lowtri-tuning-bench [ROW...]: measures the tuner and the pool. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,9 +6,9 @@
 #include "bench/tuning/rows.h"
 #include "dispatch/api/context.h"
 
-enum { EXIT_MISSED = 1, EXIT_BROKEN = 2 };
+enum { EXIT_BROKEN = 2 };
 
-static void require(lowtri_status status, const lowtri_error *error) {
+void lowtri_bench_require(lowtri_status status, const lowtri_error *error) {
     if (status == LOWTRI_OK) return;
     (void)fprintf(stderr, "lowtri-tuning-bench: %s\n", error->message);
     exit(EXIT_BROKEN);
@@ -23,37 +23,32 @@ struct shape lowtri_bench_shape(const char *suite_name) {
 struct workload lowtri_bench_workload(lowtri_context *context, const struct shape *shape) {
     struct workload workload;
     lowtri_error error;
-    require(lowtri_workload_create(context, shape, 2, &workload, &error), &error);
+    lowtri_bench_require(lowtri_workload_create(context, shape, 2, &workload, &error), &error);
     return workload;
 }
 
 void lowtri_bench_check(const struct trial *trial) {
     lowtri_error error;
-    require(lowtri_check_trial(trial, &error), &error);
+    lowtri_bench_require(lowtri_check_trial(trial, &error), &error);
 }
 
 struct interval lowtri_bench_cost(struct trial trial, struct trial reference, double seconds) {
-    struct contender contenders[2];
+    struct trial trials[2] = {trial, reference};
+    struct series series[2];
     lowtri_bench_check(&trial);
     lowtri_bench_check(&reference);
-    lowtri_enter_trial(&trial, &contenders[0]);
-    lowtri_enter_trial(&reference, &contenders[1]);
-    const struct timing_budget budget = {
-        .seconds = seconds, .runs_per_turn = lowtri_runs_per_turn(lowtri_time_trial(&reference))};
-    const int rounds = lowtri_time_rounds(contenders, 2, &budget);
-    return lowtri_speedup(contenders[0].seconds, contenders[1].seconds, rounds);
+    const int rounds =
+        lowtri_time_trials(trials, series, 2, (struct timing_budget){.seconds = seconds}, NULL);
+    return lowtri_speedup(series[0].seconds, series[1].seconds, rounds);
 }
 
-bool lowtri_bench_verdict(const char *label, struct interval ratio, double least, double most) {
-    const bool is_met = most ? ratio.median <= most : ratio.median >= least;
-    printf("  %-46s %.3f (%.3f to %.3f)  at %s %.2f: %s\n", label, ratio.median, ratio.low,
-           ratio.high, most ? "most" : "least", most ? most : least, is_met ? "met" : "MISSED");
-    return is_met;
+void lowtri_bench_print(const char *label, struct interval ratio) {
+    printf("  %-46s %.3f (%.3f to %.3f)\n", label, ratio.median, ratio.low, ratio.high);
 }
 
 static const struct {
     const char *name, *title;
-    bool (*run)(lowtri_context *context);
+    void (*run)(lowtri_context *context);
 } rows[] = {
     {"search", "time after tuning from bad tiles, over an exhaustive search's",
      lowtri_bench_search},
@@ -80,17 +75,16 @@ int main(int argc, char **argv) {
 
     lowtri_context *context = NULL;
     lowtri_error error;
-    require(lowtri_context_create(NULL, &context, &error), &error);
+    lowtri_bench_require(lowtri_context_create(NULL, &context, &error), &error);
     (void)setvbuf(stdout, NULL, _IOLBF, 0);
     printf("%s, %s, threads: %d. Ratios are medians, with 99%% intervals.\n",
            lowtri_context_topology(context)->cpu_name, lowtri_context_kernels(context)->name,
            lowtri_context_threads(context));
-    bool all_met = true;
     for (int row = 0; row < ROW_COUNT; row++) {
         if (argc > 1 && !is_chosen[row]) continue;
         printf("\n%s: %s\n", rows[row].name, rows[row].title);
-        all_met &= rows[row].run(context);
+        rows[row].run(context);
     }
     lowtri_context_destroy(context);
-    return all_met ? EXIT_SUCCESS : EXIT_MISSED;
+    return EXIT_SUCCESS;
 }

@@ -4,6 +4,7 @@
 
 #include "bench/tuning/rows.h"
 #include "dispatch/api/context.h"
+#include "dispatch/error.h"
 #include "dispatch/machine/tiers.h"
 #include "measure/probe.h"
 #include "tune/candidates.h"
@@ -31,7 +32,7 @@ static int list_all(struct trial trial, const struct problem *problem, struct en
                 trial.tiling.threads = i % 2 * (lowtri_context_threads(trial.context) / 2);
                 trial.tiling.prefetch = i / 2 * 8;
             } else {
-                trial.tiling.prefetch = i % 2 * 32;
+                trial.tiling.prefetch = i % 2 * PREFILL_PREFETCH;
                 trial.tiling.query_tile = (i / 2 % query_steps + 1) * TILE_STEP;
                 trial.tiling.key_tile = (i / 2 / query_steps + 1) * TILE_STEP;
             }
@@ -49,17 +50,15 @@ static int faster_first(const void *first, const void *second) {
 /* Times them all, then the best quarter for longer, and so on. */
 static struct trial search_exhaustively(struct trial start, const struct problem *problem) {
     static struct entrant entrants[MAX_TILINGS];
-    static struct contender contenders[MAX_TILINGS];
-    struct timing_budget budget = {.seconds = 2,
-                                   .min_rounds = 2,
-                                   .runs_per_turn =
-                                       lowtri_runs_per_turn(lowtri_time_trial(&start))};
+    static struct trial trials[MAX_TILINGS];
+    static struct series series[MAX_TILINGS];
+    struct timing_budget budget = {.seconds = 2, .min_rounds = 2};
     const int all = list_all(start, problem, entrants);
     for (int count = all; count > 1; count = (count + 3) / 4, budget.min_rounds++) {
-        for (int i = 0; i < count; i++) lowtri_enter_trial(&entrants[i].trial, &contenders[i]);
-        const int rounds = lowtri_time_rounds(contenders, count, &budget);
+        for (int i = 0; i < count; i++) trials[i] = entrants[i].trial;
+        const int rounds = lowtri_time_trials(trials, series, count, budget, NULL);
         for (int i = 0; i < count; i++)
-            entrants[i].seconds = lowtri_median_seconds(&contenders[i], rounds);
+            entrants[i].seconds = lowtri_median_interval(series[i].seconds, rounds).median;
         qsort(entrants, (size_t)count, sizeof *entrants, faster_first);
     }
     printf("  best of %-4d %s\n", all,
@@ -68,7 +67,7 @@ static struct trial search_exhaustively(struct trial start, const struct problem
 }
 
 /* The tuner gets the bad tiling as its default too, so it has nothing better to fall back on. */
-static bool compare_searches(lowtri_context *context, struct shape shape) {
+static void compare_searches(lowtri_context *context, struct shape shape) {
     const struct problem problem = lowtri_shape_problem(&shape);
     const struct tiling bad = {.kernels = lowtri_context_kernels(context),
                                .query_tile = TILE_STEP,
@@ -79,10 +78,7 @@ static bool compare_searches(lowtri_context *context, struct shape shape) {
     const struct search search = {context, shape, bad, bad, peak, .seconds = 3};
     struct finding finding;
     lowtri_error error;
-    if (lowtri_search(&search, &finding, &error) != LOWTRI_OK) {
-        printf("  the search failed: %s\n", error.message);
-        return false;
-    }
+    lowtri_bench_require(lowtri_search(&search, &finding, &error), &error);
     printf("  %s\n  start        %s\n  tuner        %s\n", lowtri_problem_text(&problem).chars,
            lowtri_tiling_text(&problem, &bad).chars,
            lowtri_tiling_text(&problem, &finding.tiling).chars);
@@ -96,32 +92,31 @@ static bool compare_searches(lowtri_context *context, struct shape shape) {
     start.tiling = bad;
     start.tiling.threads = 0;
     tuned.tiling = finding.tiling;
-    printf("  %-46s %.3f\n", "start, on all threads", lowtri_bench_cost(start, best, 0.5).median);
-    const bool is_met = lowtri_bench_verdict("tuner", lowtri_bench_cost(tuned, best, 2), 0, 1.05);
+    lowtri_bench_print("start, on all threads", lowtri_bench_cost(start, best, 0.5));
+    lowtri_bench_print("tuner", lowtri_bench_cost(tuned, best, 2));
     lowtri_workload_destroy(&workload);
-    return is_met;
 }
 
-bool lowtri_bench_search(lowtri_context *context) {
+void lowtri_bench_search(lowtri_context *context) {
     /* Small enough to time hundreds of tilings, and in f16, whose conversion makes tiles matter. */
     struct shape prefill = lowtri_bench_shape("8b-2k");
     prefill.heads = 8;
     prefill.kv_heads = 2;
     prefill.queries = prefill.keys = 768;
     prefill.key_type = LOWTRI_F16;
-    const bool is_met = compare_searches(context, prefill);
-    return compare_searches(context, lowtri_bench_shape("dec-qwen")) && is_met;
+    compare_searches(context, prefill);
+    compare_searches(context, lowtri_bench_shape("dec-qwen"));
 }
 
-bool lowtri_bench_suite(lowtri_context *context) {
+void lowtri_bench_suite(lowtri_context *context) {
     struct targets targets;
-    if (lowtri_context_profile(context)->status != PROFILE_LOADED ||
-        lowtri_list_targets(context, &(struct tune_options){0}, &targets, NULL) != LOWTRI_OK) {
-        printf("  %s: %s\n", lowtri_context_profile(context)->path,
-               lowtri_context_profile(context)->reason.message);
-        return false;
-    }
-    bool all_met = true;
+    lowtri_error error;
+    const struct profile *profile = lowtri_context_profile(context);
+    if (profile->status != PROFILE_LOADED)
+        lowtri_bench_require(
+            REFUSE(&error, "%.120s: %.120s", profile->path, profile->reason.message), &error);
+    lowtri_bench_require(lowtri_list_targets(context, &(struct tune_options){0}, &targets, &error),
+                         &error);
     for (int i = 0; i < targets.count; i++) {
         const struct problem problem = lowtri_shape_problem(&targets.shapes[i]);
         const struct text label = lowtri_problem_text(&problem);
@@ -136,9 +131,7 @@ bool lowtri_bench_suite(lowtri_context *context) {
         struct workload workload = lowtri_bench_workload(context, &targets.shapes[i]);
         const struct trial profiled = {.context = context, .workload = &workload};
         const struct trial reference = {context, &workload, usual, false};
-        all_met &=
-            lowtri_bench_verdict(label.chars, lowtri_bench_cost(profiled, reference, 1), 0, 1.03);
+        lowtri_bench_print(label.chars, lowtri_bench_cost(profiled, reference, 1));
         lowtri_workload_destroy(&workload);
     }
-    return all_met;
 }

@@ -8,3 +8,6 @@ os_sources = files(
   'linux/quota.c',
   'linux/thread.c',
 )
+
+# Only the tools link these.
+os_tool_sources = files('linux/tool_console.c', 'linux/tool_files.c', 'linux/tool_system.c')

@@ -127,6 +127,7 @@ static void refusals_name_the_cause(void **state) {
         {"{" PLAIN ", 'num_key_value_heads': 5}", "kv_heads is 5"},
         {"{" PLAIN ", 'head_dim': 2048}", "width is 2048"},
         {"{" PLAIN ", 'head_dim': '64'}", "head_dim is \"64\""},
+        {"{" PLAIN ", 'head_dim': 'n/a'}", "head_dim is \"n/a\""},
         {"{" PLAIN ", 'head_dim': 64.5}", "head_dim is 64.5"},
         {"{" PLAIN ", 'sliding_window': NaN}", "sliding_window is NaN"},
         {"{" PLAIN ", 'use_sliding_window': 'false'}", "true or false"},

@@ -129,6 +129,13 @@ def test_what_does_not_fit_the_budget_is_named_and_has_no_figures(run, tmp_path)
     assert (left_out["rounds"], left_out["contenders"]) == (0, [])
 
 
+@pytest.mark.parametrize("job", ["--sections=masks", "--sections=threads", "--self-check"])
+def test_when_nothing_fits_the_budget_nothing_is_begun(run, job):
+    done = run("--heads", 1, "--width", 1, "--lengths", 1000000, "--budget", 3, job)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert "nothing fits a budget of 3 s" in done.stderr
+
+
 def test_tuned_runs_the_profile_and_default_does_not(run, environment, tmp_path):
     path, shape = tmp_path / "profile.json", ("--heads", "1", "--width", "32")
     tune = [TUNER, *shape, "--queries", "64", "--budget", "30", "--profile", path]

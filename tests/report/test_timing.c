@@ -54,35 +54,41 @@ static void intervals_hold_the_truth_under_drift_and_stalls(void **state) {
     assert_in_range(decided, 985, TRIALS);
 }
 
-static int turns, stop_after;
-
-/* Counts the contender's runs by their place in the round. */
-static void note_place(void *places) {
-    ((int *)places)[turns++ % 3]++;
-}
-
-static bool has_had_enough(void) {
-    return turns >= stop_after;
-}
-
 static void contenders_take_turns_in_random_order(void **state) {
     (void)state;
-    static struct contender contenders[3];
-    int places[3][3] = {{0}};
-    for (int i = 0; i < 3; i++)
-        contenders[i] = (struct contender){.run = note_place, .argument = places[i]};
-    struct timing_budget budget = {.seconds = INFINITY, .max_rounds = 300};
-    assert_int_equal(lowtri_time_rounds(contenders, 3, &budget), 300);
+    static struct series series[3];
+    int places[3][3] = {{0}}, turns = 0;
+    struct rounds rounds = lowtri_begin_rounds(
+        series, 3, (struct timing_budget){.seconds = INFINITY, .max_rounds = 300});
+    for (int next; (next = lowtri_next_turn(&rounds)) >= 0; turns++) {
+        places[next][turns % 3]++;
+        assert_int_equal(lowtri_end_turn(&rounds, 1000 * next + rounds.finished), turns % 3 == 2);
+    }
+    assert_int_equal(rounds.finished, 300);
     for (int i = 0; i < 3; i++) {
-        assert_int_equal(places[i][0] + places[i][1] + places[i][2], 300);
+        for (int round = 0; round < 300; round++)
+            assert_true(series[i].seconds[round] == 1000 * i + round);
         for (int place = 0; place < 3; place++) assert_in_range(places[i][place], 70, 130);
     }
 
-    budget.seconds = 0;
-    assert_int_equal(lowtri_time_rounds(contenders, 3, &budget), MIN_ROUNDS);
-    budget.should_stop = has_had_enough;
-    stop_after = turns + 7;
-    assert_int_equal(lowtri_time_rounds(contenders, 3, &budget), 2);
+    rounds = lowtri_begin_rounds(series, 3, (struct timing_budget){.seconds = -1});
+    while (lowtri_next_turn(&rounds) >= 0) lowtri_end_turn(&rounds, 1);
+    assert_int_equal(rounds.finished, MIN_ROUNDS);
+}
+
+static void a_turn_drops_its_warming_calls_unless_one_outlasts_it(void **state) {
+    (void)state;
+    struct turn turn;
+    lowtri_begin_turn(&turn, 1000, 1000);
+    assert_true(lowtri_add_call(&turn, 1) && turn.count == 0);
+    lowtri_add_call(&turn, 2001);
+    assert_true(turn.count == 1 && lowtri_turn_median(&turn) == 2001);
+
+    lowtri_begin_turn(&turn, 0, 0);
+    assert_true(!lowtri_add_call(&turn, 5) && lowtri_turn_median(&turn) == 5);
+    lowtri_begin_turn(&turn, 0, INFINITY);
+    while (lowtri_add_call(&turn, 1)) continue;
+    assert_int_equal(turn.count, MAX_TURN_CALLS);
 }
 
 int main(void) {
@@ -90,6 +96,7 @@ int main(void) {
         cmocka_unit_test(quantiles_interpolate),
         cmocka_unit_test(intervals_use_the_binomial_ranks),
         cmocka_unit_test(intervals_hold_the_truth_under_drift_and_stalls),
+        cmocka_unit_test(a_turn_drops_its_warming_calls_unless_one_outlasts_it),
         cmocka_unit_test(contenders_take_turns_in_random_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -105,6 +105,16 @@ static void flops_agree_with_the_library(void **state) {
     }
 }
 
+static void the_pairs_of_a_long_shape_are_estimated_closely(void **state) {
+    (void)state;
+    struct shape shape = SMALL;
+    shape.queries = shape.keys = 1 << 30;
+    const double rows = 0x1p30 * (double)(shape.batch * shape.heads);
+    assert_true(fabs(lowtri_shape_pairs(&shape) / (rows * 0x1p29) - 1) < 0.001);
+    shape.chunk = 64;
+    assert_true(fabs(lowtri_shape_pairs(&shape) / (rows * 32.5) - 1) < 0.03);
+}
+
 static void an_absurd_shape_is_refused(void **state) {
     (void)state;
     struct shape shape = SMALL;
@@ -136,6 +146,7 @@ int main(void) {
         cmocka_unit_test(data_has_unit_variance),
         cmocka_unit_test(decoding_rotates_through_equal_caches),
         cmocka_unit_test(flops_agree_with_the_library),
+        cmocka_unit_test(the_pairs_of_a_long_shape_are_estimated_closely),
         cmocka_unit_test(an_absurd_shape_is_refused),
         cmocka_unit_test(probes_run_only_what_the_cpu_has),
     };

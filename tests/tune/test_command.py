@@ -80,6 +80,30 @@ def test_too_short_a_budget_writes_nothing():
     assert not Path("p.json").exists()
 
 
+def test_a_shape_beyond_the_memory_or_the_budget_is_never_begun():
+    output = tune("--keys", "2000000000", "--budget", "2", status=1)
+    assert "GiB of memory" in output
+    assert "s left" not in output
+    output = tune("--heads", "1", "--width", "1", "--keys", "1000000", "--budget", "2", status=1)
+    assert "it needs about" in output
+    assert "s left" not in output
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "what"),
+    [
+        ("weights", b"GGUF\3\0\0\0", "a GGUF file"),
+        ("model.safetensors", b'\x10\1\0\0\0\0\0\0{"', "a safetensors file"),
+        ("model.pt", b"PK\3\4", "a PyTorch checkpoint"),
+        ("model.onnx", b"\x08\x07", "an ONNX file"),
+    ],
+)
+@pytest.mark.parametrize("size", [100, 5 << 20])
+def test_weights_given_as_a_model_are_named(name, start, what, size):
+    Path(name).write_bytes(start.ljust(size, b"\0"))
+    assert f"{what}, not a config.json" in tune("--model", name, status=2)
+
+
 def test_a_rejected_profile_is_explained_and_left_alone():
     text = '{\n  "format_version": 1,,\n}'
     Path("p.json").write_text(text)

@@ -135,13 +135,27 @@ TEST(a_full_disk_leaves_the_old_profile) {
 
     const pid_t child = fork();
     if (child == 0) {
-        (void)signal(SIGXFSZ, SIG_IGN);
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){300, 300});
         _exit(record(context, 1, NULL) == LOWTRI_OK);
     }
     assert_exits_cleanly(child);
     assert_int_equal(count_entries(), 1);
     assert_int_not_equal(access(PATH ".new", F_OK), 0);
+    lowtri_context_destroy(context);
+}
+
+TEST(a_read_only_home_is_named_as_the_cause) {
+    enum { NOBODY = 65534 }; /* root may write anywhere */
+    lowtri_context *context = make_context((lowtri_options){0});
+    assert_int_equal(mkdir("home", 0700) || chmod("home", 0555), 0);
+    const pid_t child = fork();
+    if (child == 0) {
+        lowtri_error error = {""};
+        if (chdir("home") != 0 || (geteuid() == 0 && setuid(NOBODY) != 0)) _exit(EXIT_FAILURE);
+        lowtri_record_entry(context, ".cache/lowtri/p.json", NULL, &error);
+        _exit(!strstr(error.message, "cannot make the folder .cache: Permission denied"));
+    }
+    assert_exits_cleanly(child);
     lowtri_context_destroy(context);
 }
 
@@ -190,6 +204,7 @@ int main(void) {
         ISOLATED_TEST(a_file_that_goes_bad_meanwhile_is_left_alone),
         ISOLATED_TEST(a_profile_never_outgrows_its_reader),
         ISOLATED_TEST(a_full_disk_leaves_the_old_profile),
+        ISOLATED_TEST(a_read_only_home_is_named_as_the_cause),
         ISOLATED_TEST(writers_at_once_lose_nothing),
         ISOLATED_TEST(a_writer_may_be_killed_at_any_moment),
     };

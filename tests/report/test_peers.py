@@ -1,0 +1,56 @@
+"""The Python side of the benchmarks: the shim's timer and float64 check, and --against."""
+
+import importlib
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def load(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "bench" / "peers")
+    return importlib.import_module
+
+
+def test_every_side_gets_one_sample_a_round(load):
+    samplers = {"a": lambda: 2.0, "b": lambda: 1.0}
+    samples = load("timing").interleave(samplers, 1000, 8, lambda so_far: len(so_far["a"]) == 11)
+    assert samples == {"a": [2.0] * 11, "b": [1.0] * 11}
+    assert load("native").paired_ratio(samples["a"], samples["b"]).low == 2
+
+
+def test_the_answer_follows_masks_biases_and_strides(load):
+    rng = np.random.default_rng(0)
+    q = rng.standard_normal((1, 4, 6, 8), np.float32)
+    k, v = rng.standard_normal((2, 1, 9, 2, 8), np.float32).swapaxes(2, 3)
+    seen, bias = np.tri(6, 9, dtype=bool), 1000 + rng.standard_normal(9, np.float32)
+    scores = q.astype(float) @ k.repeat(2, 1).swapaxes(2, 3) / np.sqrt(8)
+    weights = np.exp(3 * np.tanh(scores / 3) + bias - 1000) * seen
+    expected = weights @ v.repeat(2, 1) / weights.sum(-1, keepdims=True)
+    answer = load("answer").Answer(q, k, v, seen, bias=bias, softcap=3)
+    assert answer.error(expected) < 1e-11
+    assert answer.error(expected[:, ::-1]) > 0.1
+
+
+def test_against_tells_equal_bits_from_different_ones(load, tmp_path, monkeypatch, capsys):
+    builds, against = load("builds"), load("section_against")
+    library = ROOT / "build" / builds.LIBRARY
+    monkeypatch.delenv("LOWTRI_ISA", raising=False)
+    ours = builds.Build("ours", library)
+    same = builds.Build("copy", shutil.copy(library, tmp_path))
+    monkeypatch.setenv("LOWTRI_ISA", "portable")
+    other = builds.Build("portable", library)
+    if ours.info.isa == other.info.isa:
+        pytest.skip("this CPU has one tier")
+    for theirs, bits in ((same, "equal"), (other, "differ")):
+        against.print_row("dec-qwen", "f32", theirs, ours, effort=0.01)
+        assert capsys.readouterr().out.endswith(f"| {bits} |\n")
+
+
+def test_a_bad_revision_is_named(load):
+    with pytest.raises(RuntimeError, match="'no-such-branch', which is no commit"):
+        load("builds").resolve("no-such-branch")
