@@ -8,7 +8,7 @@ build=$root/build
 venv=$root/.venv
 
 library_packages=(gcc libc6-dev meson ninja-build pkgconf libsleef-dev libhwloc-dev libjson-c-dev)
-report_packages=(g++ libbenchmark-dev libcli11-dev libjs-chart.js)
+report_packages=(g++ libcli11-dev libjs-chart.js)
 python_packages=(python3-dev python3-venv ca-certificates)
 test_packages=("${library_packages[@]}" "${report_packages[@]}" "${python_packages[@]}" libcmocka-dev)
 

@@ -16,7 +16,7 @@ struct prefetcher {
 /* Spreads `count` rows over `steps` calls of prefetch_some. */
 INLINE struct prefetcher spread_rows(const char *const *rows, int64_t count, int64_t row_bytes,
                                      int64_t steps) {
-    if (count <= 0) return (struct prefetcher){0};
+    if (count <= 0 || steps <= 0) return (struct prefetcher){0};
     /* A row may end in one more line, unless the next row's prefetch covers that. */
     const uintptr_t first = (uintptr_t)rows[0], bytes = (uintptr_t)row_bytes;
     const bool aligned = (first | bytes) % CACHE_LINE == 0;

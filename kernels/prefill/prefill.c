@@ -286,7 +286,7 @@ __attribute__((nonnull)) static void prefill(const struct job *job, void *scratc
         describe_rows(job, rows_of_set(job, i, PANEL_ROWS), &state.panels[i].set);
         reach = reach_hull(reach, state.panels[i].set.by_any);
     }
-    struct job heads[2] = {job_of_head(job, 0)};
+    struct job heads[2] = {job_of_head(job, 0), *job};
     for (int64_t head = 0; head < job->head_count; head++) {
         const bool is_last = head + 1 == job->head_count;
         if (!is_last) heads[(head + 1) % 2] = job_of_head(job, head + 1);

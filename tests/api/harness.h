@@ -66,7 +66,7 @@ void force_tiling(struct tiling tiling);
 void force_algorithm(enum algorithm_id algorithm);
 
 #define FOR_EACH_FORCED_ALGORITHM(id) \
-    for (enum algorithm_id id = 0; id < ALGORITHM_COUNT && (force_algorithm(id), true); id++)
+    for (enum algorithm_id id = 0; (id) < ALGORITHM_COUNT && (force_algorithm(id), true); (id)++)
 
 /* The pairs that the latest attend() multiplied. */
 int64_t traced_pairs(void);

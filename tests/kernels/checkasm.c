@@ -16,9 +16,8 @@ struct side {
     struct check_run run;
 };
 
-static void run_side(void *argument) {
+static void run_side(struct side *side) {
     IN_OUR_FLOAT_MODE;
-    struct side *side = argument;
     side->check->run(&side->run);
 }
 
@@ -50,14 +49,21 @@ static int first_difference(const struct side *tier, const struct side *model) {
     return -1;
 }
 
+static double seconds_of(struct side *side) {
+    side->run.repeats = TIMED_REPEATS;
+    const double start = lowtri_now();
+    run_side(side);
+    return (lowtri_now() - start) / TIMED_REPEATS;
+}
+
 static void print_times(struct side *tier, struct side *model) {
-    static struct contender contenders[2];
-    tier->run.repeats = model->run.repeats = TIMED_REPEATS;
-    contenders[0] = (struct contender){.run = run_side, .argument = model};
-    contenders[1] = (struct contender){.run = run_side, .argument = tier};
-    const int rounds = lowtri_time_rounds(contenders, 2, &(struct timing_budget){.seconds = 0.1});
-    printf(" %10.0f ns %6.2fx", 1e9 * lowtri_median_seconds(&contenders[1], rounds) / TIMED_REPEATS,
-           lowtri_speedup(contenders[0].seconds, contenders[1].seconds, rounds).median);
+    static struct series series[2];
+    struct rounds rounds = lowtri_begin_rounds(series, 2, (struct timing_budget){.seconds = 0.1});
+    for (int next; (next = lowtri_next_turn(&rounds)) >= 0;)
+        lowtri_end_turn(&rounds, seconds_of(next ? tier : model));
+    printf(" %10.0f ns %6.2fx",
+           1e9 * lowtri_median_interval(series[1].seconds, rounds.finished).median,
+           lowtri_speedup(series[0].seconds, series[1].seconds, rounds.finished).median);
 }
 
 static bool agrees(const struct check *check, const struct check *portable, lowtri_type type,
