@@ -3,6 +3,7 @@
 #ifndef LOWTRI_MEASURE_FLAGS_H
 #define LOWTRI_MEASURE_FLAGS_H
 
+#include "dispatch/error.h"
 #include "measure/model.h"
 
 enum shape_flag {
@@ -20,7 +21,7 @@ enum shape_flag {
 struct flag_help {
     const char *name;  /* with its dashes */
     const char *value; /* a word for what it takes, or NULL if it takes nothing */
-    char text[112];
+    char text[64 + sizeof(struct name_list)];
 };
 
 /* The heads of a shape whose flags give none. The two tools differ in this. */
