@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "measure/shape.h"
+#include "dispatch/validate/tensor.h"
 
 enum { ROWS_AT_ONCE = 16 };
 
@@ -66,7 +66,7 @@ static double mask_entry(const lowtri_tensor *mask, lowtri_row row, int64_t colu
 /* `row.query` is the token, in K and V too. */
 static void read_row(lowtri_tensor tensor, int64_t heads, int64_t tokens, int64_t width,
                      lowtri_row row, double *values) {
-    tensor = lowtri_with_strides(tensor, heads, tokens, width);
+    tensor = lowtri_with_strides(tensor, (struct extents){1, heads, tokens, width});
     const uint8_t *start = row_of(&tensor, row);
     for (int64_t i = 0; i < width; i++)
         values[i] = element(start, tensor.type, tensor.element_stride, i);

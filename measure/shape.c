@@ -4,6 +4,7 @@
 
 #include "dispatch/error.h"
 #include "dispatch/plan/chooser.h"
+#include "dispatch/validate/tensor.h"
 #include "measure/names.h"
 #include "measure/random.h"
 
@@ -21,19 +22,6 @@ const struct shape lowtri_suite[SUITE_SIZE] = {
     CAUSAL("dec-8b", 32, 8, 128, 1, 8192, 0),      CAUSAL("dec-qwen", 14, 2, 64, 1, 4096, 0),
     CAUSAL("dec-mha", 32, 32, 128, 1, 2048, 0),
 };
-
-lowtri_tensor lowtri_with_strides(lowtri_tensor tensor, int64_t heads, int64_t tokens,
-                                  int64_t width) {
-    if (tensor.layout == LOWTRI_STRIDED) return tensor;
-    const int64_t row_bytes = bytes_in(tensor.type, width);
-    const bool heads_first = tensor.layout == LOWTRI_HEAD_MAJOR;
-    tensor.layout = LOWTRI_STRIDED;
-    tensor.element_stride = unit_bytes(tensor.type);
-    tensor.token_stride = heads_first ? row_bytes : heads * row_bytes;
-    tensor.head_stride = heads_first ? tokens * row_bytes : row_bytes;
-    tensor.batch_stride = heads * tokens * row_bytes;
-    return tensor;
-}
 
 static lowtri_status within(const char *name, int64_t value, int64_t least, int64_t most,
                             lowtri_error *error) {
@@ -90,7 +78,8 @@ lowtri_attention lowtri_shape_call(const struct shape *shape) {
         .chunk = (int32_t)shape->chunk,
     };
     if (shape->value_in_key)
-        call.v = lowtri_with_strides(call.k, shape->kv_heads, shape->keys, shape->width);
+        call.v = lowtri_with_strides(
+            call.k, (struct extents){shape->batch, shape->kv_heads, shape->keys, shape->width});
     return call;
 }
 

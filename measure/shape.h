@@ -39,10 +39,6 @@ enum {
 };
 extern const struct shape lowtri_suite[SUITE_SIZE]; /* causal, f32, batch 1 */
 
-/* The same tensor as LOWTRI_STRIDED. */
-lowtri_tensor lowtri_with_strides(lowtri_tensor tensor, int64_t heads, int64_t tokens,
-                                  int64_t width);
-
 /* Refuses what lowtri_attend would: extents out of range, or types that do not fit them. */
 lowtri_status lowtri_shape_validate(const struct shape *shape, lowtri_error *error);
 
