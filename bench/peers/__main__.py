@@ -1,4 +1,4 @@
-"""Times lowtri against PyTorch, ggml, ONNX Runtime and OpenVINO, itself, or another commit.
+"""Times lowtri against PyTorch, ggml, ONNX Runtime, OpenVINO and vLLM, itself, or another commit.
 
 Prints Markdown. Lists are separated by commas. LOWTRI_ISA and LOWTRI_THREADS apply.
 """
@@ -17,6 +17,7 @@ import peer
 import section_against
 import section_llama
 import section_real
+import section_shapes
 import section_small
 import section_suite
 import section_sweep
@@ -34,6 +35,7 @@ SECTIONS: dict[str, Callable[[Settings], None]] = {
     "memory": section_small.memory,
     "tiny": section_small.tiny_call,
     "real": section_real.run,
+    "shapes": section_shapes.run,
     "sweep": section_sweep.run,
     "llama.cpp": section_llama.run,
 }

@@ -11,7 +11,7 @@ CHECKED_ROWS = 12
 
 
 class Answer:
-    """Evenly spread rows of every head, among those that see something."""
+    """Evenly spread rows of every head of the last sequence, among those that see something."""
 
     def __init__(
         self,
@@ -24,21 +24,22 @@ class Answer:
         softcap: float | None = None,
         row_count: int = CHECKED_ROWS,
     ) -> None:
-        _, heads, _, width = q.shape
+        batch, heads, _, width = q.shape
         live = np.flatnonzero(seen.any(-1))
         self._rows = live[np.unique(np.linspace(0, len(live) - 1, row_count).round().astype(int))]
         masks = {
-            name: data.tensor(np.broadcast_to(mask, (1, heads, *seen.shape)))
+            name: data.tensor(np.broadcast_to(mask, (batch, heads, *seen.shape)))
             for name, mask in (("visible", seen), ("bias", bias))
             if mask is not None
         }
         call = data.describe(q, k, v, softcap=softcap or 0, **masks)
-        rows = np.array([(0, head, row) for head in range(heads) for row in self._rows], np.int64)
+        places = [(batch - 1, head, row) for head in range(heads) for row in self._rows]
+        rows = np.array(places, np.int64)
         self._values = np.empty((heads, len(self._rows), width), np.float64)
         exact_rows = native.shim("lowtri_exact_rows", None, c_void_p, c_void_p, c_int64, c_void_p)
         exact_rows(byref(call), rows.ctypes.data, len(rows), self._values.ctypes.data)
 
     def error(self, out: Array) -> float:
-        """Relative L2, of an output of [1, heads, queries, width]."""
-        difference = data.widen(out[0][:, self._rows]) - self._values
+        """Relative L2, of an output of [batch, heads, queries, width]."""
+        difference = data.widen(out[-1][:, self._rows]) - self._values
         return float(np.linalg.norm(difference) / np.linalg.norm(self._values))

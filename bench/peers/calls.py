@@ -1,5 +1,6 @@
 """A lowtri call that is checked and ready to time, and its share of the machine's limit."""
 
+import math
 import statistics
 from collections.abc import Iterator, Mapping
 from itertools import repeat
@@ -11,7 +12,7 @@ import numpy as np
 import timing
 from answer import Answer
 from data import Array
-from descriptor import PRECISION_FAST, Attention
+from descriptor import PRECISION_FAST, Attention, Tensor
 from native import Shape
 
 import lowtri
@@ -33,14 +34,17 @@ class Call:
         layout: Layout = "head-major",
         rotates: bool = False,
     ) -> None:
-        self.shape, self.kind, self._layout = shape, kind, layout
+        self.shape, self.kind = shape, kind
+        self._layout = "token-major" if shape.token_major else layout
         self.rotates = rotates or shape.is_step
         window = (shape.window - 1, 0) if shape.window else None
-        own: dict[str, Any] = {"causal": True, "window": window}
+        own: dict[str, Any] = {"causal": shape.causal, "window": window}
+        own["bias"] = self.bias = data.bias_of(shape, kind)
         self._rules = own if rules is None else dict(rules)
-        extents = (1, shape.heads, shape.queries, shape.width)
-        self.q = data.normal(int(np.prod(extents)), data.query_kind(kind), True).reshape(extents)
-        self.out = data.aligned(extents, self.q.dtype)
+        axes = (0, 2, 1, 3) if shape.token_major else (0, 1, 2, 3)
+        extents = tuple((shape.batch, shape.heads, shape.queries, shape.width)[i] for i in axes)
+        q = data.normal(math.prod(extents), data.query_kind(kind), True).reshape(extents)
+        self.q, self.out = q.transpose(axes), data.aligned(extents, q.dtype).transpose(axes)
 
         cache = self.k, self.v = self._next_cache()
         self._caches: Iterator[tuple[Array, Array]] = repeat(cache)
@@ -51,8 +55,8 @@ class Call:
             self._rules["page_table"] = table[None]
             self.k, self.v = (np.concatenate(list(pool[table]), axis=1)[None] for pool in cache)
 
-        seen = data.visible_pairs(shape, visibility or data.causal(shape))
-        self.pairs = shape.heads * int(seen.sum())
+        seen = data.visible_pairs(shape, visibility or data.visibility_of(shape))
+        self.pairs = shape.batch * shape.heads * int(seen.sum())
         self.flops = 4 * shape.width * self.pairs
         self.cache_bytes = self.k.nbytes + self.v.nbytes
         bias, softcap = self._rules.get("bias"), self._rules.get("softcap")
@@ -77,8 +81,8 @@ class Call:
         if self._layout == "paged":
             return take(shape.keys // PAGE_SIZE, shape.kv_heads, PAGE_SIZE, width)
         if self._layout == "token-major":
-            return take(1, shape.keys, shape.kv_heads, width).swapaxes(1, 2)
-        return take(1, shape.kv_heads, shape.keys, width)
+            return take(shape.batch, shape.keys, shape.kv_heads, width).swapaxes(1, 2)
+        return take(shape.batch, shape.kv_heads, shape.keys, width)
 
     def _next_cache(self) -> tuple[Array, Array]:
         return self._take(), self._take()
@@ -94,7 +98,8 @@ class Call:
         return data.describe(
             *(self.q, *(cache or (self.k, self.v))),
             out=data.tensor(self.out),
-            causal=True,
+            causal=self.shape.causal,
+            bias=Tensor() if self.bias is None else data.tensor(self.bias),
             has_window_left=self.shape.window > 0,
             window_left=max(self.shape.window - 1, 0),
         )

@@ -55,7 +55,9 @@ def widen(array: Array) -> Array:
 
 def tensor(array: Array) -> Tensor:
     """A view of the array's four axes, which does not keep it alive."""
-    return Tensor(array.ctypes.data, DTYPES_BY_CODE.index(array.dtype), STRIDED, *array.strides)
+    batch_stride = array.strides[0] if len(array) > 1 else 0  # so that it broadcasts
+    code = DTYPES_BY_CODE.index(array.dtype)
+    return Tensor(array.ctypes.data, code, STRIDED, batch_stride, *array.strides[1:])
 
 
 def describe(q: Array, k: Array, v: Array, **fields: Any) -> Attention:
@@ -100,9 +102,17 @@ def arena(kind: str) -> Arena:
     return Arena(kind)
 
 
-def causal(shape: Shape) -> Visibility:
+def visibility_of(shape: Shape) -> Visibility:
+    if not shape.causal:
+        return lambda _p, j: j >= 0
     reach = shape.window or shape.keys
     return lambda p, j: (j <= p) & (j > p - reach)
+
+
+def bias_of(shape: Shape, kind: str) -> Array | None:
+    """[1, heads, queries, keys], in the queries' type."""
+    extents = (1, shape.heads, shape.queries, shape.keys)
+    return normal(math.prod(extents), query_kind(kind)).reshape(extents) if shape.biased else None
 
 
 def visible_pairs(shape: Shape, visibility: Visibility) -> Array:

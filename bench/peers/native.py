@@ -49,7 +49,7 @@ MIN_ROUNDS, MAX_ROUNDS = constant("min_rounds"), constant("max_rounds")
 
 
 class Shape(NamedTuple):
-    """Causal attention at batch 1. A window counts the keys that a row sees; zero is off."""
+    """A window counts the keys that a row sees; zero is off."""
 
     heads: int
     kv_heads: int
@@ -57,6 +57,10 @@ class Shape(NamedTuple):
     queries: int
     keys: int
     window: int = 0
+    batch: int = 1
+    causal: bool = True
+    biased: bool = False  # by a dense bias for each head, which the batch shares
+    token_major: bool = False  # Q, K, V and the output, as a projection leaves them
 
     @property
     def group(self) -> int:
@@ -72,11 +76,20 @@ class Interval(ctypes.Structure):
     _fields_ = (("median", c_double), ("low", c_double), ("high", c_double))
 
 
+ENCODER_ROWS = {
+    "minilm-32": Shape(12, 12, 32, 32, 32, batch=32, causal=False, token_major=True),
+    "minilm-128": Shape(12, 12, 32, 128, 128, batch=16, causal=False, token_major=True),
+    "t5-bias": Shape(8, 8, 64, 512, 512, batch=4, causal=False, biased=True),
+}
+
+
 @functools.cache
 def suite() -> dict[str, Shape]:
+    """The encoders, and then the causal rows that the tuner shares."""
     read = shim("lowtri_shim_suite_row", c_char_p, c_int, c_void_p)
-    extents = (c_int64 * len(Shape._fields))()
-    return {read(row, extents).decode(): Shape(*extents) for row in range(constant("suite_size"))}
+    extents = (c_int64 * (Shape._fields.index("window") + 1))()
+    rows = {read(row, extents).decode(): Shape(*extents) for row in range(constant("suite_size"))}
+    return ENCODER_ROWS | rows
 
 
 def paired_ratio(top: Sequence[float], bottom: Sequence[float]) -> Interval:

@@ -28,6 +28,7 @@ NAMES = {
     "ggml": "ggml",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
+    "vllm": "vLLM",
 }
 WRONG = 5e-2  # further from float64 than any rounding explains
 PR_SET_PDEATHSIG = 1

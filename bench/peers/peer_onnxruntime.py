@@ -1,4 +1,4 @@
-"""ONNX Runtime: the standard Attention operator, and its own GroupQueryAttention."""
+"""ONNX Runtime: the standard Attention operator, and its own two."""
 
 import os
 from collections.abc import Iterator
@@ -92,8 +92,29 @@ def _group_query(problem: Problem) -> Runner:
     return _runner(problem, node, calls, head_major)
 
 
+def _multi_head(problem: Problem) -> Runner:
+    shape, mask = problem.shape, problem.mask()
+    inputs = {
+        name: data.aligned_copy(array.swapaxes(1, 2)).reshape(shape.batch, array.shape[2], -1)
+        for name, array in zip("qkv", (problem.q, problem.k, problem.v), strict=True)
+    }
+    names = [*inputs]
+    if mask is not None:
+        inputs["mask"] = mask.astype(problem.q.dtype)
+        names += ["", "", "mask"]
+    out = data.aligned(inputs["q"].shape, problem.q.dtype)
+    node = helper.make_node(
+        "MultiHeadAttention", names, ["out"], domain="com.microsoft", num_heads=shape.heads
+    )
+    head_major = out.reshape(shape.batch, shape.queries, shape.heads, -1).swapaxes(1, 2)
+    return _runner(problem, node, [(inputs, {"out": out})], head_major)
+
+
 def forms(problem: Problem) -> Iterator[Form]:
-    yield "GQA", partial(_group_query, problem)
+    if problem.shape.causal:
+        yield "GQA", partial(_group_query, problem)
+    elif problem.kind == "f32":
+        yield "MHA", partial(_multi_head, problem)
     if not problem.shape.window:  # which Attention could only take as a dense mask
         folded = problem.foldings()[0]
         yield "Attention folded" if folded else "Attention", partial(_attention, problem, folded)

@@ -49,13 +49,13 @@ def _compile(problem: Problem, model: Any) -> tuple[Any, str]:
 
 def _mask(problem: Problem, folded: bool) -> Array | None:
     mask = None if problem.is_square else problem.mask(folded)
-    return None if mask is None else lowtri.convert(mask[None, None], problem.q.dtype)
+    return None if mask is None else lowtri.convert(mask, problem.q.dtype)
 
 
 def _stateless(problem: Problem, folded: bool) -> Runner:
     """The operator has no GQA, but broadcasts: each KV head is a batch entry with one head."""
     shape, kind = problem.shape, problem.kind
-    batch = 1 if folded or shape.group == 1 else shape.kv_heads
+    batch = shape.batch * (1 if folded or shape.group == 1 else shape.kv_heads)
 
     def batched(array: Array) -> Array:
         return array.reshape(batch, -1, *array.shape[2:])

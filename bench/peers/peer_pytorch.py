@@ -19,12 +19,13 @@ def version() -> str:
     return str(torch.__version__)
 
 
-def _runner(problem: Problem, attend: Callable[..., Any], q: Array, repeats: int = 1) -> Runner:
-    def tensor(array: Array) -> Any:
-        return torch.from_numpy(array.view("u1")).view(DTYPES[problem.kind])
+def as_tensor(array: Array, kind: str) -> Any:
+    return torch.from_numpy(array.view("u1")).view(DTYPES[kind])
 
-    queries = tensor(q)
-    caches = [[tensor(array) for array in cache] for cache in problem.caches]
+
+def _runner(problem: Problem, attend: Callable[..., Any], q: Array, repeats: int = 1) -> Runner:
+    queries = as_tensor(q, problem.kind)
+    caches = [[as_tensor(array, problem.kind) for array in cache] for cache in problem.caches]
     if repeats > 1:
         caches = [[array.repeat_interleave(repeats, 1) for array in cache] for cache in caches]
     last = {}

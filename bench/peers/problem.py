@@ -21,7 +21,7 @@ class Problem:
     shape: Shape
     kind: str
     threads: int
-    q: Array  # all three are [1, heads, tokens, width]
+    q: Array  # all three are [batch, heads, tokens, width]
     k: Array
     v: Array
     answer: Answer
@@ -29,7 +29,8 @@ class Problem:
     @property
     def is_square(self) -> bool:
         """Whether a plain causal flag, which lines up the first row and column, says it all."""
-        return self.shape.queries == self.shape.keys and not self.shape.window
+        shape = self.shape
+        return shape.causal and shape.queries == shape.keys and not (shape.window or shape.biased)
 
     def copies(self, k: Array, v: Array) -> list[tuple[Array, Array]]:
         """One cache for prefill. For decoding, enough that each comes from memory."""
@@ -45,19 +46,24 @@ class Problem:
     def queries(self, folded: bool = False) -> Array:
         """Folding makes the heads of a GQA group into rows of one head."""
         heads = self.shape.kv_heads if folded else self.shape.heads
-        return data.aligned_copy(self.q).reshape(1, heads, -1, self.shape.width)
+        return data.aligned_copy(self.q).reshape(self.shape.batch, heads, -1, self.shape.width)
 
     def mask(self, folded: bool = False) -> Array | None:
-        """Additive float32, [rows, keys]; None if nothing is hidden."""
-        seen = data.visible_pairs(self.shape, data.causal(self.shape))
+        """Additive float32, [1, heads or 1, rows, keys]; None if it would add nothing."""
+        shape = self.shape
+        seen = data.visible_pairs(shape, data.visibility_of(shape))
+        bias = data.bias_of(shape, self.kind)
+        if bias is not None:
+            mask = np.where(seen, data.widen(bias), -np.inf).astype(np.float32)
+            return mask.reshape(1, shape.kv_heads if folded else shape.heads, -1, shape.keys)
         if seen.all():
             return None
         mask = np.where(seen, np.float32(0), np.float32(-np.inf))
-        return np.tile(mask, (self.shape.group if folded else 1, 1))
+        return np.tile(mask, (1, 1, shape.group if folded else 1, 1))
 
     def foldings(self) -> list[bool]:
         """A square prefill gains nothing from folding, and would lose its causal flag."""
-        if self.shape.group == 1 or self.shape.queries == self.shape.keys:
+        if self.shape.group == 1 or (self.shape.causal and self.shape.queries == self.shape.keys):
             return [False]
         return [True, False]
 

@@ -4,6 +4,7 @@ import statistics
 from functools import partial
 
 import builds
+import data
 import native
 import output
 import timing
@@ -18,7 +19,7 @@ MIN_ROUNDS = 24
 
 
 def _checked_output(build: Build, call: Call) -> bytes:
-    call.out.view("u1").fill(0xFF)  # NaN in every type, so that no earlier output can pass
+    data.bits(call.out)[...] = ~data.bits(call.out).dtype.type(0)  # NaN: no old output can pass
     build.attend(call.descriptor())
     call.check(build.name)
     return call.out.tobytes()

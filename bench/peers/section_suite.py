@@ -45,7 +45,7 @@ class Row:
         if self._settings.verbose:
             self._notes.append(f"{where}: tried {', '.join(choice.tried)}")
         if not choice.form:
-            return "failed"
+            return "failed" if choice.failures else "no such input"
 
         samples = self._time(0.4, peer=peer.sample)
         ratio = native.paired_ratio(samples["peer"], samples["lowtri"]).median
