@@ -9,6 +9,8 @@ kernel_sources = files(
   'decode/qk.c',
   'decode/softmax.c',
   'decode/stream.c',
+  'few_rows/few_rows.c',
+  'few_rows/products.c',
   'formats/convert.c',
   'kernel_set.c',
   'masks/classify.c',

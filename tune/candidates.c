@@ -80,8 +80,7 @@ struct candidates lowtri_candidates(const lowtri_context *context, const struct 
     if (axis == AXIS_KEY_TILE && !decodes)
         vary_tile(&candidates, &tiling, &tiling.key_tile, MAX_KEY_TILE, problem->keys);
     if (axis == AXIS_QUERY_TILE && !decodes)
-        vary_tile(&candidates, &tiling, &tiling.query_tile, MAX_QUERY_TILE,
-                  problem->queries * problem->group);
+        vary_tile(&candidates, &tiling, &tiling.query_tile, MAX_QUERY_TILE, folded_rows(problem));
     if (axis == AXIS_PREFETCH) vary_prefetch(&candidates, decodes);
     if (axis == AXIS_THREADS) vary_threads(&candidates, lowtri_context_threads(context));
     /* Placement matters only to a team that has domains to choose from. */

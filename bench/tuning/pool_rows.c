@@ -26,7 +26,7 @@ void lowtri_bench_scaling(lowtri_context *context) {
     lowtri_bench_check(&trial);
 
     /* Contender 0 has one thread, and contender 1 has two. */
-    struct series seconds[2], peaks[2];
+    struct series seconds[2] = {0}, peaks[2] = {0};
     struct rounds rounds = lowtri_begin_rounds(
         seconds, 2, (struct timing_budget){.min_rounds = ROUNDS, .max_rounds = ROUNDS});
     for (int next; (next = lowtri_next_turn(&rounds)) >= 0;) {

@@ -17,15 +17,17 @@ struct mask_scans lowtri_plan_scans(struct call *call, const struct kernel_set *
         scan->heads = entries->head_stride ? call->args.heads : 1;
         scan->queries = entries->token_stride ? queries : 1;
         scan->keys = entries->element_stride ? keys : 1;
-        scan->row_count =
-            (entries->batch_stride ? call->args.batch : 1) * scan->heads * scan->queries;
-        scan->rows_per_task = divide_up(ENTRIES_PER_TASK, max64(scan->keys, MASK_WORD_KEYS));
-        scan->task_count = divide_up(scan->row_count, scan->rows_per_task);
+        const int64_t all_heads = (entries->batch_stride ? call->args.batch : 1) * scan->heads;
+        const int64_t run_rows = clamp64(scan->queries, 1, QUERIES_PER_RUN);
+        scan->run_count = all_heads * divide_up(scan->queries, QUERIES_PER_RUN);
+        scan->runs_per_task =
+            divide_up(ENTRIES_PER_TASK, run_rows * max64(scan->keys, MASK_WORD_KEYS));
+        scan->task_count = divide_up(scan->run_count, scan->runs_per_task);
         scans.task_count += scan->task_count;
 
         const int64_t words = divide_up(scan->keys, MASK_WORD_KEYS);
         mask->summary = (lowtri_tensor){
-            .data = arena_take(arena, (size_t)(scan->row_count * words)),
+            .data = arena_take(arena, (size_t)(all_heads * scan->queries * words)),
             .batch_stride = entries->batch_stride ? scan->heads * scan->queries * words : 0,
             .head_stride = entries->head_stride ? scan->queries * words : 0,
             .token_stride = entries->token_stride ? words : 0,
@@ -56,14 +58,15 @@ void lowtri_scan_rows(const struct call *call, const struct mask_scans *scans, i
     const struct dense_mask *mask = &call->mask.dense[which];
     const struct mask_scan *scan = &scans->masks[which];
 
-    const int64_t end = min64((task + 1) * scan->rows_per_task, scan->row_count);
-    for (int64_t row = task * scan->rows_per_task; row < end;) {
-        const int64_t first = row % scan->queries, head = row / scan->queries % scan->heads;
-        const int64_t batch = row / scan->queries / scan->heads;
-        const struct range queries = {
-            first, min64(first + min64(QUERIES_PER_RUN, end - row), scan->queries)};
+    /* Heads change fastest, since a permuted bias keeps them side by side. */
+    const int64_t runs_per_head = divide_up(scan->queries, QUERIES_PER_RUN);
+    const int64_t end = min64((task + 1) * scan->runs_per_task, scan->run_count);
+    for (int64_t run = task * scan->runs_per_task; run < end; run++) {
+        const int64_t head = run % scan->heads, batch = run / scan->heads / runs_per_head;
+        const int64_t first = run / scan->heads % runs_per_head * QUERIES_PER_RUN;
+        const struct range queries = {first, min64(first + QUERIES_PER_RUN, scan->queries)};
         const struct reach columns = columns_in_reach(call, &mask->entries, batch, queries);
-        for (int64_t query = queries.begin; query < queries.end; query++, row++) {
+        for (int64_t query = queries.begin; query < queries.end; query++) {
             const char *entries = row_address(&mask->entries, batch, head, query);
             uint8_t *summary = (uint8_t *)row_address(&mask->summary, batch, head, query);
             memset(summary, 0, (size_t)divide_up(scan->keys, MASK_WORD_KEYS));

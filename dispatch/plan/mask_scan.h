@@ -9,8 +9,8 @@ struct mask_scans {
     const struct kernel_set *kernels;
     int64_t task_count;
     struct mask_scan {
-        int64_t heads, queries, keys, row_count; /* with broadcast axes counted once */
-        int64_t rows_per_task, task_count;
+        int64_t heads, queries, keys;                 /* with broadcast axes counted once */
+        int64_t run_count, runs_per_task, task_count; /* a run is a few queries of one head */
     } masks[MAX_DENSE_MASKS];
 };
 

@@ -8,7 +8,8 @@
 #include "lowtri.h"
 
 /* A problem gets the first that suits it. Each is defined in kernels/NAME/NAME.c. */
-#define FOR_EACH_ALGORITHM(X) X(decode, ALGORITHM_DECODE) X(prefill, ALGORITHM_PREFILL)
+#define FOR_EACH_ALGORITHM(X) \
+    X(decode, ALGORITHM_DECODE) X(few_rows, ALGORITHM_FEW_ROWS) X(prefill, ALGORITHM_PREFILL)
 
 #define ALGORITHM_ID(name, id) id,
 enum algorithm_id { FOR_EACH_ALGORITHM(ALGORITHM_ID) ALGORITHM_COUNT };
@@ -26,6 +27,10 @@ struct problem {
     int64_t queries, keys;
     bool allows_int8_dot;
 };
+
+static inline int64_t folded_rows(const struct problem *problem) {
+    return problem->queries * problem->group;
+}
 
 enum {
     TILE_STEP = 64, /* tuned tiles are positive multiples of this */

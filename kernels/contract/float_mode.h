@@ -1,6 +1,6 @@
 /* The floating-point mode that the library computes in, whatever the host has set.
  *
- * Round to nearest, no traps, and results that would be subnormal become zero: real models put
+ * Round to nearest, no traps, and subnormal operands and results count as zero: real models put
  * logits 50 and more apart, and subnormal products are a hundred times slower on some CPUs. */
 #ifndef LOWTRI_KERNELS_CONTRACT_FLOAT_MODE_H
 #define LOWTRI_KERNELS_CONTRACT_FLOAT_MODE_H
@@ -16,7 +16,8 @@ static inline void restore_float_mode(const float_mode *mode) {
 }
 
 static inline float_mode enter_float_mode(void) {
-    const float_mode no_traps = 0x1f80, flush_to_zero = 0x8000, ours = no_traps | flush_to_zero;
+    const float_mode no_traps = 0x1f80, zero_results = 0x8000, zero_operands = 0x40;
+    const float_mode ours = no_traps | zero_results | zero_operands;
     float_mode hosts = 0;
     __asm__ volatile("stmxcsr %0" : "=m"(hosts) : : "memory");
     restore_float_mode(&ours);

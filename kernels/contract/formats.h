@@ -12,7 +12,7 @@ enum { QUANT_BLOCK = 32 }; /* the elements in a block of any quantised format */
 
 enum format_trait {
     FORMAT_FLOAT = 1,         /* may be Q, the output or a bias, as well as K or V */
-    FORMAT_SLOW_TO_WIDEN = 2, /* so decode shares each load among more rows */
+    FORMAT_SLOW_TO_WIDEN = 2, /* so few rows make packing it pay */
     FORMAT_INT8 = 4,          /* its blocks are a scale times signed bytes */
 };
 

@@ -13,7 +13,7 @@
 #ifdef __clang__ /* given a count, it would unroll before inlining has made the bounds constant */
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 32")
 #endif
 #endif
 

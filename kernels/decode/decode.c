@@ -3,6 +3,7 @@
 
 #include "kernels/base/bits.h"
 #include "kernels/base/product.h"
+#include "kernels/decode/register_tiles.h"
 #include "kernels/decode/softmax.h"
 #include "kernels/decode/stream.h"
 #include "kernels/formats/convert.h"
@@ -19,19 +20,29 @@ static bool has_int8_keys(const struct problem *problem) {
 #endif
 
 static const struct decode_engine engines[ENGINE_COUNT] = {
-    [ENGINE_F32] = {ENGINE_F32, NULL, NULL, row_scores, row_values},
+    [ENGINE_F32] = {.id = ENGINE_F32, .scores = row_scores, .values = row_values},
 #if HAS_INT8_DOT
-    [ENGINE_INT8] = {ENGINE_INT8, has_int8_keys, quantise_query, int8_row_scores, row_values},
+    [ENGINE_INT8] = {.id = ENGINE_INT8,
+                     .takes = has_int8_keys,
+                     .pack_query = quantise_query,
+                     .scores = int8_row_scores,
+                     .values = row_values},
 #endif
 };
 
-static struct decode lay_out(const struct job *job, struct arena *arena) {
+static struct decode lay_out(const struct decode_engine *engine, const struct job *job,
+                             struct arena *arena) {
     const struct matrix *k = &job->cache->k, *v = &job->cache->v;
     const size_t rows = (size_t)length(job->rows), column = rows * sizeof(float);
-    const size_t listed = 2 * DECODE_KEY_TILE + (size_t)job->method.prefetch;
+    /* The first panel of a slice reads from all its keys. */
+    const int64_t prefetch = job->method.prefetch && engine->uses_panel
+                                 ? max64(job->method.prefetch, MAX_SLICE_KEYS)
+                                 : job->method.prefetch;
+    const size_t listed = 2 * DECODE_KEY_TILE + (size_t)prefetch;
     struct decode state = {
         .job = job,
-        .engine = &engines[job->method.engine],
+        .engine = engine,
+        .prefetch = prefetch,
         .head_count = job->head_count,
         .query_stride = round_up(k->width, MAX_LANES),
         .value_stride = round_up(v->width, MAX_LANES),
@@ -39,7 +50,11 @@ static struct decode lay_out(const struct job *job, struct arena *arena) {
     state.heads = arena_take(arena, (size_t)job->head_count * sizeof *state.heads);
     state.tile = arena_take(arena, sizeof(struct tile));
     state.spare_bias = arena_take(arena, DECODE_KEY_TILE * sizeof(float));
-    if (!has_contiguous_rows(&k->tensor) || !has_contiguous_rows(&v->tensor)) {
+    if (engine->uses_panel) {
+        const size_t steps = (size_t)max64(state.query_stride, MAX_SLICE_KEYS);
+        state.panel = arena_take(arena, steps * PANEL_ROWS * sizeof(float));
+    }
+    if (!reads_in_place(engine, k) || !reads_in_place(engine, v)) {
         const size_t stride = (size_t)padded_stride(max64(k->width, v->width));
         state.spare_slice = arena_take(arena, MAX_SLICE_KEYS * stride * sizeof(float));
     }
@@ -51,7 +66,7 @@ static struct decode lay_out(const struct job *job, struct arena *arena) {
         head->scores = arena_take(arena, DECODE_KEY_TILE * column);
         head->tile_values = arena_take(arena, (size_t)state.value_stride * column);
         head->lane_sums = arena_take(arena, LANES * column);
-        head->rescale = arena_take(arena, column);
+        head->rescale = arena_take(arena, MAX_SET_ROWS * sizeof(float));
         head->states = arena_take(arena, rows * state_bytes(v->width));
         head->cache_rows = arena_take(arena, listed * sizeof(char *));
     }
@@ -129,8 +144,9 @@ static void deliver_head(const struct decode *state, struct decode_head *head) {
     }
 }
 
-__attribute__((nonnull)) static void decode(const struct job *job, void *scratch) {
-    struct decode state = lay_out(job, &(struct arena){scratch, 0});
+__attribute__((nonnull)) void decode_with(const struct decode_engine *engine, const struct job *job,
+                                          void *scratch) {
+    struct decode state = lay_out(engine, job, &(struct arena){scratch, 0});
     prefetch_first_keys(&state);
     decode_rows(&state, job->rows);
     for (int64_t i = 0; i < state.head_count; i++) deliver_head(&state, &state.heads[i]);
@@ -138,7 +154,8 @@ __attribute__((nonnull)) static void decode(const struct job *job, void *scratch
 
 /* The first walk finds the row's maximum and sum, and the second writes its weights. */
 __attribute__((nonnull)) void weigh_row(const struct job *job, void *scratch, float *weights) {
-    const struct decode state = lay_out(job, &(struct arena){scratch, 0});
+    const struct decode state =
+        lay_out(&engines[job->method.engine], job, &(struct arena){scratch, 0});
     const struct decode_head *head = state.heads;
     const struct tile *tile = state.tile;
     start_rows(&state, head, job->rows);
@@ -155,37 +172,38 @@ __attribute__((nonnull)) void weigh_row(const struct job *job, void *scratch, fl
     }
 }
 
-static size_t scratch_bytes(const struct job *job) {
+size_t decode_scratch_bytes(const struct decode_engine *engine, const struct job *job) {
     struct arena measure = {0};
-    lay_out(job, &measure);
+    lay_out(engine, job, &measure);
     return measure.used;
 }
 
-/* Past DECODE_ROWS, prefill's f32 products are faster only if the rows fill at least three quarters
- * of its vectors. Its bf16 products always are. */
-static bool suits(const struct problem *problem) {
-    const int64_t rows = problem->queries * problem->group;
-    if (rows <= DECODE_ROWS) return true;
-    if (HAS_BF16_DOT && problem->allows_bf16_dot) return false;
-    return rows < MAX_SET_ROWS && 4 * rows < 3 * round_up(rows, LANES);
+static void attend(const struct job *job, void *scratch) {
+    decode_with(&engines[job->method.engine], job, scratch);
+}
+
+static size_t scratch_bytes(const struct job *job) {
+    return decode_scratch_bytes(&engines[job->method.engine], job);
 }
 
 static bool offers(enum engine_id id, const struct problem *problem) {
     return engines[id].scores && (!engines[id].takes || engines[id].takes(problem));
 }
 
+/* A format that is slow to widen is widened only once: by one register tile, or else into panels.
+ */
+static bool suits(const struct problem *problem) {
+    const bool widens_slowly = has_trait(problem->key_type, FORMAT_SLOW_TO_WIDEN) &&
+                               !(problem->allows_int8_dot && offers(ENGINE_INT8, problem));
+    const int most_rows = widens_slowly ? tallest_tile(problem->key_type) : DECODE_ROWS;
+    return folded_rows(problem) <= most_rows && !is_short_prefill(problem);
+}
+
 const struct algorithm decode_algorithm PER_TIER(decode_algorithm) = {
     .id = ALGORITHM_DECODE,
     .suits = suits,
     .offers = offers,
-    .query_tile = MAX_SET_ROWS,
-    .key_tile = DECODE_KEY_TILE,
-    .row_step = MAX_SET_ROWS,
-    .set_rows = MAX_SET_ROWS,
-    .key_grain = LANES,
-    .most_heads = MAX_JOB_HEADS,
-    .least_part_keys = 512, /* each part starts on a cold cache, and has to be merged */
-    .streams_cache = true,
     .scratch_bytes = scratch_bytes,
-    .attend = decode,
+    .attend = attend,
+    STREAMING_ALGORITHM,
 };

@@ -2,8 +2,27 @@
 #ifndef LOWTRI_KERNELS_DECODE_DECODE_H
 #define LOWTRI_KERNELS_DECODE_DECODE_H
 
-#include "kernels/base/linkage.h"
-#include "kernels/contract/job.h"
+#include "kernels/decode/state.h"
+
+/* Decode's stream and softmax around any engine's products. */
+void decode_with(const struct decode_engine *engine, const struct job *job, void *scratch)
+    PER_TIER(decode_with);
+size_t decode_scratch_bytes(const struct decode_engine *engine, const struct job *job)
+    PER_TIER(decode_scratch_bytes);
+
+/* The sizes of an algorithm that runs so. Each part starts on a cold cache and has to be merged,
+ * so parts are long. */
+#define STREAMING_ALGORITHM                                                            \
+    .query_tile = MAX_SET_ROWS, .key_tile = DECODE_KEY_TILE, .row_step = MAX_SET_ROWS, \
+    .set_rows = MAX_SET_ROWS, .key_grain = LANES, .most_heads = MAX_JOB_HEADS,         \
+    .least_part_keys = 512, .streams_cache = true
+
+/* Over a tile of keys or less, the work for each row outweighs the products, and prefill does that
+ * work for a vector of rows at once. */
+INLINE bool is_short_prefill(const struct problem *problem) {
+    return problem->queries > 1 && problem->keys <= TILE_STEP &&
+           4 * folded_rows(problem) > 3 * (int64_t)LANES;
+}
 
 /* The weights of a job of one row. Only the entries of visible keys are written. */
 void weigh_row(const struct job *job, void *scratch, float *weights) PER_TIER(weigh_row);

@@ -23,6 +23,7 @@ struct row_product {
     float *vectors; /* Q, or the sums of PV */
     int64_t stride; /* between their rows */
     float *scores;  /* [row][DECODE_KEY_TILE]: what QK writes, and PV reads as weights */
+    float *panel;   /* for an engine that uses one: PANEL_ROWS floats for each column or key */
 };
 
 /* scores[row][key] = vectors[row] . cache[key] */

@@ -1,6 +1,15 @@
 /* Decode's PV. Each weight is broadcast against a few vectors of its key's value. */
 #include "kernels/decode/register_tiles.h"
 
+INLINE void add_value(vec sums[][WIDEST_TILE], int rows, int vectors, const float *weights,
+                      const vec *value) {
+    UNROLLED for (int i = 0; i < rows * vectors; i++) {
+        const struct cell cell = cell_at(i, rows, vectors);
+        vec *sum = &sums[cell.row][cell.across];
+        *sum = vec_fma(vec_splat(weights[cell.row * DECODE_KEY_TILE]), value[cell.across], *sum);
+    }
+}
+
 /* Adds `vectors` vectors of columns, or under `tail` the last few columns, over all the keys. */
 INLINE void value_step(lowtri_type type, int rows, int vectors, bool tail,
                        const struct row_product *product, int first_row, int64_t column,
@@ -9,7 +18,7 @@ INLINE void value_step(lowtri_type type, int rows, int vectors, bool tail,
     const float *weights = product->scores + first_row * DECODE_KEY_TILE;
     const int64_t stride = product->stride;
     float *results = product->vectors + first_row * stride + column;
-    vec sums[TALL_ROWS][STEP_VECTORS];
+    vec sums[DECODE_TILE_ROWS][WIDEST_TILE];
     UNROLLED for (int row = 0; row < rows; row++) {
         UNROLLED for (int v = 0; v < vectors; v++) {
             sums[row][v] = vec_load(results + row * stride + v * LANES);
@@ -20,17 +29,12 @@ INLINE void value_step(lowtri_type type, int rows, int vectors, bool tail,
     do {
         prefetch_some(ahead);
         UNROLLED for (int i = 0; i < STEP_KEYS; i++, key++) {
-            vec loaded[STEP_VECTORS];
+            vec loaded[WIDEST_TILE];
             if (tail)
                 loaded[0] = load_tail(type, cache.rows[key], cache.width);
             else
                 load_vectors(type, cache.rows[key], column, vectors, loaded);
-            UNROLLED for (int v = 0; v < vectors; v++) {
-                UNROLLED for (int row = 0; row < rows; row++) {
-                    const vec weight = vec_splat(weights[row * DECODE_KEY_TILE + key]);
-                    sums[row][v] = vec_fma(weight, loaded[v], sums[row][v]);
-                }
-            }
+            add_value(sums, rows, vectors, weights + key, loaded);
         }
     } while (key < cache.count);
 
@@ -41,10 +45,10 @@ INLINE void value_step(lowtri_type type, int rows, int vectors, bool tail,
     }
 }
 
-INLINE void weigh_rows(lowtri_type type, int rows, int first_row, const struct row_product *product,
+INLINE void weigh_rows(int rows, int first_row, lowtri_type type, const struct row_product *product,
                        struct prefetcher *ahead) {
     const int64_t width = product->cache.width;
-    const int widest = fitting_width(rows, STEP_VECTORS);
+    const int widest = tile_width(type, rows);
     int64_t column = 0;
     UNROLLED for (int halvings = 0; halvings < 3; halvings++) {
         const int vectors = widest >> halvings;
@@ -57,9 +61,10 @@ INLINE void weigh_rows(lowtri_type type, int rows, int first_row, const struct r
 }
 
 INLINE void weigh_slice(lowtri_type type, const struct row_product *product) {
+    const int widest = tile_width(type, next_row_count(product->row_count, tallest_tile(type)));
     struct prefetcher ahead =
-        prefetch_during(type, product, divide_up(product->cache.width, STEP_VECTORS * LANES));
-    FOR_EACH_ROW_TILE(weigh_rows, type, product, &ahead)
+        prefetch_during(type, product, divide_up(product->cache.width, widest * LANES));
+    FOR_EACH_ROW_TILE(weigh_rows, product->row_count, tallest_tile(type), type, product, &ahead)
 }
 
 void row_values(const struct row_product *product) {

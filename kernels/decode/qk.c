@@ -5,10 +5,18 @@
 #include "kernels/decode/int8_query.h"
 #endif
 
-INLINE void multiply_key(vec sums[][STEP_KEYS], int rows, int key, const float *queries,
-                         int64_t stride, vec loaded) {
-    UNROLLED for (int row = 0; row < rows; row++) {
-        sums[row][key] = vec_fma(vec_load(queries + row * stride), loaded, sums[row][key]);
+/* Adds one vector of columns. */
+INLINE void multiply_columns(vec sums[][STEP_KEYS], lowtri_type type, int rows,
+                             const float *queries, int64_t stride, const char *const *keys,
+                             int first, int end, int64_t byte, int offset) {
+    const int count = end - first;
+    vec loaded[STEP_KEYS];
+    UNROLLED for (int i = 0; i < rows * count; i++) {
+        const struct cell cell = cell_at(i, rows, count);
+        const int key = first + cell.across;
+        if (cell.row == 0) load_vectors(type, keys[key] + byte, offset, 1, &loaded[key]);
+        vec *sum = &sums[cell.row][key];
+        *sum = vec_fma(vec_load(queries + cell.row * stride), loaded[key], *sum);
     }
 }
 
@@ -38,35 +46,34 @@ INLINE void sum_over_width(vec sums[][STEP_KEYS], lowtri_type type, enum engine_
     const int step = step_vectors(type) * LANES;
     for (; engine == ENGINE_F32 && column + step <= width; column += step) {
         UNROLLED for (int offset = 0; offset < step; offset += LANES) {
-            UNROLLED for (int key = first; key < end; key++) {
-                vec loaded;
-                load_vectors(type, keys[key] + byte, offset, 1, &loaded);
-                multiply_key(sums, rows, key, queries + column + offset, stride, loaded);
-            }
+            multiply_columns(sums, type, rows, queries + column + offset, stride, keys, first, end,
+                             byte, offset);
         }
         byte += bytes_in(type, step);
     }
     if (has_tail(type, column, width)) {
         UNROLLED for (int key = first; key < end; key++) {
-            multiply_key(sums, rows, key, queries + tail_column(width), stride,
-                         load_tail(type, keys[key], width));
+            const vec tail = load_tail(type, keys[key], width);
+            UNROLLED for (int row = 0; row < rows; row++) {
+                const vec query = vec_load(queries + row * stride + tail_column(width));
+                sums[row][key] = vec_fma(query, tail, sums[row][key]);
+            }
         }
     }
 }
 
 INLINE void score_step(lowtri_type type, enum engine_id engine, int rows, const float *queries,
                        int64_t stride, const char *const *keys, int64_t width, float *scores) {
-    const int at_once = fitting_width(rows, STEP_KEYS);
-    vec sums[TALL_ROWS][STEP_KEYS];
-    sum_over_width(sums, type, engine, rows, queries, stride, keys, 0, at_once, width);
-    if (at_once < STEP_KEYS)
-        sum_over_width(sums, type, engine, rows, queries, stride, keys, at_once, STEP_KEYS, width);
+    const int at_once = tile_width(type, rows);
+    vec sums[DECODE_TILE_ROWS][STEP_KEYS];
+    UNROLLED for (int key = 0; key < STEP_KEYS; key += at_once)
+        sum_over_width(sums, type, engine, rows, queries, stride, keys, key, key + at_once, width);
     UNROLLED for (int row = 0; row < rows; row++) {
         vec_store_sums(scores + row * DECODE_KEY_TILE, sums[row]);
     }
 }
 
-INLINE void score_rows(lowtri_type type, int rows, int first_row, const struct row_product *product,
+INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct row_product *product,
                        enum engine_id engine, struct prefetcher *ahead) {
     const struct slice cache = product->cache;
     const int64_t stride = product->stride;
@@ -83,7 +90,8 @@ INLINE void score_slice(lowtri_type type, enum engine_id engine,
                         const struct row_product *product) {
     if (engine == ENGINE_INT8 && !has_trait(type, FORMAT_INT8)) return;
     struct prefetcher ahead = prefetch_during(type, product, 1);
-    FOR_EACH_ROW_TILE(score_rows, type, product, engine, &ahead)
+    FOR_EACH_ROW_TILE(score_rows, product->row_count, tallest_tile(type), type, product, engine,
+                      &ahead)
 }
 
 void row_scores(const struct row_product *product) {

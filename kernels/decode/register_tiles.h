@@ -1,4 +1,7 @@
-/* The shapes of decode's register tiles, and how a product's rows are shared among them. */
+/* The shapes of decode's register tiles, and how a product's rows are shared among them.
+ *
+ * Each tile widens K or V anew, so it takes as many rows as it can, and is then as wide as the
+ * registers allow: in keys for QK, and in vectors of columns for PV. */
 #ifndef LOWTRI_KERNELS_DECODE_REGISTER_TILES_H
 #define LOWTRI_KERNELS_DECODE_REGISTER_TILES_H
 
@@ -7,51 +10,57 @@
 #include "kernels/decode/products.h"
 #include "kernels/formats/formats.h"
 
-enum {
-    STEP_KEYS = 4,    /* keys in the QK register tile */
-    STEP_VECTORS = 4, /* vectors of value columns in the PV register tile */
-    TALL_ROWS = 4,    /* rows in either, for formats that are slow to widen */
+enum { STEP_KEYS = 4, WIDEST_TILE = STEP_KEYS };
+
+/* A tile that is one wide loads the most. That does not pay for f32, which needs no widening, or
+ * for blocks, whose vectors share a scale. */
+INLINE int tallest_tile(lowtri_type type) {
+    const bool is_wider = type == LOWTRI_F32 || is_quantised(type);
+    return is_wider ? (int)min64(DECODE_TILE_ROWS, PANEL_SUMS / 2) : DECODE_TILE_ROWS;
+}
+
+/* The formats that are slow to widen need a register to spare. */
+INLINE int tile_width(lowtri_type type, int rows) {
+    const int spare = has_trait(type, FORMAT_SLOW_TO_WIDEN);
+    return WIDEST_TILE * rows + spare <= PANEL_SUMS ? WIDEST_TILE : 2 * rows <= PANEL_SUMS ? 2 : 1;
+}
+
+struct cell {
+    int row, across;
 };
 
-_Static_assert((int)DECODE_STEP_ROWS <= TALL_ROWS && TALL_ROWS <= 2 * DECODE_STEP_ROWS,
-               "a tall tile must fit the registers at half its width");
-
-/* Each register tile widens K or V anew, so the formats that pay most for that get the tallest. */
-INLINE int step_rows(lowtri_type type) {
-    return has_trait(type, FORMAT_SLOW_TO_WIDEN) ? TALL_ROWS : DECODE_STEP_ROWS;
+/* The order of a tile's sums. Only the operands of its shorter side then have to stay in registers.
+ */
+INLINE struct cell cell_at(int index, int rows, int width) {
+    return rows < width ? (struct cell){index % rows, index / rows}
+                        : (struct cell){index / width, index % width};
 }
 
-/* A tile with more rows than the tier has registers for is half as wide. */
-INLINE int fitting_width(int rows, int full_width) {
-    return rows > DECODE_STEP_ROWS ? full_width / 2 : full_width;
-}
-
-/* Shares the last rows evenly between two register tiles: 5 as 3 and 2, not 4 and 1. */
+/* Shares the last rows evenly between two register tiles: 9 as 5 and 4, not 8 and 1. */
 INLINE int next_row_count(int remaining, int most) {
     if (remaining <= most) return remaining;
     return remaining < 2 * most ? (remaining + 1) / 2 : most;
 }
 
+INLINE struct prefetcher prefetch_over(const struct row_product *product, int64_t steps) {
+    return spread_rows(product->ahead, product->ahead ? product->cache.count : 0,
+                       product->ahead_bytes, steps);
+}
+
 /* For a product in which each tile of rows goes over the keys `sweeps` times. */
 INLINE struct prefetcher prefetch_during(lowtri_type type, const struct row_product *product,
                                          int64_t sweeps) {
-    const int64_t keys = product->cache.count;
-    return spread_rows(product->ahead, product->ahead ? keys : 0, product->ahead_bytes,
-                       divide_up(product->row_count, step_rows(type)) * sweeps * keys / STEP_KEYS);
+    const int64_t tiles = divide_up(product->row_count, tallest_tile(type));
+    return prefetch_over(product, tiles * sweeps * product->cache.count / STEP_KEYS);
 }
 
-/* Calls function(type, rows, first_row, product, ...) for each tile, with `rows` as a constant. */
-#define FOR_EACH_ROW_TILE(function, type, product, ...)                          \
-    for (int first = 0, rows = 0; first < (product)->row_count; first += rows) { \
-        rows = next_row_count((product)->row_count - first, step_rows(type));    \
-        if (rows == 1)                                                           \
-            function(type, 1, first, product, __VA_ARGS__);                      \
-        else if (rows == 2 || step_rows(type) == 2)                              \
-            function(type, 2, first, product, __VA_ARGS__);                      \
-        else if (rows == 3)                                                      \
-            function(type, 3, first, product, __VA_ARGS__);                      \
-        else                                                                     \
-            function(type, TALL_ROWS, first, product, __VA_ARGS__);              \
+/* Calls function(rows, first_row, ...) for each tile of `count` rows, with `rows` as a constant. */
+#define FOR_EACH_ROW_TILE(function, count, most, ...)                     \
+    for (int first = 0, rows = 0; first < (count); first += rows) {       \
+        rows = next_row_count((count)-first, most);                       \
+        UNROLLED for (int constant = 1; constant <= (most); constant++) { \
+            if (rows == constant) function(constant, first, __VA_ARGS__); \
+        }                                                                 \
     }
 
 #endif

@@ -32,28 +32,52 @@ void apply_score_rules(const struct decode *state, const struct decode_head *hea
     }
 }
 
+INLINE float find_max(const float *scores, struct range keys, float max) {
+    vec even = vec_splat(max), odd = even;
+    int64_t key = keys.begin;
+    for (; key + 2 * LANES <= keys.end; key += 2 * LANES) {
+        even = vec_max(vec_load(scores + key), even);
+        odd = vec_max(vec_load(scores + key + LANES), odd);
+    }
+    if (key < keys.end) even = vec_max(vec_load(scores + key), even);
+    return vec_reduce_max(vec_max(even, odd));
+}
+
+/* Turns `count` vectors of scores into weights, and adds them to `sum`. */
+INLINE vec weigh_vectors(float *scores, int count, float max, vec sum) {
+    vec weights[EXP_BATCH];
+    UNROLLED for (int i = 0; i < count; i++) weights[i] = vec_load(scores + i * LANES) - max;
+    vec_exp_each(weights, count);
+    UNROLLED for (int i = 0; i < count; i++) {
+        vec_store(scores + i * LANES, weights[i]);
+        sum += weights[i];
+    }
+    return sum;
+}
+
+/* Each step is done for all rows before the next, so that their long chains overlap. */
 void softmax_rows(const struct decode *state, const struct decode_head *head) {
     const struct range keys = keys_within(state->tile);
     const int64_t width = state->job->cache->v.width;
-    for (int row = 0; row < head->set->count; row++) {
+    const int rows = head->set->count;
+    float maxima[MAX_SET_ROWS], falls[MAX_SET_ROWS] = {0};
+    for (int row = 0; row < rows; row++) {
         struct softmax_state *softmax = state_at(head->states, row, width);
-        float *scores = head->scores + row * DECODE_KEY_TILE;
-        vec maxima = vec_splat(softmax->max);
-        for (int64_t key = keys.begin; key < keys.end; key += LANES)
-            maxima = vec_max(vec_load(scores + key), maxima);
-        const float max = vec_reduce_max(maxima);
+        maxima[row] = find_max(head->scores + row * DECODE_KEY_TILE, keys, softmax->max);
+        falls[row] = softmax->max - maxima[row];
+        softmax->max = maxima[row];
+    }
+    for (int row = 0; row < rows; row += LANES)
+        vec_store(head->rescale + row, vec_exp(vec_load(falls + row)));
 
+    for (int row = 0; row < rows; row++) {
+        float *scores = head->scores + row * DECODE_KEY_TILE, *sums = head->lane_sums + row * LANES;
         vec sum = vec_zero();
-        for (int64_t key = keys.begin; key < keys.end; key += LANES) {
-            const vec weight = vec_exp(vec_load(scores + key) - max);
-            vec_store(scores + key, weight);
-            sum += weight;
-        }
-        const vec rescale = vec_exp(vec_splat(softmax->max - max));
-        float *lane_sums = head->lane_sums + row * LANES;
-        vec_store(lane_sums, vec_fma(vec_load(lane_sums), rescale, sum));
-        head->rescale[row] = rescale[0];
-        softmax->max = max;
+        int64_t key = keys.begin;
+        for (; key + EXP_BATCH * LANES <= keys.end; key += EXP_BATCH * LANES)
+            sum = weigh_vectors(scores + key, EXP_BATCH, maxima[row], sum);
+        for (; key < keys.end; key += LANES) sum = weigh_vectors(scores + key, 1, maxima[row], sum);
+        vec_store(sums, vec_fma(vec_load(sums), vec_splat(head->rescale[row]), sum));
     }
 }
 

@@ -10,6 +10,7 @@ enum { MAX_JOB_HEADS = 8, MAX_SLICE_KEYS = 64 };
 /* The number format that decode multiplies in. */
 struct decode_engine {
     enum engine_id id;
+    bool uses_panel; /* it takes K and V a panel at a time, in rows of whole vectors */
     bool (*takes)(const struct problem *problem);    /* NULL if it takes any */
     void (*pack_query)(float *query, int64_t width); /* in place; may be NULL */
     void (*scores)(const struct row_product *product);
@@ -38,7 +39,14 @@ struct decode {
     struct tile *tile;
     bool saw_mixed_tile;
     float *spare_bias;
-    float *spare_slice; /* only for a cache whose rows are not contiguous */
+    float *spare_slice; /* only for a cache that the engine cannot read in place */
+    float *panel;
+    int64_t prefetch; /* how many rows ahead */
 };
+
+INLINE bool reads_in_place(const struct decode_engine *engine, const struct matrix *matrix) {
+    return has_contiguous_rows(&matrix->tensor) &&
+           (!engine->uses_panel || matrix->width % LANES == 0);
+}
 
 #endif

@@ -41,7 +41,7 @@ static void touch_pages(const struct job *job, struct range columns) {
 static void list_cache_rows(const struct decode *state) {
     const struct cache_view *cache = state->job->cache;
     const struct range keys = state->tile->keys;
-    const struct range next = {keys.end, keys.end + state->job->method.prefetch};
+    const struct range next = {keys.end, keys.end + state->prefetch};
     for (int64_t i = 0; i < state->head_count; i++) {
         const struct decode_head *head = &state->heads[i];
         locate_rows(&head->job, &cache->k.tensor, keys, head->cache_rows);
@@ -49,13 +49,13 @@ static void list_cache_rows(const struct decode *state) {
         locate_rows(&head->job, &cache->k.tensor, next, head->cache_rows + 2 * length(keys));
         if (state->tile->mixed) skip_unseen_keys(state->tile, head);
     }
-    if (state->job->method.prefetch)
+    if (state->prefetch)
         touch_pages(state->job, (struct range){keys.end + 1, keys.end + 1 + DECODE_KEY_TILE});
 }
 
 void prefetch_first_keys(const struct decode *state) {
     const struct job *job = state->job;
-    const int64_t count = job->method.prefetch / state->head_count;
+    const int64_t count = state->prefetch / state->head_count;
     if (length(job->keys) <= DECODE_KEY_TILE) return;
     for (int64_t i = 0; i < state->head_count; i++) {
         const struct decode_head *head = &state->heads[i];
@@ -68,10 +68,10 @@ void prefetch_first_keys(const struct decode *state) {
 }
 
 /* A power of two. Sums run on from one slice to the next, so it changes no result. */
-INLINE int64_t slice_keys(const struct matrix *matrix) {
+INLINE int64_t slice_keys(const struct decode *state, const struct matrix *matrix) {
     const int64_t bytes = row_bytes(matrix);
     int64_t keys = MAX_SLICE_KEYS;
-    while (keys > MIN_SLICE_KEYS &&
+    while (!state->engine->uses_panel && keys > MIN_SLICE_KEYS &&
            (bytes > SLICE_BYTES / keys || matrix->tensor.token_stride > SLICE_SPAN / keys))
         keys /= 2;
     return keys;
@@ -83,14 +83,13 @@ INLINE int64_t slice_keys(const struct matrix *matrix) {
 INLINE void find_rows_ahead(const struct decode *state, uint32_t slice, const char **ahead[]) {
     const uint32_t rows_per_round = (uint32_t)state->head_count * slice;
     for (uint32_t head = 0; head < state->head_count; head++) {
-        const uint32_t order = head * slice + (uint32_t)state->job->method.prefetch;
+        const uint32_t order = head * slice + (uint32_t)state->prefetch;
         const uint32_t round = order / rows_per_round, reader = order % rows_per_round / slice;
         ahead[head] = state->heads[reader].cache_rows + round * slice + order % slice;
     }
 }
 
-/* Copies rows whose elements lie apart. Blocks stay blocks, so that they keep their int8 products.
- */
+/* Copies rows that cannot be read in place. Blocks stay blocks, to keep their int8 products. */
 static void gather_slice(const struct decode *state, const struct matrix *matrix, const char **rows,
                          struct slice *slice) {
     const int64_t stride = padded_stride(matrix->width);
@@ -98,6 +97,7 @@ static void gather_slice(const struct decode *state, const struct matrix *matrix
     if (widens) {
         widen_rows(state->spare_slice, stride, matrix, rows, slice->count);
         slice->type = LOWTRI_F32;
+        if (state->engine->uses_panel) slice->width = round_up(slice->width, LANES);
     }
     for (int64_t i = 0; i < slice->count; i++) {
         char *spare = (char *)(state->spare_slice + i * stride);
@@ -111,19 +111,20 @@ INLINE void multiply_tile(enum product_kind kind, const struct decode *state) {
     const struct job *job = state->job;
     const struct matrix *matrix = kind == QK ? &job->cache->k : &job->cache->v;
     const int64_t key_bytes = row_bytes(&job->cache->k), value_bytes = row_bytes(&job->cache->v);
-    const bool is_contiguous = has_contiguous_rows(&matrix->tensor);
+    const bool is_in_place = reads_in_place(state->engine, matrix);
     const struct range keys = keys_within(state->tile);
-    const int64_t slice = slice_keys(matrix);
+    const int64_t slice = slice_keys(state, matrix);
     const char **ahead[MAX_JOB_HEADS];
     find_rows_ahead(state, (uint32_t)slice, ahead);
 
     struct row_product product = {
         .row_count = state->heads->set->count,
         .stride = kind == QK ? state->query_stride : state->value_stride,
+        .panel = state->panel,
     };
     for (int64_t first = keys.begin; first < keys.end; first += slice) {
         const int64_t index = first - keys.begin + (kind == QK ? 0 : length(keys));
-        const int64_t fetched = index + (state->head_count > 1 ? 0 : job->method.prefetch);
+        const int64_t fetched = index + (state->head_count > 1 ? 0 : state->prefetch);
         product.ahead_bytes =
             fetched >= length(keys) && fetched < 2 * length(keys) ? value_bytes : key_bytes;
         for (int64_t i = 0; i < state->head_count; i++) {
@@ -131,11 +132,10 @@ INLINE void multiply_tile(enum product_kind kind, const struct decode *state) {
             product.cache =
                 (struct slice){matrix->tensor.type, matrix->width, min64(slice, keys.end - first),
                                head->cache_rows + index};
-            product.ahead = job->method.prefetch ? ahead[i] + index : NULL;
+            product.ahead = state->prefetch ? ahead[i] + index : NULL;
             product.vectors = kind == QK ? head->queries : head->tile_values;
             product.scores = head->scores + first;
-            if (!is_contiguous)
-                gather_slice(state, matrix, head->cache_rows + index, &product.cache);
+            if (!is_in_place) gather_slice(state, matrix, head->cache_rows + index, &product.cache);
             (kind == QK ? state->engine->scores : state->engine->values)(&product);
         }
     }
@@ -146,7 +146,7 @@ void stream_keys(const struct decode *state) {
     list_cache_rows(state);
     multiply_tile(QK, state);
     TRACE(state->job->trace, tiles, state->head_count);
-    TRACE(state->job->trace, pairs[ALGORITHM_DECODE][state->engine->id],
+    TRACE(state->job->trace, pairs[state->job->method.algorithm->id][state->engine->id],
           state->head_count * state->heads->set->count * live_key_count(tile, tile->keys));
 }
 

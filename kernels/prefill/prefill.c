@@ -1,7 +1,7 @@
 /* Attention for many rows: each key tile is packed once, and every panel of the job runs over it.
  *
- * Every cache is packed, f32 too. Shared by all the panels, the copy costs about 1%, and after it
- * formats, pages and strides that collide in the CPU's cache make no difference.
+ * After that copy, formats, pages and strides that collide in the CPU's cache make no difference.
+ * Only a job with too few rows to share its cost reads f32 in place.
  *
  * Whatever will come from memory next is prefetched during the products: the next K and V, the next
  * panel's bias, the Q of a panel about to start, and the output of one about to finish. Short heads
@@ -11,7 +11,10 @@
 #include "kernels/prefill/softmax.h"
 #include "kernels/softmax/scores.h"
 
-enum { IN_PLACE_PANELS = 8 };
+enum {
+    MOST_IN_PLACE_ROWS = 128,
+    COLLIDING_STRIDE = 2048, /* rows a multiple of this apart crowd into a few of L1's sets */
+};
 
 enum { CACHE_AHEAD, QUERIES_AHEAD, BIAS_AHEAD }; /* an operand's prefetchers */
 
@@ -83,10 +86,11 @@ INLINE struct prefetcher prefetch_during(const struct job *job, const struct mat
 
 static bool can_read_in_place(const struct prefill *state, const struct matrix *matrix,
                               struct range keys) {
-    return state->panel_count <= IN_PLACE_PANELS && state->engine->lane_elements == 1 &&
-           is_packed(state->engine, matrix) && matrix->width % PANEL_GRAIN == 0 &&
-           !state->job->sequence->page_table && keys.begin == state->tile->origin &&
-           contains(state->tile->live, keys);
+    return length(state->job->rows) <= MOST_IN_PLACE_ROWS &&
+           matrix->tensor.token_stride % COLLIDING_STRIDE != 0 &&
+           state->engine->lane_elements == 1 && is_packed(state->engine, matrix) &&
+           matrix->width % PANEL_GRAIN == 0 && !state->job->sequence->page_table &&
+           keys.begin == state->tile->origin && contains(state->tile->live, keys);
 }
 
 /* Each operand is packed just before its first product, which then finds it in L1. */

@@ -2,28 +2,47 @@
 
 #include <math.h>
 
+#include "kernels/base/cache_rows.h"
+#include "kernels/formats/formats.h"
 #include "kernels/softmax/scores.h"
 #include "kernels/softmax/transcendental.h"
 
-void add_bias_to_lanes(const struct job *job, const struct row_set *set, int first_row,
-                       const struct tile *tile, float *spare, float *scores) {
-    const int64_t stride = job->method.key_tile;
-    const int count = (int)min64(LANES, set->count - first_row);
-    for (int i = 0; i < count; i++)
-        load_bias(job, &set->rows[first_row + i], tile, spare + i * stride);
-
-    const struct range keys = round_out(keys_within(tile), LANES);
+INLINE void add_transposed(lowtri_type type, const char *const rows[LANES], struct range keys,
+                           float *scores) {
+    if (!has_trait(type, FORMAT_FLOAT)) return;
     for (int64_t key = keys.begin; key < keys.end; key += LANES) {
         vec square[LANES];
-        UNROLLED for (int i = 0; i < LANES; i++) {
-            square[i] = i < count ? vec_load(spare + i * stride + key) : vec_zero();
-        }
+        UNROLLED for (int i = 0; i < LANES; i++) square[i] = load_vector(type, rows[i], key);
         vec_transpose(square);
         UNROLLED for (int i = 0; i < LANES; i++) {
             float *address = scores + (key + i) * PANEL_ROWS;
             vec_store(address, vec_load(address) + square[i]);
         }
     }
+}
+
+void add_bias_to_lanes(const struct job *job, const struct row_set *set, int first_row,
+                       const struct tile *tile, float *spare, float *scores) {
+    const struct score_view *score = job->score;
+    const struct range keys = round_out(keys_within(tile), LANES);
+    const bool reads_in_place = !score->alibi_slopes && !score->bias_scale &&
+                                has_contiguous_rows(&score->bias) &&
+                                tile->origin + keys.end <= tile->live.end;
+    const char *rows[LANES];
+    for (int i = 0; i < LANES; i++) {
+        const struct row *row = &set->rows[first_row + i];
+        if (first_row + i >= set->count) {
+            rows[i] = zero_row;
+        } else if (reads_in_place) {
+            rows[i] =
+                mask_address(job, &score->bias, row) + tile->origin * score->bias.element_stride;
+        } else {
+            load_bias(job, row, tile, spare + i * job->method.key_tile);
+            rows[i] = (const char *)(spare + i * job->method.key_tile);
+        }
+    }
+    SPECIALISE_BY_TYPE(add_transposed, reads_in_place ? score->bias.type : LOWTRI_F32, rows, keys,
+                       scores);
 }
 
 /* Raises `max` to each row's highest score. Under `mixed`, hidden scores first become -inf. */

@@ -4,18 +4,31 @@
 
 #include "exponent.h"
 
+enum { EXP_BATCH = 4 };
+
 /* e^x for x <= 0, as 2^floor(t) * 2^fraction(t) with t = x log2(e). The polynomial is a minimax fit
  * on [0, 1), within 9e-8; rounding t adds up to 8e-8 |x|. Zero gives exactly one, anything below
- * -88 exactly zero, and NaN gives NaN. */
+ * -88 exactly zero, and NaN gives NaN.
+ *
+ * The vectors go step by step together: one's chain is longer than a CPU looks ahead. */
+INLINE void vec_exp_each(vec *x, int count) {
+    static const float terms[] = {0.00901698694F, 0.0557999425F, 0.240164444F, 0.693151295F, 1};
+    vec exponents[EXP_BATCH], fractions[EXP_BATCH];
+    UNROLLED for (int i = 0; i < count; i++) exponents[i] = vec_clamp_exponent(x[i] * 1.44269504F);
+    UNROLLED for (int i = 0; i < count; i++) {
+        fractions[i] = vec_fraction(exponents[i]);
+        x[i] = vec_splat(0.00186715042F);
+    }
+    UNROLLED for (size_t term = 0; term < sizeof terms / sizeof *terms; term++) {
+        UNROLLED for (int i = 0; i < count; i++) x[i] =
+            vec_fma(fractions[i], x[i], vec_splat(terms[term]));
+    }
+    UNROLLED for (int i = 0; i < count; i++) x[i] = vec_scale_by_power(x[i], exponents[i]);
+}
+
 INLINE vec vec_exp(vec x) {
-    const vec exponent = vec_clamp_exponent(x * 1.44269504F);
-    const vec fraction = vec_fraction(exponent);
-    vec power = vec_fma(fraction, vec_splat(0.00186715042F), vec_splat(0.00901698694F));
-    power = vec_fma(fraction, power, vec_splat(0.0557999425F));
-    power = vec_fma(fraction, power, vec_splat(0.240164444F));
-    power = vec_fma(fraction, power, vec_splat(0.693151295F));
-    power = vec_fma(fraction, power, vec_splat(1));
-    return vec_scale_by_power(power, exponent);
+    vec_exp_each(&x, 1);
+    return x;
 }
 
 /* x P(x^2) / Q(x^2), a minimax fit of the relative error on [-9, 9], beyond which tanh rounds to

@@ -124,6 +124,17 @@ TEST(one_row_decodes_and_many_prefill) {
     attend_by(&many, ALGORITHM_PREFILL, ENGINE_F32);
 }
 
+TEST(rows_that_would_leave_lanes_idle_take_the_third_algorithm) {
+    const int rows = 2 * lowtri_context_kernels(context)->lanes + 1;
+    for (int64_t width = 32; width <= 35; width += 3) {
+        const lowtri_type cache = width % QUANT_BLOCK ? LOWTRI_F16 : LOWTRI_Q8_0;
+        const lowtri_attention call = plain_call(rows < 12 ? 13 : rows, 300, width, cache);
+        attend_by(&call, ALGORITHM_FEW_ROWS, ENGINE_F32);
+    }
+    const lowtri_attention sentence = plain_call(rows, rows, 32, LOWTRI_F32);
+    attend_by(&sentence, ALGORITHM_PREFILL, ENGINE_F32);
+}
+
 /* The coarser products run under `fast` alone, and show in the bits. */
 static void check_fast_engine(lowtri_attention call, enum algorithm_id algorithm,
                               enum engine_id engine) {
@@ -161,6 +172,7 @@ int main(int argc, char **argv) {
         CASE(a_mask_is_scanned_only_where_it_can_matter),
         CASE(a_window_given_by_positions_or_blocks_looks_at_few_more_tiles),
         CASE(one_row_decodes_and_many_prefill),
+        CASE(rows_that_would_leave_lanes_idle_take_the_third_algorithm),
         CASE(fast_takes_the_dot_products_that_the_tier_has),
         CASE(only_enough_work_gets_more_threads),
     };

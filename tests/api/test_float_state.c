@@ -106,6 +106,24 @@ TEST(a_pool_that_starts_in_an_odd_state) {
     assert_same_bits(&call, expected, take_result(scene, &call));
 }
 
+/* Were it multiplied, which is slow, the first key would score 1 and weigh more than the second. */
+TEST(a_subnormal_key_counts_as_zero) {
+#if !defined(__x86_64__) && !defined(__aarch64__)
+    skip();
+#endif
+    lowtri_attention call = {.size = sizeof call,
+                             .batch = 1,
+                             .heads = 1,
+                             .queries = 1,
+                             .keys = 2,
+                             .width = 1,
+                             .q.data = FLOATS(0x1p127f),
+                             .k.data = FLOATS(0x1p-127f, 0),
+                             .v.data = FLOATS(0, 2),
+                             .out.data = FLOATS(0)};
+    FOR_EACH_FORCED_ALGORITHM(algorithm) assert_true(attend(&call).out[0] == 1);
+}
+
 enum { TOKENS = 4, WIDTH = 32, VALUES = TOKENS * WIDTH };
 
 struct outputs {
@@ -168,6 +186,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         CASE(attention),
         CASE(a_pool_that_starts_in_an_odd_state),
+        CASE(a_subnormal_key_counts_as_zero),
         CASE(weights_counts_merging_and_appending),
     };
     return run_on_isa(argc, argv, tests, COUNT(tests));

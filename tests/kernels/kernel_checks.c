@@ -1,5 +1,6 @@
-/* Every micro-kernel of a tier: conversions, mask words, and the products of both algorithms. */
+/* Every micro-kernel of a tier: conversions, mask words, and the products of each algorithm. */
 #include "kernels/decode/products.h"
+#include "kernels/few_rows/products.h"
 #include "kernels/formats/convert.h"
 #include "kernels/masks/dense.h"
 #include "kernels/prefill/engine.h"
@@ -57,16 +58,20 @@ static void check_mask_words(struct check_run *run) {
     }
 }
 
-/* ---- Decode: 1 to 7 rows, and so every height of register tile ---- */
+/* ---- Decode and few rows: 1 to 8 rows, and so every height of register tile ---- */
 
-enum { MOST_ROWS = 7, ALL_ROWS = MOST_ROWS * (MOST_ROWS + 1) / 2 };
+enum { MOST_ROWS = 8, ALL_ROWS = MOST_ROWS * (MOST_ROWS + 1) / 2 };
 
 static void run_rows(struct check_run *run, void (*multiply)(const struct row_product *),
                      float *vectors, float *scores) {
+    static float panel[MOST_WIDTH * PANEL_ROWS];
     const struct cache *cache = cache_of(run->type, run->a);
+    const struct slice all = {run->type, cache->matrix.width, KEYS, cache->rows};
+    const struct slice whole_vectors = {run->type, 3 * (int64_t)QUANT_BLOCK, 32, cache->rows};
     REPEATED for (int rows = 1, first = 0; rows <= MOST_ROWS; first += rows++) {
         multiply(&(struct row_product){
-            .cache = {run->type, cache->matrix.width, KEYS, cache->rows},
+            .cache = multiply == panel_scores || multiply == panel_values ? whole_vectors : all,
+            .panel = panel,
             .row_count = rows,
             .vectors = vectors + first * MOST_WIDTH,
             .stride = MOST_WIDTH,
@@ -89,6 +94,14 @@ static void check_decode_qk(struct check_run *run) {
 
 static void check_decode_pv(struct check_run *run) {
     run_rows(run, row_values, run->out, run->b);
+}
+
+static void check_few_rows_qk(struct check_run *run) {
+    run_rows(run, panel_scores, whole_queries(run), run->out);
+}
+
+static void check_few_rows_pv(struct check_run *run) {
+    run_rows(run, panel_values, run->out, run->b);
 }
 
 #if HAS_INT8_DOT
@@ -205,6 +218,8 @@ const struct check kernel_checks[] PER_TIER(kernel_checks) = {
 #if HAS_INT8_DOT
     {"decode QK, int8", check_int8_qk, SUMS, 0 FOR_EACH_INT8_FORMAT(INT8_BIT, ), "decode QK"},
 #endif
+    {"few rows QK", check_few_rows_qk, SUMS, .types = CACHE_TYPES},
+    {"few rows PV", check_few_rows_pv, SUMS, .types = CACHE_TYPES},
     {"prefill QK", check_f32_qk, .tolerance = SUMS},
     {"prefill PV", check_f32_pv, .tolerance = SUMS},
     {"guarded PV", check_f32_guarded, .tolerance = SUMS},

@@ -33,7 +33,9 @@ static struct profile_entry only_entry(const char *json) {
     if (parse_profile(json, strlen(json), &entries, &error) != LOWTRI_OK)
         fail_msg("%s", error.message);
     assert_int_equal(entries.count, 1);
-    const struct profile_entry entry = entries.items ? entries.items[0] : (struct profile_entry){0};
+    if (!entries.items)
+        abort(); /* the analyser does not know that cmocka's failures never return */
+    const struct profile_entry entry = entries.items[0];
     free(entries.items);
     return entry;
 }

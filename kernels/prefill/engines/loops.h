@@ -96,7 +96,8 @@ INLINE void run_guarded_values(guarded_step *add_step, int lane_elements, int ve
 /* The weights of PANEL_GRAIN keys, for one vector of rows. Returns their sum. */
 INLINE vec weigh_keys(vec weights[PANEL_GRAIN], const float *scores, vec max) {
     UNROLLED for (int i = 0; i < PANEL_GRAIN; i++) weights[i] =
-        vec_exp(vec_load(scores + i * PANEL_ROWS) - max);
+        vec_load(scores + i * PANEL_ROWS) - max;
+    vec_exp_each(weights, PANEL_GRAIN);
     return (weights[0] + weights[1]) + (weights[2] + weights[3]);
 }
 

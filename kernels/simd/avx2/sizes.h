@@ -7,7 +7,7 @@ enum {
     PANEL_VECTORS = 2,
     PANEL_ROWS = PANEL_VECTORS * LANES,
     PANEL_SUMS = 12,
-    DECODE_STEP_ROWS = 2,
+    DECODE_TILE_ROWS = 8,
     DECODE_ROWS = 12,
 };
 

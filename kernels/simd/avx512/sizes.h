@@ -7,8 +7,8 @@ enum {
     PANEL_VECTORS = 4,
     PANEL_ROWS = PANEL_VECTORS * LANES,
     PANEL_SUMS = 24,
-    DECODE_STEP_ROWS = 4,
-    DECODE_ROWS = 24,
+    DECODE_TILE_ROWS = 8,
+    DECODE_ROWS = 12,
 };
 
 #endif

@@ -33,20 +33,24 @@ INLINE void multiply_keys(vec sums[][PANEL_VECTORS], int broadcasts, int vectors
                           int64_t stride, int64_t depth) {
     int64_t step = 0;
     do {
-        multiply_step(sums, broadcasts, vectors, multiply, queries + step * PANEL_ROWS, keys + step,
-                      stride);
-    } while (++step < depth);
+        UNROLLED for (int i = 0; i < 4; i++, step++) {
+            multiply_step(sums, broadcasts, vectors, multiply, queries + step * PANEL_ROWS,
+                          keys + step, stride);
+        }
+    } while (step < depth);
 }
 
-/* sums[column] += weights[step] * values[step][column]. `depth` is positive. */
+/* sums[column] += weights[step] * values[step][column]. `depth` is positive and even. */
 INLINE void multiply_values(vec sums[][PANEL_VECTORS], int broadcasts, int vectors,
                             tile_multiply *multiply, const float *weights, const float *values,
                             int64_t stride, int64_t depth) {
     int64_t step = 0;
     do {
-        multiply_step(sums, broadcasts, vectors, multiply, weights + step * PANEL_ROWS,
-                      values + step * stride, 1);
-    } while (++step < depth);
+        UNROLLED for (int i = 0; i < 2; i++, step++) {
+            multiply_step(sums, broadcasts, vectors, multiply, weights + step * PANEL_ROWS,
+                          values + step * stride, 1);
+        }
+    } while (step < depth);
 }
 
 #endif

@@ -7,7 +7,7 @@ enum {
     PANEL_VECTORS = 4,
     PANEL_ROWS = PANEL_VECTORS * LANES,
     PANEL_SUMS = 16,
-    DECODE_STEP_ROWS = 4,
+    DECODE_TILE_ROWS = 8,
     DECODE_ROWS = 11,
 };
 

@@ -6,11 +6,9 @@ enum {
     LANES = 4,
     PANEL_VECTORS = 2, /* across the prefill register tile */
     PANEL_ROWS = PANEL_VECTORS * LANES,
-    PANEL_SUMS = 8,       /* the most accumulators in that tile */
-    DECODE_STEP_ROWS = 2, /* rows in the decode register tile */
-    /* With more folded rows than this, packing K and V pays, and prefill is the faster. On x86 that
-     * is a vector and a half of rows. */
-    DECODE_ROWS = 6,
+    PANEL_SUMS = 8,       /* the most accumulators in any register tile */
+    DECODE_TILE_ROWS = 4, /* the most rows in a decode register tile */
+    DECODE_ROWS = 6,      /* with more folded rows, packing K and V pays */
 };
 
 #endif

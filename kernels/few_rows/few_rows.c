@@ -1,0 +1,42 @@
+/* Attention for more rows than decode widens K and V for in registers, and too few to fill
+ * prefill's lanes: speculative steps, MQA and MLA. It is decode's stream with other products. */
+#include "kernels/decode/decode.h"
+#include "kernels/few_rows/products.h"
+
+static const struct decode_engine engine = {
+    .id = ENGINE_F32,
+    .uses_panel = true,
+    .scores = panel_scores,
+    .values = panel_values,
+};
+
+static void attend(const struct job *job, void *scratch) {
+    decode_with(&engine, job, scratch);
+}
+
+static size_t scratch_bytes(const struct job *job) {
+    return decode_scratch_bytes(&engine, job);
+}
+
+/* Past a vector and a half of rows, prefill wins if it fills five sixths of its lanes, or has bf16
+ * products. */
+static bool suits(const struct problem *problem) {
+    const int64_t rows = folded_rows(problem);
+    if (is_short_prefill(problem)) return false;
+    if (2 * rows <= 3 * (int64_t)LANES) return true;
+    if (HAS_BF16_DOT && problem->allows_bf16_dot) return false;
+    return rows < MAX_SET_ROWS && 6 * rows <= 5 * round_up(rows, LANES);
+}
+
+static bool offers(enum engine_id id, UNUSED const struct problem *problem) {
+    return id == engine.id;
+}
+
+const struct algorithm few_rows_algorithm PER_TIER(few_rows_algorithm) = {
+    .id = ALGORITHM_FEW_ROWS,
+    .suits = suits,
+    .offers = offers,
+    .scratch_bytes = scratch_bytes,
+    .attend = attend,
+    STREAMING_ALGORITHM,
+};

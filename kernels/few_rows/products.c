@@ -1,0 +1,126 @@
+#include "kernels/few_rows/products.h"
+
+#include "kernels/base/product.h"
+#include "kernels/decode/register_tiles.h"
+#include "register_tile.h"
+
+enum { TILE_ROWS = PANEL_SUMS / PANEL_VECTORS };
+
+/* results[row][lane] = the sum over `depth` steps of scalars[row][step] * panel[step][lane] */
+struct panel_sweep {
+    const float *panel, *scalars;
+    float *results;
+    int64_t scalar_stride, result_stride, depth;
+    struct prefetcher ahead;
+};
+
+/* PV goes on from the results of the slice before. */
+INLINE void multiply_tile(int rows, int first_row, enum product_kind kind, int vectors,
+                          struct panel_sweep *sweep) {
+    const int64_t stride = sweep->result_stride;
+    float *results = sweep->results + first_row * stride;
+    prefetch_some(&sweep->ahead);
+    vec sums[TILE_ROWS][PANEL_VECTORS];
+    UNROLLED for (int row = 0; row < rows; row++) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            sums[row][v] = kind == PV ? vec_load(results + row * stride + v * LANES) : vec_zero();
+        }
+    }
+    multiply_keys(sums, rows, vectors, tile_fma, sweep->panel,
+                  sweep->scalars + first_row * sweep->scalar_stride, sweep->scalar_stride,
+                  sweep->depth);
+    UNROLLED for (int row = 0; row < rows; row++) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            vec_store(results + row * stride + v * LANES, sums[row][v]);
+        }
+    }
+}
+
+INLINE void sweep_rows(enum product_kind kind, int vectors, int row_count,
+                       struct panel_sweep *sweep) {
+    UNROLLED for (int width = 1; width <= PANEL_VECTORS; width++) {
+        if (vectors == width)
+            FOR_EACH_ROW_TILE(multiply_tile, row_count, TILE_ROWS, kind, width, sweep)
+    }
+}
+
+INLINE struct prefetcher prefetch_over_panels(const struct row_product *product, int64_t lanes) {
+    return prefetch_over(product,
+                         divide_up(lanes, PANEL_ROWS) * divide_up(product->row_count, TILE_ROWS));
+}
+
+INLINE int vectors_from(int64_t first, int64_t end) {
+    return (int)(min64(PANEL_ROWS, end - first) / LANES);
+}
+
+/* LANES keys, into one vector of a panel of [column][key]. */
+INLINE void transpose_keys(lowtri_type type, float *panel, const char *const *keys, int64_t width) {
+    const int step = step_vectors(type) * LANES;
+    for (int64_t column = 0, byte = 0; column < width;
+         column += step, byte += bytes_in(type, step)) {
+        UNROLLED for (int offset = 0; offset < step; offset += LANES) {
+            vec square[LANES];
+            UNROLLED for (int i = 0; i < LANES; i++)
+                load_vectors(type, keys[i] + byte, offset, 1, &square[i]);
+            vec_transpose(square);
+            UNROLLED for (int i = 0; i < LANES; i++)
+                vec_store(panel + (column + offset + i) * PANEL_ROWS, square[i]);
+        }
+    }
+}
+
+void panel_scores(const struct row_product *product) {
+    const struct slice cache = product->cache;
+    struct panel_sweep sweep = {
+        .panel = product->panel,
+        .scalars = product->vectors,
+        .scalar_stride = product->stride,
+        .result_stride = DECODE_KEY_TILE,
+        .depth = cache.width,
+        .ahead = prefetch_over_panels(product, cache.count),
+    };
+    for (int64_t key = 0; key < cache.count; key += PANEL_ROWS) {
+        const int vectors = vectors_from(key, cache.count);
+        for (int lane = 0; lane < vectors * LANES; lane += LANES)
+            SPECIALISE_BY_TYPE(transpose_keys, cache.type, product->panel + lane,
+                               cache.rows + key + lane, cache.width);
+        sweep.results = product->scores + key;
+        sweep_rows(QK, vectors, product->row_count, &sweep);
+    }
+}
+
+/* Some vectors of columns of every key, into a panel of [key][column]. */
+INLINE void widen_columns(lowtri_type type, float *panel, struct slice cache, int64_t column,
+                          int vectors) {
+    for (int64_t key = 0; key < cache.count; key++, panel += PANEL_ROWS) {
+        vec loaded[PANEL_VECTORS];
+        if (vectors == PANEL_VECTORS) {
+            load_vectors(type, cache.rows[key], column, PANEL_VECTORS, loaded);
+            UNROLLED for (int v = 0; v < PANEL_VECTORS; v++)
+                vec_store(panel + v * LANES, loaded[v]);
+            continue;
+        }
+        for (int lane = 0; lane < vectors * LANES; lane += LANES) {
+            load_vectors(type, cache.rows[key], column + lane, 1, loaded);
+            vec_store(panel + lane, loaded[0]);
+        }
+    }
+}
+
+void panel_values(const struct row_product *product) {
+    const struct slice cache = product->cache;
+    struct panel_sweep sweep = {
+        .panel = product->panel,
+        .scalars = product->scores,
+        .scalar_stride = DECODE_KEY_TILE,
+        .result_stride = product->stride,
+        .depth = cache.count,
+        .ahead = prefetch_over_panels(product, cache.width),
+    };
+    for (int64_t column = 0; column < cache.width; column += PANEL_ROWS) {
+        const int vectors = vectors_from(column, cache.width);
+        SPECIALISE_BY_TYPE(widen_columns, cache.type, product->panel, cache, column, vectors);
+        sweep.results = product->vectors + column;
+        sweep_rows(PV, vectors, product->row_count, &sweep);
+    }
+}

@@ -1,0 +1,15 @@
+/* The two products of few rows, on prefill's register tile with the roles swapped: a panel holds
+ * widened K or V, and the rows are broadcast against it. So no lane idles, whatever the row count,
+ * and a score is summed in prefill's order. Rows of the cache must be whole vectors. */
+#ifndef LOWTRI_KERNELS_FEW_ROWS_PRODUCTS_H
+#define LOWTRI_KERNELS_FEW_ROWS_PRODUCTS_H
+
+#include "kernels/decode/products.h"
+
+/* As row_scores, with keys along the lanes. Their count is a multiple of LANES. */
+void panel_scores(const struct row_product *product) PER_TIER(panel_scores);
+
+/* As row_values. */
+void panel_values(const struct row_product *product) PER_TIER(panel_values);
+
+#endif
