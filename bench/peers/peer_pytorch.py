@@ -28,6 +28,8 @@ def _runner(problem: Problem, attend: Callable[..., Any], q: Array, repeats: int
     caches = [[as_tensor(array, problem.kind) for array in cache] for cache in problem.caches]
     if repeats > 1:
         caches = [[array.repeat_interleave(repeats, 1) for array in cache] for cache in caches]
+    if problem.shape.token_major:  # it reads these in place, as lowtri does
+        caches = [[x.transpose(1, 2).contiguous().transpose(1, 2) for x in kv] for kv in caches]
     last = {}
 
     def run(cache: list[Any]) -> None:

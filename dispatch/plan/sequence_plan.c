@@ -10,11 +10,21 @@ enum {
     MAX_SPLIT_ROWS = 8192, /* parts * rows * KV heads, which bounds the memory for parts */
     ENOUGH_TASKS = 64,
     TASKS_PER_WORKER = 4,
-    MEMORY_BOUND_ROWS = 4, /* fewer rows take no less time */
+    MEMORY_BOUND_ROWS = 4,  /* fewer rows take no less time */
+    ROW_OVERHEAD_KEYS = 16, /* starting and finishing a row takes as long as this many keys */
+    TINY_CACHE_BYTES = 256 << 10,
 };
 
 /* Heads share a job up to this many multiply-adds, about a tenth of a millisecond. */
 #define SHARED_JOB_WORK 4.2e6
+
+/* Such a call is over before prefetching can pay. */
+static bool is_tiny(const struct call *call, int64_t keys) {
+    const double key_bytes = (double)(row_bytes(&call->cache.k) + row_bytes(&call->cache.v));
+    return keys <= 2 * (int64_t)TILE_STEP &&
+           key_bytes * (double)keys * (double)call->args.kv_heads * (double)call->args.batch <=
+               TINY_CACHE_BYTES;
+}
 
 static void choose_method(const struct request *request, struct sequence_plan *plan) {
     const lowtri_attention *args = &request->call->args;
@@ -41,7 +51,7 @@ static void choose_method(const struct request *request, struct sequence_plan *p
         .computes_hidden = tiling->computes_hidden && !args->pages.table,
         .key_tile = algorithm->key_tile ? algorithm->key_tile : tiling->key_tile,
         .prefetch =
-            algorithm->streams_cache && problem.keys <= tiling->prefetch ? 0 : tiling->prefetch,
+            algorithm->streams_cache && is_tiny(request->call, problem.keys) ? 0 : tiling->prefetch,
     };
 }
 
@@ -74,31 +84,41 @@ static bool gains_from_streaming_together(const struct call *call,
     return interleaves && !masks_differ && length(plan->sequence.live_keys) > plan->method.key_tile;
 }
 
+/* Each strip packs K and V anew, so strips are cut finer than a tile only for idle workers. */
+static int64_t strip_rows(const struct request *request, const struct sequence_plan *plan,
+                          int64_t jobs_per_strip, int64_t wanted_tasks) {
+    const int64_t strips_to_busy_all =
+        divide_up(request->workers, jobs_per_strip * request->call->args.batch);
+    const bool cuts_finer = strips_to_busy_all > divide_up(plan->rows, TILE_STEP);
+
+    const int64_t wanted = plan->job_heads > 1 ? 1 : divide_up(wanted_tasks, jobs_per_strip);
+    const int64_t strips = max64(divide_up(plan->rows, plan->most_strip_rows),
+                                 cuts_finer ? strips_to_busy_all : wanted);
+    const int64_t step = cuts_finer ? plan->method.algorithm->row_step : TILE_STEP;
+    return min64(round_up(divide_up(plan->rows, strips), step), plan->most_strip_rows);
+}
+
 /* Jobs as large as the tiling allows, unless that leaves the workers too few tasks. */
 static void split_rows(const struct request *request, struct sequence_plan *plan) {
     const struct call *call = request->call;
     const struct algorithm *algorithm = plan->method.algorithm;
     const int64_t kv_heads = call->args.kv_heads, workers = request->workers;
     const int64_t wanted_tasks = workers > 1 ? workers * TASKS_PER_WORKER : 1;
-    int64_t most_heads = min64(kv_heads, algorithm->most_heads),
-            heads_to_share = kv_heads * plan->part_count;
-    if (!algorithm->streams_cache) {
-        /* Such jobs stay short, so the other sequences can be counted on for tasks too. */
+    int64_t most_heads = min64(kv_heads, algorithm->most_heads);
+    int64_t heads_to_share = kv_heads * plan->part_count * call->args.batch;
+    if (!algorithm->streams_cache)
         most_heads =
             (int64_t)fmin((double)most_heads, SHARED_JOB_WORK * (double)kv_heads / plan->work);
-        heads_to_share *= call->args.batch;
-    } else if (!gains_from_streaming_together(call, plan)) {
+    else if (gains_from_streaming_together(call, plan))
+        heads_to_share *= 2; /* that gain outweighs an even finish */
+    else
         most_heads = 1;
-    }
     plan->most_job_heads = max64(most_heads, 1);
     const int64_t head_sets =
         divide_up(kv_heads, clamp64(heads_to_share / wanted_tasks, 1, plan->most_job_heads));
     plan->job_heads = divide_up(kv_heads, head_sets);
 
-    const int64_t wanted_strips =
-        plan->job_heads > 1 ? 1 : divide_up(wanted_tasks, head_sets * plan->part_count);
-    const int64_t strips = max64(divide_up(plan->rows, plan->most_strip_rows), wanted_strips);
-    plan->strip_rows = round_up(divide_up(plan->rows, strips), plan->method.algorithm->row_step);
+    plan->strip_rows = strip_rows(request, plan, head_sets * plan->part_count, wanted_tasks);
     plan->strip_count = divide_up(plan->rows, plan->strip_rows);
 
     /* A wave runs its longest jobs first, and under a causal rule those take twice the mean. With
@@ -132,7 +152,8 @@ struct sequence_plan lowtri_plan_sequence(const struct request *request, int64_t
     }
     const int64_t padded_rows = (sequence->queries - sequence->live_queries) * call->query.group;
     plan.work =
-        ((double)max64(plan.rows, MEMORY_BOUND_ROWS) * (double)reached_keys + (double)padded_rows) *
+        ((double)max64(plan.rows, MEMORY_BOUND_ROWS) * (double)(reached_keys + ROW_OVERHEAD_KEYS) +
+         (double)padded_rows) *
         (double)args->kv_heads * (double)(args->width + args->value_width);
     if (plan.rows > 0) split_rows(request, &plan);
     plan.task_count = plan.job_count + (padded_rows ? args->kv_heads : 0);

@@ -9,8 +9,8 @@
 
 struct prefetcher {
     const char *const *next, *const *end;
-    int64_t bytes; /* to fetch from the start of each row */
-    int64_t rows_per_step;
+    int64_t bytes;              /* to fetch from the start of each row */
+    int64_t count, steps, owed; /* each step owes count / steps rows */
 };
 
 /* Spreads `count` rows over `steps` calls of prefetch_some. */
@@ -21,13 +21,20 @@ INLINE struct prefetcher spread_rows(const char *const *rows, int64_t count, int
     const uintptr_t first = (uintptr_t)rows[0], bytes = (uintptr_t)row_bytes;
     const bool aligned = (first | bytes) % CACHE_LINE == 0;
     const bool adjacent = (uintptr_t)rows[count - 1] - first == (uintptr_t)(count - 1) * bytes;
-    return (struct prefetcher){rows, rows + count,
-                               row_bytes + (aligned || adjacent ? 0 : CACHE_LINE - 1),
-                               ((uint32_t)count - 1) / (uint32_t)steps + 1};
+    return (struct prefetcher){
+        rows,  rows + count, row_bytes + (aligned || adjacent ? 0 : CACHE_LINE - 1),
+        count, steps,        steps - 1};
+}
+
+/* Or gcc would spill the pointers of a product's innermost loop to make room for it. */
+INLINE void keep_out_of_registers(struct prefetcher *ahead) {
+    __asm__("" : : "r"(ahead) : "memory");
 }
 
 INLINE void prefetch_some(struct prefetcher *ahead) {
-    for (int64_t left = ahead->rows_per_step; left > 0 && ahead->next != ahead->end; left--) {
+    if (ahead->next == ahead->end) return;
+    for (ahead->owed += ahead->count; ahead->owed >= ahead->steps && ahead->next != ahead->end;
+         ahead->owed -= ahead->steps) {
         const char *row = *ahead->next++;
         __builtin_prefetch(row);
         __builtin_prefetch(row + CACHE_LINE);

@@ -18,10 +18,11 @@ size_t decode_scratch_bytes(const struct decode_engine *engine, const struct job
     .least_part_keys = 512, .streams_cache = true
 
 /* Over a tile of keys or less, the work for each row outweighs the products, and prefill does that
- * work for a vector of rows at once. */
+ * work for a vector of rows at once. Its lanes must be three quarters full. */
 INLINE bool is_short_prefill(const struct problem *problem) {
+    const int64_t rows = folded_rows(problem);
     return problem->queries > 1 && problem->keys <= TILE_STEP &&
-           4 * folded_rows(problem) > 3 * (int64_t)LANES;
+           4 * rows >= 3 * round_up(rows, LANES);
 }
 
 /* The weights of a job of one row. Only the entries of visible keys are written. */

@@ -61,9 +61,9 @@ INLINE void weigh_rows(int rows, int first_row, lowtri_type type, const struct r
 }
 
 INLINE void weigh_slice(lowtri_type type, const struct row_product *product) {
-    const int widest = tile_width(type, next_row_count(product->row_count, tallest_tile(type)));
     struct prefetcher ahead =
-        prefetch_during(type, product, divide_up(product->cache.width, widest * LANES));
+        prefetch_during(type, product, divide_up(product->cache.width, LANES));
+    keep_out_of_registers(&ahead);
     FOR_EACH_ROW_TILE(weigh_rows, product->row_count, tallest_tile(type), type, product, &ahead)
 }
 

@@ -12,11 +12,11 @@
 
 enum { STEP_KEYS = 4, WIDEST_TILE = STEP_KEYS };
 
-/* A tile that is one wide loads the most. That does not pay for f32, which needs no widening, or
- * for blocks, whose vectors share a scale. */
+/* f32 has no widening to share, so its tiles stay wide. The vectors of a block share its scale, so
+ * its tiles are at least two wide. */
 INLINE int tallest_tile(lowtri_type type) {
-    const bool is_wider = type == LOWTRI_F32 || is_quantised(type);
-    return is_wider ? (int)min64(DECODE_TILE_ROWS, PANEL_SUMS / 2) : DECODE_TILE_ROWS;
+    const int least_width = type == LOWTRI_F32 ? WIDEST_TILE : is_quantised(type) ? 2 : 1;
+    return (int)min64(DECODE_TILE_ROWS, PANEL_SUMS / least_width);
 }
 
 /* The formats that are slow to widen need a register to spare. */
@@ -47,11 +47,15 @@ INLINE struct prefetcher prefetch_over(const struct row_product *product, int64_
                        product->ahead_bytes, steps);
 }
 
-/* For a product in which each tile of rows goes over the keys `sweeps` times. */
+/* Each tile of rows takes a step for every STEP_KEYS keys and every tile's width of `across`. */
 INLINE struct prefetcher prefetch_during(lowtri_type type, const struct row_product *product,
-                                         int64_t sweeps) {
-    const int64_t tiles = divide_up(product->row_count, tallest_tile(type));
-    return prefetch_over(product, tiles * sweeps * product->cache.count / STEP_KEYS);
+                                         int64_t across) {
+    int64_t sweeps = 0;
+    for (int left = product->row_count, rows = 0; left > 0; left -= rows) {
+        rows = next_row_count(left, tallest_tile(type));
+        sweeps += divide_up(across, tile_width(type, rows));
+    }
+    return prefetch_over(product, sweeps * product->cache.count / STEP_KEYS);
 }
 
 /* Calls function(rows, first_row, ...) for each tile of `count` rows, with `rows` as a constant. */

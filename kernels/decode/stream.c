@@ -53,17 +53,23 @@ static void list_cache_rows(const struct decode *state) {
         touch_pages(state->job, (struct range){keys.end + 1, keys.end + 1 + DECODE_KEY_TILE});
 }
 
+static void prefetch_rows(const struct decode_head *head, const struct matrix *matrix,
+                          int64_t count) {
+    const struct range keys = head->job.keys;
+    count = min64(count, length(keys));
+    if (count <= 0) return;
+    locate_rows(&head->job, &matrix->tensor, (struct range){keys.begin, keys.begin + count},
+                head->cache_rows);
+    struct prefetcher ahead = spread_rows(head->cache_rows, count, row_bytes(matrix), 1);
+    prefetch_some(&ahead);
+}
+
 void prefetch_first_keys(const struct decode *state) {
     const struct job *job = state->job;
     const int64_t count = state->prefetch / state->head_count;
-    if (length(job->keys) <= DECODE_KEY_TILE) return;
     for (int64_t i = 0; i < state->head_count; i++) {
-        const struct decode_head *head = &state->heads[i];
-        locate_rows(&head->job, &job->cache->k.tensor,
-                    (struct range){job->keys.begin, job->keys.begin + count}, head->cache_rows);
-        struct prefetcher ahead =
-            spread_rows(head->cache_rows, count, row_bytes(&job->cache->k), 1);
-        prefetch_some(&ahead);
+        prefetch_rows(&state->heads[i], &job->cache->k, count);
+        prefetch_rows(&state->heads[i], &job->cache->v, count - length(job->keys));
     }
 }
 

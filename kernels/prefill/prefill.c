@@ -320,7 +320,7 @@ const struct algorithm prefill_algorithm PER_TIER(prefill_algorithm) = {
     .id = ALGORITHM_PREFILL,
     .suits = suits,
     .offers = offers,
-    .row_step = TILE_STEP,
+    .row_step = PANEL_ROWS,
     .set_rows = PANEL_ROWS,
     .half_set_rows = PANEL_VECTORS >= 4 ? PANEL_ROWS / 2 : 0, /* one vector would idle the pipes */
     .key_grain = PANEL_GRAIN,

@@ -131,7 +131,7 @@ TEST(rows_that_would_leave_lanes_idle_take_the_third_algorithm) {
         const lowtri_attention call = plain_call(rows < 12 ? 13 : rows, 300, width, cache);
         attend_by(&call, ALGORITHM_FEW_ROWS, ENGINE_F32);
     }
-    const lowtri_attention sentence = plain_call(rows, rows, 32, LOWTRI_F32);
+    const lowtri_attention sentence = plain_call(12, 12, 32, LOWTRI_F32);
     attend_by(&sentence, ALGORITHM_PREFILL, ENGINE_F32);
 }
 
