@@ -10,9 +10,10 @@ enum {
     MAX_SPLIT_ROWS = 8192, /* parts * rows * KV heads, which bounds the memory for parts */
     ENOUGH_TASKS = 64,
     TASKS_PER_WORKER = 4,
-    MEMORY_BOUND_ROWS = 4,  /* fewer rows take no less time */
-    ROW_OVERHEAD_KEYS = 16, /* starting and finishing a row takes as long as this many keys */
-    TINY_CACHE_BYTES = 256 << 10,
+    MEMORY_BOUND_ROWS = 4,      /* fewer rows take no less time */
+    ROW_OVERHEAD_KEYS = 16,     /* starting and finishing a row takes as long as this many keys */
+    HEAD_OVERHEAD_WORK = 16384, /* the multiply-adds that take as long as setting a KV head up */
+    TINY_CACHE_BYTES = 64 << 10,
 };
 
 /* Heads share a job up to this many multiply-adds, about a tenth of a millisecond. */
@@ -72,7 +73,8 @@ static void split_keys(const struct call *call, struct range reached, struct seq
 }
 
 /* In a token-major or paged cache, one head's rows are scattered over many pages of memory. A job
- * that streams neighbouring heads together reads those pages whole. */
+ * that streams neighbouring heads together reads those pages whole. Short heads share its set-up.
+ */
 static bool gains_from_streaming_together(const struct call *call,
                                           const struct sequence_plan *plan) {
     const lowtri_attention *args = &call->args;
@@ -81,7 +83,8 @@ static bool gains_from_streaming_together(const struct call *call,
     const bool interleaves = args->k.head_stride > 0 && args->k.head_stride < outer_stride;
     const bool masks_differ = args->visible.head_stride || args->blocked.head_stride ||
                               args->bias.head_stride || args->block_mask.head_stride;
-    return interleaves && !masks_differ && length(plan->sequence.live_keys) > plan->method.key_tile;
+    return !masks_differ &&
+           (interleaves || length(plan->sequence.live_keys) <= plan->method.key_tile);
 }
 
 /* Each strip packs K and V anew, so strips are cut finer than a tile only for idle workers. */
@@ -151,10 +154,11 @@ struct sequence_plan lowtri_plan_sequence(const struct request *request, int64_t
         split_keys(call, reached, &plan);
     }
     const int64_t padded_rows = (sequence->queries - sequence->live_queries) * call->query.group;
-    plan.work =
-        ((double)max64(plan.rows, MEMORY_BOUND_ROWS) * (double)(reached_keys + ROW_OVERHEAD_KEYS) +
-         (double)padded_rows) *
-        (double)args->kv_heads * (double)(args->width + args->value_width);
+    const double pairs =
+        (double)max64(plan.rows, MEMORY_BOUND_ROWS) * (double)(reached_keys + ROW_OVERHEAD_KEYS) +
+        (double)padded_rows;
+    plan.work = (pairs * (double)(args->width + args->value_width) + HEAD_OVERHEAD_WORK) *
+                (double)args->kv_heads;
     if (plan.rows > 0) split_rows(request, &plan);
     plan.task_count = plan.job_count + (padded_rows ? args->kv_heads : 0);
     return plan;

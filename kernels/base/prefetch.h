@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 
+#include "kernels/base/cache_rows.h"
 #include "kernels/contract/arena.h"
 
 struct prefetcher {
@@ -36,6 +37,7 @@ INLINE void prefetch_some(struct prefetcher *ahead) {
     for (ahead->owed += ahead->count; ahead->owed >= ahead->steps && ahead->next != ahead->end;
          ahead->owed -= ahead->steps) {
         const char *row = *ahead->next++;
+        if (row == zero_row) continue; /* until it is read, each prefetch walks the page tables */
         __builtin_prefetch(row);
         __builtin_prefetch(row + CACHE_LINE);
         for (int64_t byte = 2 * CACHE_LINE; byte < ahead->bytes; byte += CACHE_LINE)

@@ -63,7 +63,6 @@ INLINE void weigh_rows(int rows, int first_row, lowtri_type type, const struct r
 INLINE void weigh_slice(lowtri_type type, const struct row_product *product) {
     struct prefetcher ahead =
         prefetch_during(type, product, divide_up(product->cache.width, LANES));
-    keep_out_of_registers(&ahead);
     FOR_EACH_ROW_TILE(weigh_rows, product->row_count, tallest_tile(type), type, product, &ahead)
 }
 

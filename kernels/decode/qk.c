@@ -65,15 +65,17 @@ INLINE void sum_over_width(vec sums[][STEP_KEYS], lowtri_type type, enum engine_
 
 /* Narrow tiles leave their sums in memory until there are STEP_KEYS to add across at once. */
 INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct row_product *product,
-                       enum engine_id engine, struct prefetcher *ahead) {
+                       enum engine_id engine, struct prefetcher *shared) {
     const struct slice cache = product->cache;
     const int at_once = tile_width(type, rows);
     struct dot_tile tile = {rows, at_once, product->vectors + first_row * product->stride,
                             product->stride, cache.rows};
     float *scores = product->scores + first_row * DECODE_KEY_TILE;
     vec sums[DECODE_TILE_ROWS][STEP_KEYS], waiting[DECODE_TILE_ROWS][STEP_KEYS];
+    struct prefetcher ahead = *shared;
+    if (rows > STEP_KEYS) keep_out_of_registers(&ahead);
     for (int64_t first = 0; first < cache.count; first += at_once, tile.keys += at_once) {
-        prefetch_some(ahead);
+        prefetch_some(&ahead);
         sum_over_width(sums, type, engine, tile, cache.width);
         const int64_t place = at_once == STEP_KEYS ? 0 : first & (STEP_KEYS - 1);
         UNROLLED for (int row = 0; row < rows; row++) {
@@ -84,13 +86,13 @@ INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct r
         UNROLLED for (int row = 0; row < rows; row++)
             vec_store_sums(scores + row * DECODE_KEY_TILE + first - place, waiting[row]);
     }
+    *shared = ahead;
 }
 
 INLINE void score_slice(lowtri_type type, enum engine_id engine,
                         const struct row_product *product) {
     if (engine == ENGINE_INT8 && !has_trait(type, FORMAT_INT8)) return;
     struct prefetcher ahead = prefetch_during(type, product, STEP_KEYS);
-    keep_out_of_registers(&ahead);
     FOR_EACH_ROW_TILE(score_rows, product->row_count, tallest_tile(type), type, product, engine,
                       &ahead)
 }

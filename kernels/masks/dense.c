@@ -4,11 +4,14 @@
 #include "kernels/formats/convert.h"
 #include "kernels/formats/formats.h"
 
-INLINE void read_bias(lowtri_type type, const char *entries, float hidden_at_most,
+/* `count` is at least LANES. The last vector overlaps the one before, so as to end with the
+ * entries. */
+INLINE void read_bias(lowtri_type type, const char *entries, int64_t count, float hidden_at_most,
                       struct mask_word *word) {
     if (!has_trait(type, FORMAT_FLOAT)) return;
     uint64_t hidden = 0, zero = 0;
-    UNROLLED for (int key = 0; key < MASK_WORD_KEYS; key += LANES) {
+    UNROLLED for (int first = 0; first < MASK_WORD_KEYS; first += LANES) {
+        const int64_t key = count == MASK_WORD_KEYS ? first : min64(first, count - LANES);
         const vec bias = load_vector(type, entries, key);
         hidden |= (uint64_t)vec_at_most(bias, vec_splat(hidden_at_most)) << key;
         zero |= (uint64_t)vec_at_most(vec_abs(bias), vec_zero()) << key;
@@ -22,7 +25,9 @@ struct mask_word read_mask_word(const struct dense_mask *mask, const char *row, 
     const char *entries = row + column * mask->entries.element_stride;
     char spare[MASK_WORD_KEYS * sizeof(float)];
     const bool is_broadcast = mask->entries.element_stride == 0;
-    if (count < MASK_WORD_KEYS || !has_contiguous_rows(&mask->entries)) {
+    const bool is_copied = count < (type == LOWTRI_BOOL ? (int)MASK_WORD_KEYS : (int)LANES) ||
+                           !has_contiguous_rows(&mask->entries);
+    if (is_copied) {
         memset(spare, 0, sizeof spare);
         if (has_contiguous_rows(&mask->entries))
             memcpy(spare, entries, (size_t)bytes_in(type, count));
@@ -35,8 +40,10 @@ struct mask_word read_mask_word(const struct dense_mask *mask, const char *row, 
     struct mask_word word = {0};
     if (type == LOWTRI_BOOL)
         word.visible = nonzero_bytes(entries) ^ (mask->true_hides ? UINT64_MAX : 0);
+    else if (is_copied || count >= MASK_WORD_KEYS)
+        SPECIALISE_BY_TYPE(read_bias, type, entries, MASK_WORD_KEYS, mask->hidden_at_most, &word);
     else
-        SPECIALISE_BY_TYPE(read_bias, type, entries, mask->hidden_at_most, &word);
+        SPECIALISE_BY_TYPE(read_bias, type, entries, count, mask->hidden_at_most, &word);
     if (is_broadcast) word = (struct mask_word){-(word.visible & 1), -(word.biased & 1)};
     const uint64_t present = bits_between(0, count);
     return (struct mask_word){word.visible & present, word.biased & present};

@@ -12,7 +12,7 @@
 #include "kernels/softmax/scores.h"
 
 enum {
-    MOST_IN_PLACE_ROWS = 128,
+    MOST_IN_PLACE_ROWS = 64,
     COLLIDING_STRIDE = 2048, /* rows a multiple of this apart crowd into a few of L1's sets */
 };
 
