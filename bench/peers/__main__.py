@@ -15,6 +15,7 @@ import comparisons
 import native
 import peer
 import section_against
+import section_awkward
 import section_llama
 import section_real
 import section_shapes
@@ -32,6 +33,7 @@ SECTIONS: dict[str, Callable[[Settings], None]] = {
     "masks": partial(comparisons.run, "Masks", comparisons.masks),
     "caches": partial(comparisons.run, "Caches", comparisons.caches),
     "fast": partial(comparisons.run, 'precision="fast"', comparisons.fast),
+    "awkward": section_awkward.run,
     "memory": section_small.memory,
     "tiny": section_small.tiny_call,
     "real": section_real.run,

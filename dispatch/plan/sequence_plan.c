@@ -73,8 +73,7 @@ static void split_keys(const struct call *call, struct range reached, struct seq
 }
 
 /* In a token-major or paged cache, one head's rows are scattered over many pages of memory. A job
- * that streams neighbouring heads together reads those pages whole. Short heads share its set-up.
- */
+ * that streams neighbouring heads together reads those pages whole. */
 static bool gains_from_streaming_together(const struct call *call,
                                           const struct sequence_plan *plan) {
     const lowtri_attention *args = &call->args;
@@ -83,8 +82,7 @@ static bool gains_from_streaming_together(const struct call *call,
     const bool interleaves = args->k.head_stride > 0 && args->k.head_stride < outer_stride;
     const bool masks_differ = args->visible.head_stride || args->blocked.head_stride ||
                               args->bias.head_stride || args->block_mask.head_stride;
-    return !masks_differ &&
-           (interleaves || length(plan->sequence.live_keys) <= plan->method.key_tile);
+    return interleaves && !masks_differ && length(plan->sequence.live_keys) > TILE_STEP;
 }
 
 /* Each strip packs K and V anew, so strips are cut finer than a tile only for idle workers. */

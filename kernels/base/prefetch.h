@@ -27,11 +27,6 @@ INLINE struct prefetcher spread_rows(const char *const *rows, int64_t count, int
         count, steps,        steps - 1};
 }
 
-/* Or gcc would spill the pointers of a product's innermost loop to make room for it. */
-INLINE void keep_out_of_registers(struct prefetcher *ahead) {
-    __asm__("" : : "r"(ahead) : "memory");
-}
-
 INLINE void prefetch_some(struct prefetcher *ahead) {
     if (ahead->next == ahead->end) return;
     for (ahead->owed += ahead->count; ahead->owed >= ahead->steps && ahead->next != ahead->end;

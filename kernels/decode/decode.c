@@ -49,6 +49,7 @@ static struct decode lay_out(const struct decode_engine *engine, const struct jo
     };
     state.heads = arena_take(arena, (size_t)job->head_count * sizeof *state.heads);
     state.tile = arena_take(arena, sizeof(struct tile));
+    state.spare_query = arena_take(arena, (size_t)state.query_stride * sizeof(float));
     state.spare_bias = arena_take(arena, DECODE_KEY_TILE * sizeof(float));
     if (engine->uses_panel) {
         const size_t steps = (size_t)max64(state.query_stride, MAX_SLICE_KEYS);
@@ -79,14 +80,16 @@ static void start_rows(const struct decode *state, const struct decode_head *hea
     const struct matrix *q = &job->query->q;
     const int64_t value_width = job->cache->v.width;
     const float scale = score_scale(job);
+    const bool interleaves = !state->engine->uses_panel;
     describe_rows(job, rows, head->set);
     memset(head->tile_values, 0, (size_t)(head->set->count * state->value_stride) * sizeof(float));
     for (int row = 0; row < head->set->count; row++) {
-        float *query = head->queries + row * state->query_stride;
+        float *query = interleaves ? state->spare_query : head->queries + row * state->query_stride;
         widen_row(query, &q->tensor, query_address(job, &head->set->rows[row]), q->width);
         for (int64_t column = 0; column < q->width; column += LANES)
             vec_store(query + column, vec_load(query + column) * scale);
         if (state->engine->pack_query) state->engine->pack_query(query, q->width);
+        if (interleaves) interleave_query(head->queries, row, head->set->count, query, q->width);
 
         clear_state(state_at(head->states, row, value_width), value_width);
         vec_store(head->lane_sums + row * LANES, vec_zero());

@@ -20,9 +20,10 @@ void quantise_query(float *query, int64_t width) {
         }
         for (int first = 0; first < INT8_STEP_COLUMNS; first += INT8_COLUMNS) {
             const vec_i32 quads = (vec_i32)vec_load(bytes + first), zero = {0};
-            vec_store(step + first + QUERY_BYTES, (vec)quads);
-            vec_store(step + first + QUERY_CORRECTIONS, (vec)-vec_dot_quads(zero, quads, zero));
-            vec_store(step + first + QUERY_SCALES, vec_load(scales + first / 4));
+            vec_store(step + first + QUERY_BYTES * LANES, (vec)quads);
+            vec_store(step + first + QUERY_CORRECTIONS * LANES,
+                      (vec)-vec_dot_quads(zero, quads, zero));
+            vec_store(step + first + QUERY_SCALES * LANES, vec_load(scales + first / 4));
         }
     }
 }

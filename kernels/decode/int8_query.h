@@ -13,7 +13,7 @@ enum {
 };
 
 /* Every INT8_COLUMNS floats of a query are replaced by these vectors. */
-enum { QUERY_BYTES = 0, QUERY_CORRECTIONS = LANES, QUERY_SCALES = 2 * LANES };
+enum { QUERY_BYTES, QUERY_CORRECTIONS, QUERY_SCALES };
 
 /* `width` is a multiple of INT8_STEP_COLUMNS. */
 void quantise_query(float *query, int64_t width) PER_TIER(quantise_query);
@@ -25,15 +25,16 @@ INLINE vec_i32 load_int8(lowtri_type type, const char *block, int first) {
     }
 }
 
-/* Adds the products of INT8_COLUMNS columns of one key and one query. */
+/* Adds the products of INT8_COLUMNS columns of one key and one query, whose vectors lie `stride`
+ * apart. */
 INLINE vec multiply_int8(lowtri_type type, const char *block, int first, const float *query,
-                         vec sum) {
-    const vec_i32 products =
-        vec_dot_quads(load_int8(type, block, first), (vec_i32)vec_load(query + QUERY_BYTES),
-                      (vec_i32)vec_load(query + QUERY_CORRECTIONS));
+                         int64_t stride, vec sum) {
+    const vec_i32 products = vec_dot_quads(load_int8(type, block, first),
+                                           (vec_i32)vec_load(query + QUERY_BYTES * stride),
+                                           (vec_i32)vec_load(query + QUERY_CORRECTIONS * stride));
     const vec scales = vec_load_block_scales(block, unit_bytes(type));
-    return vec_fma(__builtin_convertvector(products, vec), scales * vec_load(query + QUERY_SCALES),
-                   sum);
+    return vec_fma(__builtin_convertvector(products, vec),
+                   scales * vec_load(query + QUERY_SCALES * stride), sum);
 }
 
 #endif

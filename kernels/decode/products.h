@@ -21,12 +21,17 @@ struct row_product {
     const char *const *ahead; /* as many cache rows again, to prefetch meanwhile; may be NULL */
     int64_t ahead_bytes;
     float *vectors; /* Q, or the sums of PV */
-    int64_t stride; /* between their rows */
+    int64_t stride; /* between their rows, unless those are interleaved */
     float *scores;  /* [row][DECODE_KEY_TILE]: what QK writes, and PV reads as weights */
     float *panel;   /* for an engine that uses one: PANEL_ROWS floats for each column or key */
 };
 
-/* scores[row][key] = vectors[row] . cache[key] */
+/* Places one row of Q, which has zeros up to a whole vector, as [vector of columns][row]. One
+ * pointer then reaches all the rows of a register tile. */
+void interleave_query(float *queries, int row, int row_count, const float *query, int64_t width)
+    PER_TIER(interleave_query);
+
+/* scores[row][key] = vectors[row] . cache[key], for interleaved rows. */
 void row_scores(const struct row_product *product) PER_TIER(row_scores);
 
 /* The same in int8, once each query has been through quantise_query. */

@@ -38,7 +38,7 @@ struct decode {
     int64_t query_stride, value_stride;
     struct tile *tile;
     bool saw_mixed_tile;
-    float *spare_bias;
+    float *spare_query, *spare_bias;
     float *spare_slice; /* only for a cache that the engine cannot read in place */
     float *panel;
     int64_t prefetch; /* how many rows ahead */

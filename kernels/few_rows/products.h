@@ -6,7 +6,8 @@
 
 #include "kernels/decode/products.h"
 
-/* As row_scores, with keys along the lanes. Their count is a multiple of LANES. */
+/* As row_scores, for plain rows of Q and with keys along the lanes. Their count is a multiple of
+ * LANES. */
 void panel_scores(const struct row_product *product) PER_TIER(panel_scores);
 
 /* As row_values. */

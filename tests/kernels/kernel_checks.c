@@ -19,10 +19,14 @@ struct cache {
 };
 
 /* Rows of single elements end within a vector. */
+static int width_of(lowtri_type type) {
+    return is_quantised(type) ? MOST_WIDTH : MOST_WIDTH - 5;
+}
+
 static const struct cache *cache_of(lowtri_type type, const float *floats) {
     static struct cache cache;
-    cache.matrix = (struct matrix){{.type = type, .element_stride = unit_bytes(type)},
-                                   is_quantised(type) ? MOST_WIDTH : MOST_WIDTH - 5};
+    cache.matrix =
+        (struct matrix){{.type = type, .element_stride = unit_bytes(type)}, width_of(type)};
     for (int key = 0; key < KEYS; key++) {
         narrow_row(cache.memory[key], &cache.matrix.tensor, floats + key * MOST_WIDTH,
                    cache.matrix.width);
@@ -88,8 +92,18 @@ static float *whole_queries(const struct check_run *run) {
     return queries;
 }
 
+static float *interleaved(lowtri_type type, const float *queries) {
+    static float sets[ALL_ROWS * MOST_WIDTH];
+    for (int rows = 1, first = 0; rows <= MOST_ROWS; first += rows++) {
+        for (int row = 0; row < rows; row++)
+            interleave_query(sets + first * MOST_WIDTH, row, rows,
+                             queries + (first + row) * MOST_WIDTH, width_of(type));
+    }
+    return sets;
+}
+
 static void check_decode_qk(struct check_run *run) {
-    run_rows(run, row_scores, whole_queries(run), run->out);
+    run_rows(run, row_scores, interleaved(run->type, whole_queries(run)), run->out);
 }
 
 static void check_decode_pv(struct check_run *run) {
@@ -108,7 +122,7 @@ static void check_few_rows_pv(struct check_run *run) {
 static void check_int8_qk(struct check_run *run) {
     float *queries = whole_queries(run);
     quantise_query(queries, (int64_t)ALL_ROWS * MOST_WIDTH);
-    run_rows(run, int8_row_scores, queries, run->out);
+    run_rows(run, int8_row_scores, interleaved(run->type, queries), run->out);
 }
 #endif
 
