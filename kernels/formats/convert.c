@@ -76,13 +76,16 @@ void widen_rows(float *floats, int64_t stride, const struct matrix *matrix, cons
 }
 
 INLINE void narrow_contiguous(lowtri_type type, char *row, const float *floats, int64_t width) {
-    const int step = step_vectors(type) * LANES;
+    if (is_quantised(type)) {
+        store_blocks(type, row, floats, width / QUANT_BLOCK);
+        return;
+    }
     int64_t column = 0;
-    for (; column + step <= width; column += step)
-        store_step(type, row + bytes_in(type, column), floats + column);
+    for (; column + LANES <= width; column += LANES)
+        store_vector(type, row + bytes_in(type, column), floats + column);
     if (has_tail(type, column, width)) {
         vec bytes = vec_zero();
-        store_step(type, (char *)&bytes, floats + column);
+        store_vector(type, (char *)&bytes, floats + column);
         vec_store_bytes(row + bytes_in(type, column), bytes, bytes_in(type, width - column));
     }
 }

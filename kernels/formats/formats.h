@@ -1,8 +1,10 @@
 /* Loading and storing any format. Each NAME.h defines:
  *
- *   load_NAME(address, first)     LANES floats, from element `first` on of the unit at `address`
- *   store_NAME(address, floats)   a block, or else LANES elements, rounded to nearest
- *   load_int8_NAME(block, first)  with the int8 trait: 4 * LANES signed bytes, likewise */
+ *   load_NAME(address, first)           LANES floats, from element `first` on of the unit there
+ *   store_NAME(address, floats)         for single elements: LANES of them, rounded to nearest
+ *   scale_NAME(floats)                  for blocks: the scale of one
+ *   quantise_NAME(block, floats, scale) and storing it
+ *   load_int8_NAME(block, first)        with the int8 trait: 4 * LANES signed bytes */
 #ifndef LOWTRI_KERNELS_FORMATS_FORMATS_H
 #define LOWTRI_KERNELS_FORMATS_FORMATS_H
 
@@ -34,15 +36,32 @@ INLINE vec load_vector(lowtri_type type, const char *address, int64_t first) {
     return vec_zero();
 }
 
-/* One call of store_step takes this many vectors, and loads go in as many to share a scale. */
+/* Loads go this many vectors at a time, to share a scale. */
 INLINE int step_vectors(lowtri_type type) {
     return is_quantised(type) ? BLOCK_VECTORS : 1;
 }
 
-INLINE void store_step(lowtri_type type, char *address, const float *floats) {
+INLINE void store_vector(lowtri_type type, char *address, const float *floats) {
     switch (type) {
-        FOR_EACH_FORMAT(CALL_BY_NAME, store_, address, floats)
-    case LOWTRI_BOOL: break;
+        FOR_EACH_ELEMENT_FORMAT(CALL_BY_NAME, store_, address, floats)
+    default: break;
+    }
+}
+
+/* All the scales come first, since each takes longer to arrive than a CPU looks ahead. */
+INLINE void store_blocks(lowtri_type type, char *row, const float *floats, int64_t count) {
+    float scales[LOWTRI_MAX_WIDTH / QUANT_BLOCK];
+    for (int64_t i = 0; i < count; i++) {
+        switch (type) {
+            FOR_EACH_BLOCK_FORMAT(CALL_BY_NAME, scales[i] = scale_, floats + i * QUANT_BLOCK)
+        default: return;
+        }
+    }
+    for (int64_t i = 0; i < count; i++, row += unit_bytes(type), floats += QUANT_BLOCK) {
+        switch (type) {
+            FOR_EACH_BLOCK_FORMAT(CALL_BY_NAME, quantise_, row, floats, scales[i])
+        default: return;
+        }
     }
 }
 

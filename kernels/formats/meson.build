@@ -13,6 +13,8 @@ formats = {
 format_rows = []
 format_cases = []
 int8_format_cases = []
+block_format_cases = []
+element_format_cases = []
 format_includes = []
 foreach name, format : formats
   type = 'LOWTRI_' + name.to_upper()
@@ -23,6 +25,8 @@ foreach name, format : formats
   format_rows += 'X(@0@, "@1@", @2@, @3@, @4@)'.format(type, name, format['elements'], format['bytes'], traits)
   format_cases += f'X(@name@, @type@, __VA_ARGS__)'
   int8_format_cases += 'int8' in format['traits'] ? format_cases[-1] : []
+  block_format_cases += format['elements'] > 1 ? format_cases[-1] : []
+  element_format_cases += format['elements'] > 1 ? [] : format_cases[-1]
   format_includes += f'#include "kernels/formats/@name@.h"'
 endforeach
 

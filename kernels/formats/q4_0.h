@@ -25,9 +25,13 @@ INLINE vec_i32 to_nibbles(vec steps) {
     return __builtin_convertvector(vec_min(vec_splat(15), steps + 8.5F), vec_i32);
 }
 
-INLINE void store_q4_0(char *block, const float *floats) {
+INLINE float scale_q4_0(const float *floats) {
+    return block_extreme(floats) / -8;
+}
+
+INLINE void quantise_q4_0(char *block, const float *floats, float scale) {
     vec steps[BLOCK_VECTORS];
-    scale_block(block, block_extreme(floats) / -8, floats, 8, steps);
+    scale_block(block, scale, floats, 8, steps);
     UNROLLED for (int v = 0; v < BLOCK_VECTORS / 2; v++) {
         vec_store_i8(block + SCALE_BYTES + v * LANES,
                      to_nibbles(steps[v]) | to_nibbles(steps[v + BLOCK_VECTORS / 2]) << 4);

@@ -9,12 +9,15 @@ INLINE vec load_q8_0(const char *block, int64_t first) {
            load_block_scale(block);
 }
 
-INLINE void store_q8_0(char *block, const float *floats) {
+INLINE float scale_q8_0(const float *floats) {
+    return block_size(floats) / 127;
+}
+
+INLINE void quantise_q8_0(char *block, const float *floats, float scale) {
     vec steps[BLOCK_VECTORS];
-    scale_block(block, block_size(floats) / 127, floats, 127, steps);
+    scale_block(block, scale, floats, 127, steps);
     UNROLLED for (int v = 0; v < BLOCK_VECTORS; v++) {
-        /* Truncating after this rounds ties away from zero. A whole half would round 0.49999997 up.
-         */
+        /* Truncating then rounds ties away from zero. A whole half would round 0.49999997 up. */
         const vec_u32 nearly_half =
             ((vec_u32)steps[v] & 0x80000000) | (vec_u32)vec_splat(0.49999997F);
         vec_store_i8(block + SCALE_BYTES + v * LANES,

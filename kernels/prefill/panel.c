@@ -63,7 +63,7 @@ INLINE void transpose_out(lowtri_type type, char *const rows[LANES], const float
         vec_transpose(square);
         UNROLLED for (int i = 0; i < LANES; i++) {
             const vec row = square[i];
-            store_step(type, rows[i] + bytes_in(type, column), (const float *)&row);
+            store_vector(type, rows[i] + bytes_in(type, column), (const float *)&row);
         }
     }
 }

@@ -39,7 +39,7 @@ INLINE void scale_row(lowtri_type type, char *row, const float *floats, int64_t 
     if (!has_trait(type, FORMAT_FLOAT)) return;
     for (int64_t column = 0; column < width; column += LANES) {
         const vec scaled = scale_output(vec_load(floats + column), vec_splat(factor));
-        store_step(type, row + bytes_in(type, column), (const float *)&scaled);
+        store_vector(type, row + bytes_in(type, column), (const float *)&scaled);
     }
 }
 
