@@ -16,7 +16,18 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-KERNEL_LAYERS = ["contract", "base", "simd", "formats", "masks", "softmax", "prefill", "decode", "few_rows", ""]
+KERNEL_LAYERS = [
+    "contract",
+    "base",
+    "simd",
+    "formats",
+    "masks",
+    "softmax",
+    "prefill",
+    "decode",
+    "few_rows",
+    "",
+]
 DISPATCH_LAYERS = ["error", "os", "machine", "profile", "validate", "plan", "api"]
 LAYERS = [
     *(f"kernels/{name}" for name in KERNEL_LAYERS),

@@ -59,12 +59,20 @@ INLINE struct prefetcher prefetch_during(lowtri_type type, const struct row_prod
 }
 
 /* Calls function(rows, first_row, ...) for each tile of `count` rows, with `rows` as a constant. */
-#define FOR_EACH_ROW_TILE(function, count, most, ...)                     \
-    for (int first = 0, rows = 0; first < (count); first += rows) {       \
-        rows = next_row_count((count)-first, most);                       \
-        UNROLLED for (int constant = 1; constant <= (most); constant++) { \
-            if (rows == constant) function(constant, first, __VA_ARGS__); \
-        }                                                                 \
+#define FOR_EACH_ROW_TILE(function, count, most, ...)               \
+    for (int first = 0, rows = 0; first < (count); first += rows) { \
+        rows = next_row_count((count)-first, most);                 \
+        IF_HEIGHT(1, function, most, __VA_ARGS__);                  \
+        IF_HEIGHT(2, function, most, __VA_ARGS__);                  \
+        IF_HEIGHT(3, function, most, __VA_ARGS__);                  \
+        IF_HEIGHT(4, function, most, __VA_ARGS__);                  \
+        IF_HEIGHT(5, function, most, __VA_ARGS__);                  \
+        IF_HEIGHT(6, function, most, __VA_ARGS__);                  \
+        IF_HEIGHT(7, function, most, __VA_ARGS__);                  \
+        IF_HEIGHT(8, function, most, __VA_ARGS__);                  \
     }
+#define IF_HEIGHT(height, function, most, ...) \
+    if ((height) <= (most) && rows == (height)) function(height, first, __VA_ARGS__)
+_Static_assert(DECODE_TILE_ROWS <= 8, "each height has its line above");
 
 #endif
