@@ -30,7 +30,7 @@ foreach name : [
     link_args: name == 'memory' ? counted_calls : [],
     dependencies: [internals_dep, cmocka],
   )
-  suites = name == 'append' ? ['c', 'subnormals'] : ['c']
+  suites = name in ['append', 'random_calls'] ? ['c', 'subnormals'] : ['c']
   foreach isa : name == 'refusals' ? ['portable'] : tier_flags.keys()
     test(name + '-' + isa, program, args: isa, suite: suites + isa, timeout: 600)
   endforeach

@@ -12,9 +12,10 @@ if tools.allowed()
 endif
 
 foreach name, program : programs
+  suites = name == 'checkasm' ? ['kernels', 'subnormals'] : ['kernels']
   foreach tier : tier_flags.keys()
     if name != 'checkasm' or tier != 'portable'
-      test(f'@name@-@tier@', program, args: tier, suite: ['kernels', tier], timeout: 120)
+      test(f'@name@-@tier@', program, args: tier, suite: suites + tier, timeout: 120)
     endif
   endforeach
 endforeach
