@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 TUNER = Path(__file__).parents[2] / "build" / "tune" / "lowtri-tune"
-TINY = ["--heads", "2", "--width", "16", "--queries", "24", "--threads", "1"]
+TINY = ["--heads", "2", "--width", "16", "--queries", "32", "--threads", "1"]
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +41,7 @@ def test_a_tuning_is_saved_where_programs_look(home):
     assert f"Wrote 1 entry to {profile}" in output
     assert f"/etc/lowtri/{profile.name}" in output
     (entry,) = entries(profile)
-    assert (entry["width"], entry["keys"], entry["pool_threads"]) == (16, 24, 1)
+    assert (entry["width"], entry["keys"], entry["pool_threads"]) == (16, 32, 1)
 
     shown = tune("--show", *TINY)
     assert "status   loaded" in shown
