@@ -115,8 +115,9 @@ typedef struct lowtri_pages {
 
 typedef enum lowtri_precision {
     LOWTRI_PRECISION_DEFAULT = 0, /* products no coarser than the query's type */
-    LOWTRI_PRECISION_FAST = 1,    /* any type may use bf16 or int8 products */
+    LOWTRI_PRECISION_FAST = 1,    /* any type may use bf16, int16 or int8 products */
     LOWTRI_PRECISION_F32 = 2,     /* f32 products only */
+    LOWTRI_PRECISION_HALF = 3, /* any type may use int16 products, which are as accurate as f16 */
 } lowtri_precision;
 
 /* out = softmax(score) V over the visible keys of each query row, where

@@ -1,21 +1,45 @@
 #include "kernels/contract/kernel_set.h"
 
+#include "kernels/contract/features.h"
 #include "kernels/decode/decode.h"
+#include "kernels/few_rows/int8_engine.h"
 #include "kernels/formats/convert.h"
 #include "kernels/masks/count.h"
 #include "kernels/masks/dense.h"
+#include "kernels/prefill/engine.h"
 #include "kernels/softmax/finish.h"
 
-#define DECLARE(name, id) extern const struct algorithm name##_algorithm PER_TIER(name##_algorithm);
+#define DECLARE(name, id) extern const struct algorithm name##_algorithm PER_SIMD(name##_algorithm);
 FOR_EACH_ALGORITHM(DECLARE)
+
+/* Weights are too coarse in eight bits, so int8 QK goes with another PV. */
+#if HAS_BF16_DOT
+#define QUICKEST_PV bf16_pv
+#elif HAS_INT16_DOT
+#define QUICKEST_PV int16_pv
+#else
+#define QUICKEST_PV f32_pv
+#endif
 
 #define ROW(name, id) [id] = &name##_algorithm,
 const struct kernel_set kernels PER_TIER(kernels) = {
     .name = TIER_NAME,
     .lanes = LANES,
-    .has_bf16_dot = HAS_BF16_DOT,
-    .has_int8_dot = HAS_INT8_DOT,
     .algorithms = {FOR_EACH_ALGORITHM(ROW)},
+    .prefill_engines[ENGINE_F32] = {&f32_qk, &f32_pv},
+#if HAS_INT16_DOT
+    .prefill_engines[ENGINE_INT16] = {&int16_qk, &int16_pv},
+#endif
+#if HAS_BF16_DOT
+    .prefill_engines[ENGINE_BF16] = {&bf16_qk, &bf16_pv},
+#endif
+#if HAS_QUICK_INT8_DOT
+    .prefill_engines[ENGINE_INT8] = {&int8_qk, &QUICKEST_PV},
+#endif
+#if HAS_INT8_DOT
+    .int8_stream = &int8_stream,
+#endif
+    .int16_pays_with = INT16_PAYS_WITH,
     .scan_mask = scan_mask,
     .add_part = add_part,
     .finish_row = finish_row,

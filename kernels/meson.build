@@ -2,7 +2,8 @@ subdir('simd')
 subdir('formats')
 subdir('contract')
 
-kernel_sources = files(
+# Built once for each folder of vector operations, with the flags of the tier of that name.
+simd_sources = files(
   'base/cache_rows.c',
   'decode/decode.c',
   'decode/pv.c',
@@ -12,22 +13,25 @@ kernel_sources = files(
   'few_rows/few_rows.c',
   'few_rows/products.c',
   'formats/convert.c',
-  'kernel_set.c',
   'masks/classify.c',
   'masks/count.c',
   'masks/dense.c',
   'masks/row_set.c',
   'prefill/engines/f32.c',
+  'prefill/guard.c',
   'prefill/panel.c',
   'prefill/prefill.c',
   'prefill/softmax.c',
   'softmax/finish.c',
   'softmax/scores.c',
 )
-# What only the tiers with that dot product build.
+# The dot products, and what a tier builds for each.
 dot_sources = {
+  'int16': files('prefill/engines/int16.c'),
+  'int8': files('few_rows/int8_engine.c', 'few_rows/int8_pv.c', 'few_rows/int8_qk.c', 'prefill/engines/int8_query.c'),
+  'quick_int8': files('prefill/engines/int8.c'),  # in one instruction, so faster than int16
   'bf16': files('prefill/engines/bf16.c'),
-  'int8': files('decode/int8_query.c'),
+  'matrix': [],  # prefill's bf16 and int8 multiply 2 x 2 matrices
 }
 
 # The decode products hold a loop nest for each type and row count. Past 100 loops in a function, gcc
@@ -37,19 +41,22 @@ kernel_flags = cc.get_id() == 'gcc' ? ['--param=ira-max-loops-num=2000'] : []
 kernel_objects = []
 tier_dependencies = {}
 foreach name, flags : tier_flags
-  sources = kernel_sources
-  defines = [f'-DTIER_NAME="@name@"']
+  tier = tiers[name]
+  simd = tier['simd']
+  sources = files('kernel_set.c') + (name == simd ? simd_sources : [])
+  defines = [f'-DSIMD_NAME="@simd@"', f'-DTIER_NAME="@name@"']
+  defines += '-DINT16_PAYS_WITH=' + ('int16_pays_with' in tier ? 'FEATURE_' + tier['int16_pays_with'].to_upper() : '0')
   foreach dot, own_sources : dot_sources
-    has_dot = dot in tiers[name].get('dots', [])
+    has_dot = dot in tier.get('dots', [])
     sources += has_dot ? own_sources : []
     defines += '-DHAS_@0@_DOT=@1@'.format(dot.to_upper(), has_dot.to_int())
   endforeach
-  # A header in the tier's own folder hides the common one of that name.
-  folders = include_directories('simd' / tiers[name]['simd'], 'simd/common')
+  # A header in an earlier folder hides a later one of that name.
+  folders = ['simd' / simd] + (tier.get('arch', '') == 'x86_64' ? ['simd/x86'] : []) + ['simd/common']
   tier_dependencies += {
     name: declare_dependency(
       compile_args: flags + defines,
-      include_directories: [folders, internal_include],
+      include_directories: [include_directories(folders), internal_include],
       dependencies: sleef,
     ),
   }

@@ -43,6 +43,7 @@ double lowtri_error_bound(const lowtri_attention *call) {
     static const double by_type[] = {
         [LOWTRI_F32] = 2e-6, [LOWTRI_F16] = 5e-4, [LOWTRI_BF16] = 5e-3};
     if (call->precision == LOWTRI_PRECISION_FAST) return 1e-2;
+    if (call->precision == LOWTRI_PRECISION_HALF) return fmax(1e-3, by_type[call->out.type]);
     /* The bounds are stated up to 8k keys. Past that, f32 sums drift as a random walk. */
     return fmax(by_type[call->q.type], by_type[LOWTRI_F32] * sqrt((double)call->keys / 8192));
 }

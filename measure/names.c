@@ -4,7 +4,8 @@
 
 static const char *const precisions[] = {[LOWTRI_PRECISION_DEFAULT] = "default",
                                          [LOWTRI_PRECISION_FAST] = "fast",
-                                         [LOWTRI_PRECISION_F32] = "f32"};
+                                         [LOWTRI_PRECISION_F32] = "f32",
+                                         [LOWTRI_PRECISION_HALF] = "half"};
 enum { PRECISION_COUNT = sizeof precisions / sizeof *precisions };
 
 const char *lowtri_precision_name(lowtri_precision precision) {

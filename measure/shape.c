@@ -137,6 +137,6 @@ struct problem lowtri_shape_problem(const struct shape *shape) {
         .queries = shape->queries,
         .keys = shape->keys,
     };
-    lowtri_allow_engines(&problem, shape->precision, shape->key_type);
+    lowtri_allow_engines(&problem, shape->precision, shape->key_type, shape->query_type);
     return problem;
 }

@@ -16,8 +16,8 @@ static void offer(struct candidates *candidates, const struct tiling *tiling) {
     candidates->tilings[candidates->count++] = *tiling;
 }
 
-/* The portable kernels, which come last, never win. Without bf16 dots, a set that has them is the
- * same as the one that it extends. */
+/* The portable kernels, which come last, never win. In f32, tiers with the same vectors are the
+ * same. */
 static void vary_kernels(struct candidates *candidates, const struct problem *problem) {
     const struct kernel_set *usable[TIER_COUNT];
     const int count = lowtri_usable_kernels(usable);
@@ -29,7 +29,8 @@ static void vary_kernels(struct candidates *candidates, const struct problem *pr
         const bool repeats = lanes == previous_lanes || lanes == current_lanes;
         previous_lanes = lanes;
         tiling.kernels = usable[i];
-        if (problem->allows_bf16_dot || !repeats) offer(candidates, &tiling);
+        if (problem->allows_bf16_dot || problem->allows_int16_dot || !repeats)
+            offer(candidates, &tiling);
     }
 }
 

@@ -30,7 +30,7 @@ struct text lowtri_problem_text(const struct problem *problem) {
         format_of(problem->query_type).name);
     if (problem->key_type != problem->query_type)
         add(&text, "/%s", format_of(problem->key_type).name);
-    if (problem->allows_bf16_dot && problem->query_type != LOWTRI_BF16) add(&text, " fast");
+    if (problem->allows_int16_dot) add(&text, problem->allows_int8_dot ? " fast" : " half");
     return text;
 }
 

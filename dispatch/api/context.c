@@ -8,6 +8,7 @@
 #include "dispatch/api/workspace.h"
 #include "dispatch/error.h"
 #include "dispatch/machine/tiers.h"
+#include "dispatch/os/cpu.h"
 #include "dispatch/os/thread.h"
 #include "dispatch/validate/descriptor.h"
 
@@ -32,6 +33,7 @@ static lowtri_status choose_kernels(lowtri_context *context, const char *option,
     const int count = lowtri_usable_kernels(usable);
     for (int i = 0; i < count; i++) context->usable_isas[i] = usable[i]->name;
     settings->kernels = usable[0];
+    context->chooser.features = lowtri_cpu_features();
 
     const char *name = setting(option, "LOWTRI_ISA");
     settings->isa_is_fixed = name != NULL;
@@ -43,7 +45,8 @@ static lowtri_status choose_kernels(lowtri_context *context, const char *option,
      */
     const bool avoids_dots = !name && context->topology.is_intel;
     settings->bf16_kernels = settings->kernels;
-    for (int i = 1; avoids_dots && i < count && settings->bf16_kernels->has_bf16_dot; i++)
+    for (int i = 1; avoids_dots && i < count && prefills_in(settings->bf16_kernels, ENGINE_BF16);
+         i++)
         settings->bf16_kernels = usable[i];
     return LOWTRI_OK;
 }

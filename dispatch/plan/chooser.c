@@ -13,16 +13,22 @@ enum {
 };
 
 void lowtri_allow_engines(struct problem *problem, lowtri_precision precision,
-                          lowtri_type value_type) {
+                          lowtri_type value_type, lowtri_type output_type) {
+    const bool is_fast = precision == LOWTRI_PRECISION_FAST,
+               is_half = precision == LOWTRI_PRECISION_HALF;
     const bool is_all_bf16 = problem->query_type == LOWTRI_BF16 &&
                              problem->key_type == LOWTRI_BF16 && value_type == LOWTRI_BF16;
-    problem->allows_int8_dot = precision == LOWTRI_PRECISION_FAST;
-    problem->allows_bf16_dot = precision == LOWTRI_PRECISION_FAST ||
-                               (precision == LOWTRI_PRECISION_DEFAULT && is_all_bf16);
+    /* Weights in bf16 are too coarse for `half`, unless the output is as coarse anyway. */
+    const bool keeps_bf16 =
+        precision == LOWTRI_PRECISION_DEFAULT || (is_half && output_type == LOWTRI_BF16);
+    problem->allows_int8_dot = is_fast;
+    problem->allows_int16_dot = is_fast || is_half;
+    problem->allows_bf16_dot = is_fast || (is_all_bf16 && keeps_bf16);
 }
 
 static bool allows(const struct problem *problem, enum engine_id engine) {
     switch (engine) {
+    case ENGINE_INT16: return problem->allows_int16_dot;
     case ENGINE_BF16: return problem->allows_bf16_dot;
     case ENGINE_INT8: return problem->allows_int8_dot;
     case ENGINE_F32:
@@ -31,12 +37,20 @@ static bool allows(const struct problem *problem, enum engine_id engine) {
     return true;
 }
 
-enum engine_id lowtri_choose_engine(const struct algorithm *algorithm,
+enum engine_id lowtri_choose_engine(const struct chooser *chooser, const struct tiling *tiling,
+                                    const struct algorithm *algorithm,
                                     const struct problem *problem) {
-    enum engine_id engine = ENGINE_COUNT - 1;
-    while (engine > ENGINE_F32 && !(allows(problem, engine) && algorithm->offers(engine, problem)))
-        engine--;
-    return engine;
+    const struct kernel_set *kernels = tiling->kernels;
+    const bool overrules = tiling->overrules_engine;
+    for (enum engine_id engine = overrules ? tiling->engine : ENGINE_COUNT - 1; engine > ENGINE_F32;
+         engine--) {
+        if (!allows(problem, engine)) continue;
+        const enum offer offer = algorithm->offers(kernels, engine, problem);
+        const bool is_slow_here =
+            engine == ENGINE_INT16 && kernels->int16_pays_with & ~chooser->features;
+        if (overrules ? offer != NOT_OFFERED : offer == OFFERED && !is_slow_here) return engine;
+    }
+    return ENGINE_F32;
 }
 
 struct tiling lowtri_default_tiling(const struct chooser *chooser, const struct problem *problem) {

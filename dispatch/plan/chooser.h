@@ -7,12 +7,13 @@
 /* What a context knows that bears on those choices. It never changes. */
 struct chooser {
     const struct topology *topology;
+    unsigned features; /* of the CPU */
     struct entry_index index;
 };
 
 /* Fills in which products a precision allows for these types. */
 void lowtri_allow_engines(struct problem *problem, lowtri_precision precision,
-                          lowtri_type value_type);
+                          lowtri_type value_type, lowtri_type output_type);
 
 /* What a problem runs with when no profile entry is near it. */
 struct tiling lowtri_default_tiling(const struct chooser *chooser, const struct problem *problem);
@@ -21,7 +22,9 @@ struct tiling lowtri_default_tiling(const struct chooser *chooser, const struct 
  * lock and allocates nothing. */
 struct tiling lowtri_choose_tiling(const struct chooser *chooser, const struct problem *problem);
 
-enum engine_id lowtri_choose_engine(const struct algorithm *algorithm,
+/* The last engine that the problem allows and the algorithm gains from. */
+enum engine_id lowtri_choose_engine(const struct chooser *chooser, const struct tiling *tiling,
+                                    const struct algorithm *algorithm,
                                     const struct problem *problem);
 
 #endif

@@ -39,15 +39,16 @@ static void choose_method(const struct request *request, struct sequence_plan *p
         .queries = plan->sequence.live_queries,
         .keys = length(plan->sequence.live_keys),
     };
-    lowtri_allow_engines(&problem, args->precision, args->v.type);
+    lowtri_allow_engines(&problem, args->precision, args->v.type, args->out.type);
     const struct tiling *forced = request->steering.tiling, *tiling = &plan->tiling;
     plan->tiling = forced ? *forced : lowtri_choose_tiling(request->chooser, &problem);
 
     const struct algorithm *algorithm = algorithm_for(tiling, &problem);
     plan->most_strip_rows = algorithm->query_tile ? algorithm->query_tile : tiling->query_tile;
     plan->method = (struct method){
+        .kernels = tiling->kernels,
         .algorithm = algorithm,
-        .engine = lowtri_choose_engine(algorithm, &problem),
+        .engine = lowtri_choose_engine(request->chooser, tiling, algorithm, &problem),
         /* The pages of hidden keys may be evicted. */
         .computes_hidden = tiling->computes_hidden && !args->pages.table,
         .key_tile = algorithm->key_tile ? algorithm->key_tile : tiling->key_tile,

@@ -41,6 +41,10 @@ static lowtri_type type_field(struct fields *fields, const char *name, lowtri_ty
         lowtri_multiple_field(fields, #member, (owner)->member, TILE_STEP, TILE_STEP, most)
 #define BOOLEAN(owner, member) \
     (owner)->member = lowtri_boolean_field(fields, #member, (owner)->member)
+#define OPTIONAL_BOOLEAN(owner, member, otherwise)                                               \
+    (owner)->member = fields->writes || json_object_object_get_ex(fields->object, #member, NULL) \
+                          ? lowtri_boolean_field(fields, #member, (owner)->member)               \
+                          : (otherwise)
 #define TYPE(owner, member, types) \
     (owner)->member = type_field(fields, #member, (owner)->member, types)
 
@@ -57,6 +61,11 @@ static void entry_fields(struct fields *fields, const struct usable_tiers *tiers
     TYPE(problem, query_type, FLOAT_TYPES);
     TYPE(problem, key_type, CACHE_TYPES);
     BOOLEAN(problem, allows_bf16_dot);
+    /* lowtri 0.1.0 wrote only that one. Without bf16 inputs, it then meant `fast`. */
+    const bool was_fast = problem->allows_bf16_dot &&
+                          (problem->query_type != LOWTRI_BF16 || problem->key_type != LOWTRI_BF16);
+    OPTIONAL_BOOLEAN(problem, allows_int16_dot, was_fast);
+    OPTIONAL_BOOLEAN(problem, allows_int8_dot, was_fast);
     WHOLE(problem, width, 1, LOWTRI_MAX_WIDTH);
     WHOLE(problem, value_width, 1, LOWTRI_MAX_WIDTH);
     WHOLE(problem, kv_heads, 1, INT32_MAX);

@@ -39,9 +39,11 @@ static uint8_t octaves(int64_t size) {
 static struct problem_class classify(const struct profile_user *user,
                                      const struct problem *problem) {
     const int algorithm = (int)fastest_algorithm(default_kernels(user, problem), problem)->id;
+    const int engine = problem->allows_bf16_dot    ? ENGINE_BF16
+                       : problem->allows_int16_dot ? ENGINE_INT16
+                                                   : ENGINE_F32;
     return (struct problem_class){
-        .kind =
-            (2 * (int)problem->key_type + problem->allows_bf16_dot) * ALGORITHM_COUNT + algorithm,
+        .kind = (ENGINE_INT8 * (int)problem->key_type + engine) * ALGORITHM_COUNT + algorithm,
         .at = {{2 * half_octaves(problem->width), 2 * half_octaves(problem->value_width),
                 half_octaves(problem->group), octaves(problem->kv_heads), octaves(problem->queries),
                 octaves(problem->keys)}},

@@ -5,9 +5,9 @@
 #include "dispatch/profile/entry.h"
 #include "kernels/contract/formats.h"
 
-/* Problems of different kinds are never near each other. A kind is a key type, whether bf16
- * products are allowed, and the fastest algorithm on the context's own kernels. */
-enum { PROBLEM_KINDS = TYPE_COUNT * 2 * ALGORITHM_COUNT };
+/* Problems of different kinds are never near each other. A kind is a key type, the fastest
+ * algorithm on the context's own kernels, and the last of f32, int16 and bf16 that is allowed. */
+enum { PROBLEM_KINDS = TYPE_COUNT * ENGINE_INT8 * ALGORITHM_COUNT };
 
 /* Who asks. Entries that were tuned in another way apply in part, or not at all. */
 struct profile_user {

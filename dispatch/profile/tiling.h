@@ -19,6 +19,8 @@ struct tiling {
     bool computes_hidden;     /* the report's baseline: compute every tile, then mask */
     bool overrules_algorithm; /* with the next, in place of the fastest */
     enum algorithm_id algorithm;
+    bool overrules_engine; /* with the last one, up to the next, that is allowed and offered */
+    enum engine_id engine;
     int32_t entry; /* the profile entry that it came from, counted from 1, or zero */
 };
 

@@ -21,7 +21,7 @@ static lowtri_status check_sizes(lowtri_attention *args, lowtri_error *error) {
     TRY(lowtri_check_count("width", args->width, 1, LOWTRI_MAX_WIDTH, error));
     TRY(lowtri_check_count("value_width", args->value_width, 1, LOWTRI_MAX_WIDTH, error));
     TRY(lowtri_check_count("threads", args->threads, 0, LOWTRI_MAX_THREADS, error));
-    TRY(lowtri_check_count("precision", args->precision, 0, LOWTRI_PRECISION_F32, error));
+    TRY(lowtri_check_count("precision", args->precision, 0, LOWTRI_PRECISION_HALF, error));
     if (args->heads % args->kv_heads != 0)
         return REFUSE(error, "heads is %" PRId64 ", which is not a multiple of kv_heads, %" PRId64,
                       args->heads, args->kv_heads);

@@ -30,15 +30,21 @@ static bool check_host(const struct ggml_host *host, lowtri_error *error) {
     return false;
 }
 
+/* Those that change anything on ggml's f32 queries. */
+static const char *const precision_names[] = {[LOWTRI_PRECISION_DEFAULT] = "default",
+                                              [LOWTRI_PRECISION_FAST] = "fast",
+                                              [LOWTRI_PRECISION_HALF] = "half"};
+
 static bool read_precision(lowtri_precision *precision, lowtri_error *error) {
     const char *name = getenv("LOWTRI_GGML_PRECISION");
-    if (!name || !*name || strcmp(name, "default") == 0) return true;
-    if (strcmp(name, "fast") == 0) {
-        *precision = LOWTRI_PRECISION_FAST;
+    if (!name || !*name) return true;
+    for (size_t i = 0; i < sizeof precision_names / sizeof *precision_names; i++) {
+        if (!precision_names[i] || strcmp(name, precision_names[i]) != 0) continue;
+        *precision = (lowtri_precision)i;
         return true;
     }
     (void)snprintf(error->message, sizeof error->message,
-                   "LOWTRI_GGML_PRECISION is \"%s\", not \"default\" or \"fast\"", name);
+                   "LOWTRI_GGML_PRECISION is \"%s\", not \"default\", \"half\" or \"fast\"", name);
     return false;
 }
 
@@ -78,8 +84,7 @@ __attribute__((destructor)) static void report(void) {
     (void)fprintf(stderr,
                   "lowtri: engaged with %s, %s precision, profile %s (%s): served %lld calls, "
                   "handed %lld back%s%s\n",
-                  info.isa, the_engine.precision == LOWTRI_PRECISION_FAST ? "fast" : "default",
-                  info.profile_status, info.profile_path, atomic_load(&the_engine.served),
-                  handed_back, handed_back ? ", the first because " : "",
-                  the_engine.first_refusal.message);
+                  info.isa, precision_names[the_engine.precision], info.profile_status,
+                  info.profile_path, atomic_load(&the_engine.served), handed_back,
+                  handed_back ? ", the first because " : "", the_engine.first_refusal.message);
 }

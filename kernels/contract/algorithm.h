@@ -14,9 +14,11 @@
 #define ALGORITHM_ID(name, id) id,
 enum algorithm_id { FOR_EACH_ALGORITHM(ALGORITHM_ID) ALGORITHM_COUNT };
 
-/* What the two products multiply in. A problem gets the last that it allows and its algorithm has.
- */
-enum engine_id { ENGINE_F32, ENGINE_BF16, ENGINE_INT8, ENGINE_COUNT };
+/* What the two products multiply in, slowest first. */
+enum engine_id { ENGINE_F32, ENGINE_INT16, ENGINE_BF16, ENGINE_INT8, ENGINE_COUNT };
+
+/* What an algorithm makes of an engine, for one problem on one tier. */
+enum offer { NOT_OFFERED, OFFERED_BUT_SLOWER, OFFERED };
 
 /* One sequence, by its own live lengths: nothing here depends on the batch or the threads. */
 struct problem {
@@ -25,7 +27,7 @@ struct problem {
     int32_t width, value_width;
     int64_t kv_heads, group;
     int64_t queries, keys;
-    bool allows_int8_dot;
+    bool allows_int16_dot, allows_int8_dot;
 };
 
 static inline int64_t folded_rows(const struct problem *problem) {
@@ -40,12 +42,16 @@ enum {
 };
 
 struct job;
+struct kernel_set;
 
 /* Any algorithm can compute any problem. */
 struct algorithm {
     enum algorithm_id id;
-    bool (*suits)(const struct problem *problem); /* is faster than those after it */
-    bool (*offers)(enum engine_id engine, const struct problem *problem);
+    /* Whether it is faster than those after it. */
+    bool (*suits)(const struct kernel_set *kernels, const struct problem *problem);
+    /* Not asked about f32, which every algorithm has. */
+    enum offer (*offers)(const struct kernel_set *kernels, enum engine_id engine,
+                         const struct problem *problem);
 
     int query_tile, key_tile; /* the most rows in a job, and the keys in a tile; zero if tuned */
     int row_step;             /* jobs start at multiples of this many rows */

@@ -8,8 +8,14 @@ enum feature {
     FEATURE_AVX512_BF16 = 1 << 2,
     FEATURE_AVX512_VNNI = 1 << 3,
     FEATURE_NEON = 1 << 4,
-    FEATURE_ARM_BF16 = 1 << 5, /* this and the next come with all of Armv8.2 */
+    FEATURE_ARM_BF16 = 1 << 5, /* this and the next two come with all of Armv8.2 */
     FEATURE_ARM_DOT = 1 << 6,
+    FEATURE_ARM_I8MM = 1 << 7,
+    FEATURE_AVX_VNNI = 1 << 8,
+
+    /* At that vector length, VPMADDWD and VPADDD together do more products than FMA. */
+    FEATURE_QUICK_AVX2_WORDS = 1 << 9,
+    FEATURE_QUICK_AVX512_WORDS = 1 << 10,
 };
 
 #endif

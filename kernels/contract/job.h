@@ -2,6 +2,7 @@
 #ifndef LOWTRI_KERNELS_CONTRACT_JOB_H
 #define LOWTRI_KERNELS_CONTRACT_JOB_H
 
+#include "kernels/contract/kernel_set.h"
 #include "kernels/contract/softmax_state.h"
 #include "kernels/contract/trace.h"
 
@@ -9,6 +10,7 @@ _Static_assert(TILE_STEP % MASK_WORD_KEYS == 0, "a tile starts at a mask word");
 
 /* How a sequence is computed. */
 struct method {
+    const struct kernel_set *kernels;
     const struct algorithm *algorithm;
     enum engine_id engine;
     bool computes_hidden; /* no tile is skipped or trimmed */

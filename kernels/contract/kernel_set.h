@@ -7,6 +7,7 @@
 /* Raise this when a change to the kernels makes recorded tunings stale. */
 #define LOWTRI_KERNEL_REVISION 1
 
+struct decode_engine;
 struct dense_mask;
 struct range;
 struct row_output;
@@ -22,13 +23,23 @@ struct computed_tile {
 
 typedef void tile_visitor(void *visitor, const struct computed_tile *tile);
 
+/* Prefill's two products, which kernels/prefill/engine.h describes. */
+struct engine {
+    const struct qk_engine *qk;
+    const struct pv_engine *pv;
+};
+
 /* Every function expects the mode of float_mode.h. Scratch and rows of floats are aligned to a
  * cache line, and such rows have room for a whole number of vectors. */
 struct kernel_set {
     const char *name;
     int lanes; /* floats in a vector */
-    bool has_bf16_dot, has_int8_dot;
     const struct algorithm *algorithms[ALGORITHM_COUNT];
+
+    /* NULL for what the tier lacks. Decode and few rows share their int8 engine. */
+    struct engine prefill_engines[ENGINE_COUNT];
+    const struct decode_engine *int8_stream;
+    unsigned int16_pays_with; /* the features without which that engine is no faster than f32 */
 
     /* Summarises the mask words that hold any of `columns`, in a row of `key_count` entries. */
     void (*scan_mask)(const struct dense_mask *mask, const char *entries, struct range columns,
@@ -47,11 +58,15 @@ struct kernel_set {
     void (*visit_tiles)(const struct job *job, tile_visitor *visit, void *visitor);
 };
 
+static inline bool prefills_in(const struct kernel_set *kernels, enum engine_id engine) {
+    return kernels->prefill_engines[engine].qk != NULL;
+}
+
 /* The one chooser: the planner, the profile and the tools all ask it. */
 static inline const struct algorithm *fastest_algorithm(const struct kernel_set *kernels,
                                                         const struct problem *problem) {
     int id = 0;
-    while (id < ALGORITHM_COUNT - 1 && !kernels->algorithms[id]->suits(problem)) id++;
+    while (id < ALGORITHM_COUNT - 1 && !kernels->algorithms[id]->suits(kernels, problem)) id++;
     return kernels->algorithms[id];
 }
 

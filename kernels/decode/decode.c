@@ -11,24 +11,14 @@
 #include "kernels/softmax/finish.h"
 #include "kernels/softmax/scores.h"
 
-#if HAS_INT8_DOT
-#include "kernels/decode/int8_query.h"
+static const struct decode_engine in_registers = {
+    .id = ENGINE_F32, .scores = row_scores, .values = row_values};
 
-static bool has_int8_keys(const struct problem *problem) {
-    return has_trait(problem->key_type, FORMAT_INT8) && problem->width % INT8_STEP_COLUMNS == 0;
+/* The algorithm's own products are in f32. */
+static const struct decode_engine *engine_for(const struct job *job,
+                                              const struct decode_engine *own) {
+    return job->method.engine == ENGINE_INT8 ? job->method.kernels->int8_stream : own;
 }
-#endif
-
-static const struct decode_engine engines[ENGINE_COUNT] = {
-    [ENGINE_F32] = {.id = ENGINE_F32, .scores = row_scores, .values = row_values},
-#if HAS_INT8_DOT
-    [ENGINE_INT8] = {.id = ENGINE_INT8,
-                     .takes = has_int8_keys,
-                     .pack_query = quantise_query,
-                     .scores = int8_row_scores,
-                     .values = row_values},
-#endif
-};
 
 static struct decode lay_out(const struct decode_engine *engine, const struct job *job,
                              struct arena *arena) {
@@ -52,7 +42,7 @@ static struct decode lay_out(const struct decode_engine *engine, const struct jo
     state.spare_query = arena_take(arena, (size_t)state.query_stride * sizeof(float));
     state.spare_bias = arena_take(arena, DECODE_KEY_TILE * sizeof(float));
     if (engine->uses_panel) {
-        const size_t steps = (size_t)max64(state.query_stride, MAX_SLICE_KEYS);
+        const size_t steps = (size_t)max64(max64(k->width, v->width) + LANES, MAX_SLICE_KEYS);
         state.panel = arena_take(arena, steps * PANEL_ROWS * sizeof(float));
     }
     if (!reads_in_place(engine, k) || !reads_in_place(engine, v)) {
@@ -88,7 +78,7 @@ static void start_rows(const struct decode *state, const struct decode_head *hea
         widen_row(query, &q->tensor, query_address(job, &head->set->rows[row]), q->width);
         for (int64_t column = 0; column < q->width; column += LANES)
             vec_store(query + column, vec_load(query + column) * scale);
-        if (state->engine->pack_query) state->engine->pack_query(query, q->width);
+        if (state->engine->pack_query) state->engine->pack_query(query, query, q->width);
         if (interleaves) interleave_query(head->queries, row, head->set->count, query, q->width);
 
         clear_state(state_at(head->states, row, value_width), value_width);
@@ -149,7 +139,7 @@ static void deliver_head(const struct decode *state, struct decode_head *head) {
 
 __attribute__((nonnull)) void decode_with(const struct decode_engine *engine, const struct job *job,
                                           void *scratch) {
-    struct decode state = lay_out(engine, job, &(struct arena){scratch, 0});
+    struct decode state = lay_out(engine_for(job, engine), job, &(struct arena){scratch, 0});
     prefetch_first_keys(&state);
     decode_rows(&state, job->rows);
     for (int64_t i = 0; i < state.head_count; i++) deliver_head(&state, &state.heads[i]);
@@ -157,8 +147,7 @@ __attribute__((nonnull)) void decode_with(const struct decode_engine *engine, co
 
 /* The first walk finds the row's maximum and sum, and the second writes its weights. */
 __attribute__((nonnull)) void weigh_row(const struct job *job, void *scratch, float *weights) {
-    const struct decode state =
-        lay_out(&engines[job->method.engine], job, &(struct arena){scratch, 0});
+    const struct decode state = lay_out(&in_registers, job, &(struct arena){scratch, 0});
     const struct decode_head *head = state.heads;
     const struct tile *tile = state.tile;
     start_rows(&state, head, job->rows);
@@ -177,35 +166,39 @@ __attribute__((nonnull)) void weigh_row(const struct job *job, void *scratch, fl
 
 size_t decode_scratch_bytes(const struct decode_engine *engine, const struct job *job) {
     struct arena measure = {0};
-    lay_out(engine, job, &measure);
+    lay_out(engine_for(job, engine), job, &measure);
     return measure.used;
 }
 
 static void attend(const struct job *job, void *scratch) {
-    decode_with(&engines[job->method.engine], job, scratch);
+    decode_with(&in_registers, job, scratch);
 }
 
 static size_t scratch_bytes(const struct job *job) {
-    return decode_scratch_bytes(&engines[job->method.engine], job);
+    return decode_scratch_bytes(&in_registers, job);
 }
 
-static bool offers(enum engine_id id, const struct problem *problem) {
-    return engines[id].scores && (!engines[id].takes || engines[id].takes(problem));
+enum offer stream_offers(const struct kernel_set *kernels, enum engine_id engine,
+                         const struct problem *problem) {
+    return engine == ENGINE_INT8 && kernels->int8_stream &&
+                   has_trait(problem->key_type, FORMAT_INT8)
+               ? OFFERED
+               : NOT_OFFERED;
 }
 
 /* A format that is slow to widen is widened only once: by one register tile, or else into panels.
  */
-static bool suits(const struct problem *problem) {
-    const bool widens_slowly = has_trait(problem->key_type, FORMAT_SLOW_TO_WIDEN) &&
-                               !(problem->allows_int8_dot && offers(ENGINE_INT8, problem));
+static bool suits(const struct kernel_set *kernels, const struct problem *problem) {
+    const bool widens_slowly =
+        has_trait(problem->key_type, FORMAT_SLOW_TO_WIDEN) &&
+        !(problem->allows_int8_dot && stream_offers(kernels, ENGINE_INT8, problem));
     const int most_rows = widens_slowly ? tallest_tile(problem->key_type) : DECODE_ROWS;
     return folded_rows(problem) <= most_rows && !is_short_prefill(problem);
 }
 
-const struct algorithm decode_algorithm PER_TIER(decode_algorithm) = {
+const struct algorithm decode_algorithm PER_SIMD(decode_algorithm) = {
     .id = ALGORITHM_DECODE,
     .suits = suits,
-    .offers = offers,
     .scratch_bytes = scratch_bytes,
     .attend = attend,
     STREAMING_ALGORITHM,

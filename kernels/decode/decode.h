@@ -4,18 +4,20 @@
 
 #include "kernels/decode/state.h"
 
-/* Decode's stream and softmax around any engine's products. */
+/* Decode's stream and softmax around an algorithm's f32 products, or the tier's int8 ones. */
 void decode_with(const struct decode_engine *engine, const struct job *job, void *scratch)
-    PER_TIER(decode_with);
+    PER_SIMD(decode_with);
 size_t decode_scratch_bytes(const struct decode_engine *engine, const struct job *job)
-    PER_TIER(decode_scratch_bytes);
+    PER_SIMD(decode_scratch_bytes);
+enum offer stream_offers(const struct kernel_set *kernels, enum engine_id engine,
+                         const struct problem *problem) PER_SIMD(stream_offers);
 
 /* The sizes of an algorithm that runs so. Each part starts on a cold cache and has to be merged,
  * so parts are long. */
 #define STREAMING_ALGORITHM                                                            \
     .query_tile = MAX_SET_ROWS, .key_tile = DECODE_KEY_TILE, .row_step = MAX_SET_ROWS, \
     .set_rows = MAX_SET_ROWS, .key_grain = LANES, .most_heads = MAX_JOB_HEADS,         \
-    .least_part_keys = 512, .streams_cache = true
+    .least_part_keys = 512, .streams_cache = true, .offers = stream_offers
 
 /* Over a tile of keys or less, the work for each row outweighs the products, and prefill does that
  * work for a vector of rows at once. Its lanes must be three quarters full. */
@@ -26,6 +28,6 @@ INLINE bool is_short_prefill(const struct problem *problem) {
 }
 
 /* The weights of a job of one row. Only the entries of visible keys are written. */
-void weigh_row(const struct job *job, void *scratch, float *weights) PER_TIER(weigh_row);
+void weigh_row(const struct job *job, void *scratch, float *weights) PER_SIMD(weigh_row);
 
 #endif

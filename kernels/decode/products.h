@@ -29,15 +29,12 @@ struct row_product {
 /* Places one row of Q, which has zeros up to a whole vector, as [vector of columns][row]. One
  * pointer then reaches all the rows of a register tile. */
 void interleave_query(float *queries, int row, int row_count, const float *query, int64_t width)
-    PER_TIER(interleave_query);
+    PER_SIMD(interleave_query);
 
 /* scores[row][key] = vectors[row] . cache[key], for interleaved rows. */
-void row_scores(const struct row_product *product) PER_TIER(row_scores);
-
-/* The same in int8, once each query has been through quantise_query. */
-void int8_row_scores(const struct row_product *product) PER_TIER(int8_row_scores);
+void row_scores(const struct row_product *product) PER_SIMD(row_scores);
 
 /* vectors[row] += the sum of scores[row][key] * cache[key] */
-void row_values(const struct row_product *product) PER_TIER(row_values);
+void row_values(const struct row_product *product) PER_SIMD(row_values);
 
 #endif

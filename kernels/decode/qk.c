@@ -1,9 +1,5 @@
 /* Decode's QK. Each pair of a query and a key is summed in a vector, and then across its lanes. */
-#include "kernels/contract/algorithm.h"
 #include "kernels/decode/register_tiles.h"
-#if HAS_INT8_DOT
-#include "kernels/decode/int8_query.h"
-#endif
 
 /* Some rows of Q against some keys. */
 struct dot_tile {
@@ -27,29 +23,14 @@ INLINE void multiply_columns(vec sums[][STEP_KEYS], lowtri_type type, struct dot
 }
 
 /* Columns and bytes are counted apart, to spare a division in each turn. */
-INLINE void sum_over_width(vec sums[][STEP_KEYS], lowtri_type type, enum engine_id engine,
-                           struct dot_tile tile, int64_t width) {
+INLINE void sum_over_width(vec sums[][STEP_KEYS], lowtri_type type, struct dot_tile tile,
+                           int64_t width) {
     UNROLLED for (int row = 0; row < tile.rows; row++) {
         UNROLLED for (int key = 0; key < tile.key_count; key++) sums[row][key] = vec_zero();
     }
     int64_t column = 0, byte = 0;
-#if HAS_INT8_DOT
-    for (; engine == ENGINE_INT8 && column < width; column += INT8_STEP_COLUMNS) {
-        UNROLLED for (int offset = 0; offset < INT8_STEP_COLUMNS; offset += INT8_COLUMNS) {
-            UNROLLED for (int key = 0; key < tile.key_count; key++) {
-                UNROLLED for (int row = 0; row < tile.rows; row++) {
-                    sums[row][key] =
-                        multiply_int8(type, tile.keys[key] + byte, offset,
-                                      tile.queries + row * LANES, tile.stride, sums[row][key]);
-                }
-            }
-            tile.queries += INT8_COLUMNS / LANES * tile.stride;
-        }
-        byte += bytes_in(type, INT8_STEP_COLUMNS);
-    }
-#endif
     const int step = step_vectors(type) * LANES;
-    for (; engine == ENGINE_F32 && column + step <= width; column += step) {
+    for (; column + step <= width; column += step) {
         UNROLLED for (int offset = 0; offset < step; offset += LANES) {
             multiply_columns(sums, type, tile, byte, offset);
             tile.queries += tile.stride;
@@ -68,7 +49,7 @@ INLINE void sum_over_width(vec sums[][STEP_KEYS], lowtri_type type, enum engine_
 
 /* Narrow tiles leave their sums in memory until there are STEP_KEYS to add across at once. */
 INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct row_product *product,
-                       enum engine_id engine, struct prefetcher *ahead) {
+                       struct prefetcher *ahead) {
     const struct slice cache = product->cache;
     const int at_once = tile_width(type, rows);
     struct dot_tile tile = {rows, at_once, product->vectors + first_row * LANES,
@@ -77,7 +58,7 @@ INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct r
     vec sums[DECODE_TILE_ROWS][STEP_KEYS], waiting[DECODE_TILE_ROWS][STEP_KEYS];
     for (int64_t first = 0; first < cache.count; first += at_once, tile.keys += at_once) {
         prefetch_some(ahead);
-        sum_over_width(sums, type, engine, tile, cache.width);
+        sum_over_width(sums, type, tile, cache.width);
         const int64_t place = at_once == STEP_KEYS ? 0 : first & (STEP_KEYS - 1);
         UNROLLED for (int row = 0; row < rows; row++) {
             UNROLLED for (int key = 0; key < at_once; key++) waiting[row][place + key] =
@@ -89,12 +70,9 @@ INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct r
     }
 }
 
-INLINE void score_slice(lowtri_type type, enum engine_id engine,
-                        const struct row_product *product) {
-    if (engine == ENGINE_INT8 && !has_trait(type, FORMAT_INT8)) return;
+INLINE void score_slice(lowtri_type type, const struct row_product *product) {
     struct prefetcher ahead = prefetch_during(type, product, STEP_KEYS);
-    FOR_EACH_ROW_TILE(score_rows, product->row_count, tallest_tile(type), type, product, engine,
-                      &ahead)
+    FOR_EACH_ROW_TILE(score_rows, product->row_count, tallest_tile(type), type, product, &ahead)
 }
 
 void interleave_query(float *queries, int row, int row_count, const float *query, int64_t width) {
@@ -105,11 +83,5 @@ void interleave_query(float *queries, int row, int row_count, const float *query
 }
 
 void row_scores(const struct row_product *product) {
-    SPECIALISE_BY_TYPE(score_slice, product->cache.type, ENGINE_F32, product);
+    SPECIALISE_BY_TYPE(score_slice, product->cache.type, product);
 }
-
-#if HAS_INT8_DOT
-void int8_row_scores(const struct row_product *product) {
-    SPECIALISE_BY_TYPE(score_slice, product->cache.type, ENGINE_INT8, product);
-}
-#endif

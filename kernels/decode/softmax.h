@@ -6,14 +6,14 @@
 
 /* Turns products into final scores, with -inf for what is hidden. */
 void apply_score_rules(const struct decode *state, const struct decode_head *head)
-    PER_TIER(apply_score_rules);
+    PER_SIMD(apply_score_rules);
 
 /* Turns the scores into weights, and updates each row's maximum and sums. */
 void softmax_rows(const struct decode *state, const struct decode_head *head)
-    PER_TIER(softmax_rows);
+    PER_SIMD(softmax_rows);
 
 /* Adds the tile's PV to each row's values, and clears it for the next tile. */
 void add_tile_values(const struct decode *state, const struct decode_head *head)
-    PER_TIER(add_tile_values);
+    PER_SIMD(add_tile_values);
 
 #endif

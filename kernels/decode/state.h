@@ -11,8 +11,8 @@ enum { MAX_JOB_HEADS = 8, MAX_SLICE_KEYS = 64 };
 struct decode_engine {
     enum engine_id id;
     bool uses_panel; /* it takes K and V a panel at a time, in rows of whole vectors */
-    bool (*takes)(const struct problem *problem);    /* NULL if it takes any */
-    void (*pack_query)(float *query, int64_t width); /* in place; may be NULL */
+    void (*pack_query)(float *packed, const float *query,
+                       int64_t width); /* in place; may be NULL */
     void (*scores)(const struct row_product *product);
     void (*values)(const struct row_product *product);
 };

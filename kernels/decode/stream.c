@@ -73,7 +73,8 @@ void prefetch_first_keys(const struct decode *state) {
     }
 }
 
-/* A power of two. Sums run on from one slice to the next, so it changes no result. */
+/* A power of two. Sums in f32 run on from one slice to the next, so there it changes no result.
+ * Integer weights share a unit within a slice, so for panels it is fixed. */
 INLINE int64_t slice_keys(const struct decode *state, const struct matrix *matrix) {
     const int64_t bytes = row_bytes(matrix);
     int64_t keys = MAX_SLICE_KEYS;
@@ -128,16 +129,16 @@ INLINE void multiply_tile(enum product_kind kind, const struct decode *state) {
         .stride = kind == QK ? state->query_stride : state->value_stride,
         .panel = state->panel,
     };
-    for (int64_t first = keys.begin; first < keys.end; first += slice) {
+    for (int64_t first = keys.begin, end = 0; first < keys.end; first = end) {
+        end = min64((first | (slice - 1)) + 1, keys.end);
         const int64_t index = first - keys.begin + (kind == QK ? 0 : length(keys));
         const int64_t fetched = index + (state->head_count > 1 ? 0 : state->prefetch);
         product.ahead_bytes =
             fetched >= length(keys) && fetched < 2 * length(keys) ? value_bytes : key_bytes;
         for (int64_t i = 0; i < state->head_count; i++) {
             const struct decode_head *head = &state->heads[i];
-            product.cache =
-                (struct slice){matrix->tensor.type, matrix->width, min64(slice, keys.end - first),
-                               head->cache_rows + index};
+            product.cache = (struct slice){matrix->tensor.type, matrix->width, end - first,
+                                           head->cache_rows + index};
             product.ahead = state->prefetch ? ahead[i] + index : NULL;
             product.vectors = kind == QK ? head->queries : head->tile_values;
             product.scores = head->scores + first;

@@ -8,10 +8,10 @@
 #include "kernels/decode/state.h"
 
 /* Nothing has fetched a job's first keys ahead of time, so this asks for them all at once. */
-void prefetch_first_keys(const struct decode *state) PER_TIER(prefetch_first_keys);
+void prefetch_first_keys(const struct decode *state) PER_SIMD(prefetch_first_keys);
 
 /* QK of every head over the tile. It also lists the rows that PV then reads. */
-void stream_keys(const struct decode *state) PER_TIER(stream_keys);
-void stream_values(const struct decode *state) PER_TIER(stream_values);
+void stream_keys(const struct decode *state) PER_SIMD(stream_keys);
+void stream_values(const struct decode *state) PER_SIMD(stream_values);
 
 #endif

@@ -20,22 +20,17 @@ static size_t scratch_bytes(const struct job *job) {
 
 /* Past a vector and a half of rows, prefill wins if it fills five sixths of its lanes, or has bf16
  * products. */
-static bool suits(const struct problem *problem) {
+static bool suits(const struct kernel_set *kernels, const struct problem *problem) {
     const int64_t rows = folded_rows(problem);
     if (is_short_prefill(problem)) return false;
     if (2 * rows <= 3 * (int64_t)LANES) return true;
-    if (HAS_BF16_DOT && problem->allows_bf16_dot) return false;
+    if (prefills_in(kernels, ENGINE_BF16) && problem->allows_bf16_dot) return false;
     return rows < MAX_SET_ROWS && 6 * rows <= 5 * round_up(rows, LANES);
 }
 
-static bool offers(enum engine_id id, UNUSED const struct problem *problem) {
-    return id == engine.id;
-}
-
-const struct algorithm few_rows_algorithm PER_TIER(few_rows_algorithm) = {
+const struct algorithm few_rows_algorithm PER_SIMD(few_rows_algorithm) = {
     .id = ALGORITHM_FEW_ROWS,
     .suits = suits,
-    .offers = offers,
     .scratch_bytes = scratch_bytes,
     .attend = attend,
     STREAMING_ALGORITHM,

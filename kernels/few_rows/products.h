@@ -8,9 +8,9 @@
 
 /* As row_scores, for plain rows of Q and with keys along the lanes. Their count is a multiple of
  * LANES. */
-void panel_scores(const struct row_product *product) PER_TIER(panel_scores);
+void panel_scores(const struct row_product *product) PER_SIMD(panel_scores);
 
 /* As row_values. */
-void panel_values(const struct row_product *product) PER_TIER(panel_values);
+void panel_values(const struct row_product *product) PER_SIMD(panel_values);
 
 #endif

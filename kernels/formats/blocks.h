@@ -8,11 +8,11 @@
 #include "kernels/contract/formats.h"
 #include "vec.h"
 
-#if HAS_INT8_DOT
-#include "int8_dot.h"
-#endif
-
-enum { SCALE_BYTES = 2, BLOCK_VECTORS = QUANT_BLOCK / LANES };
+enum {
+    SCALE_BYTES = 2,
+    BLOCK_VECTORS = QUANT_BLOCK / LANES,
+    MOST_BLOCKS = LOWTRI_MAX_WIDTH / QUANT_BLOCK
+};
 
 INLINE vec load_block_scale(const char *block) {
     uint16_t scale = 0;

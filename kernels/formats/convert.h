@@ -7,18 +7,18 @@
 
 /* Fills the last vector with zeros. */
 void widen_row(float *floats, const lowtri_tensor *tensor, const char *row, int64_t width)
-    PER_TIER(widen_row);
+    PER_SIMD(widen_row);
 
 /* The same for `count` rows, which go `stride` floats apart. Any of them may be zero_row. */
 void widen_rows(float *floats, int64_t stride, const struct matrix *matrix, const char *const *rows,
-                int64_t count) PER_TIER(widen_rows);
+                int64_t count) PER_SIMD(widen_rows);
 
 void narrow_row(char *row, const lowtri_tensor *tensor, const float *floats, int64_t width)
-    PER_TIER(narrow_row);
+    PER_SIMD(narrow_row);
 
 /* Copies `width` elements between rows of one type with different element strides. */
 void restride(char *to, int64_t to_stride, const char *from, int64_t from_stride, lowtri_type type,
-              int64_t width) PER_TIER(restride);
+              int64_t width) PER_SIMD(restride);
 
 /* The row itself if it is contiguous, else a contiguous copy of it in `spare`. */
 INLINE const char *contiguous_row(const lowtri_tensor *tensor, const char *row, int64_t width,

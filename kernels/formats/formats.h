@@ -4,7 +4,7 @@
  *   store_NAME(address, floats)         for single elements: LANES of them, rounded to nearest
  *   scale_NAME(floats)                  for blocks: the scale of one
  *   quantise_NAME(block, floats, scale) and storing it
- *   load_int8_NAME(block, first)        with the int8 trait: 4 * LANES signed bytes */
+ *   load_int8_NAME(block, first)        with the int8 trait: 2 * LANES signed bytes */
 #ifndef LOWTRI_KERNELS_FORMATS_FORMATS_H
 #define LOWTRI_KERNELS_FORMATS_FORMATS_H
 
@@ -21,6 +21,13 @@
         case LOWTRI_BOOL: break;                                   \
         }                                                          \
     } while (0)
+#define SPECIALISE_BY_INT8_TYPE(function, type, ...)                    \
+    do {                                                                \
+        switch ((lowtri_type)(type)) {                                  \
+            FOR_EACH_INT8_FORMAT(CALL_WITH_TYPE, function, __VA_ARGS__) \
+        default: break;                                                 \
+        }                                                               \
+    } while (0)
 #define CALL_WITH_TYPE(name, type, function, ...) \
     case type: function(type, __VA_ARGS__); break;
 
@@ -34,6 +41,13 @@ INLINE vec load_vector(lowtri_type type, const char *address, int64_t first) {
     case LOWTRI_BOOL: break;
     }
     return vec_zero();
+}
+
+INLINE vec_i8 load_int8(lowtri_type type, const char *block, int first) {
+    switch (type) {
+        FOR_EACH_INT8_FORMAT(CALL_BY_NAME, return load_int8_, block, first)
+    default: return (vec_i8){0};
+    }
 }
 
 /* Loads go this many vectors at a time, to share a scale. */
@@ -50,7 +64,7 @@ INLINE void store_vector(lowtri_type type, char *address, const float *floats) {
 
 /* All the scales come first, since each takes longer to arrive than a CPU looks ahead. */
 INLINE void store_blocks(lowtri_type type, char *row, const float *floats, int64_t count) {
-    float scales[LOWTRI_MAX_WIDTH / QUANT_BLOCK];
+    float scales[MOST_BLOCKS];
     for (int64_t i = 0; i < count; i++) {
         switch (type) {
             FOR_EACH_BLOCK_FORMAT(CALL_BY_NAME, scales[i] = scale_, floats + i * QUANT_BLOCK)

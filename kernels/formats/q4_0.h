@@ -4,6 +4,7 @@
 #define LOWTRI_KERNELS_FORMATS_Q4_0_H
 
 #include "kernels/formats/blocks.h"
+#include "nibbles.h"
 
 INLINE vec load_q4_0(const char *block, int64_t first) {
     const int half = QUANT_BLOCK / 2;
@@ -38,10 +39,8 @@ INLINE void quantise_q4_0(char *block, const float *floats, float scale) {
     }
 }
 
-#if HAS_INT8_DOT
-INLINE vec_i32 load_int8_q4_0(const char *block, int first) {
-    return vec_load_block_nibbles(block + SCALE_BYTES, unit_bytes(LOWTRI_Q4_0), first, 8);
+INLINE vec_i8 load_int8_q4_0(const char *block, int first) {
+    return vec_load_nibbles(block + SCALE_BYTES, first) - 8;
 }
-#endif
 
 #endif

@@ -25,10 +25,8 @@ INLINE void quantise_q8_0(char *block, const float *floats, float scale) {
     }
 }
 
-#if HAS_INT8_DOT
-INLINE vec_i32 load_int8_q8_0(const char *block, int first) {
-    return vec_load_block_bytes(block + SCALE_BYTES, unit_bytes(LOWTRI_Q8_0), first);
+INLINE vec_i8 load_int8_q8_0(const char *block, int first) {
+    return vec_load_half(block + SCALE_BYTES + first);
 }
-#endif
 
 #endif

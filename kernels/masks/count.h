@@ -5,6 +5,6 @@
 #include "kernels/base/linkage.h"
 #include "kernels/contract/kernel_set.h"
 
-void visit_tiles(const struct job *job, tile_visitor *visit, void *visitor) PER_TIER(visit_tiles);
+void visit_tiles(const struct job *job, tile_visitor *visit, void *visitor) PER_SIMD(visit_tiles);
 
 #endif

@@ -19,10 +19,10 @@ struct mask_word {
 
 /* Reads `count` entries of a row from `column` on. Bits past them are clear. */
 struct mask_word read_mask_word(const struct dense_mask *mask, const char *row, int64_t column,
-                                int64_t count) PER_TIER(read_mask_word);
+                                int64_t count) PER_SIMD(read_mask_word);
 
 /* Writes the coverage of each mask word that holds any of `columns`, in a row of `key_count`. */
 void scan_mask(const struct dense_mask *mask, const char *entries, struct range columns,
-               int64_t key_count, uint8_t *summary) PER_TIER(scan_mask);
+               int64_t key_count, uint8_t *summary) PER_SIMD(scan_mask);
 
 #endif

@@ -28,7 +28,7 @@ INLINE struct range rows_of_set(const struct job *job, int64_t index, int set_ro
 }
 
 void describe_rows(const struct job *job, struct range rows, struct row_set *set)
-    PER_TIER(describe_rows);
+    PER_SIMD(describe_rows);
 
 INLINE void move_to_next_kv_head(const struct job *job, struct row_set *set) {
     for (int i = 0; i < set->count; i++) set->rows[i].head += job->query->group;

@@ -39,12 +39,12 @@ INLINE bool is_visible(const struct tile *tile, int row, int64_t column) {
 /* Describes the tile at `origin`, and returns false if it is empty. Its keys begin and end on
  * multiples of the algorithm's grain, and so may stick out of the live ones. */
 bool classify_tile(const struct job *job, const struct row_set *set, int64_t origin,
-                   struct tile *tile) PER_TIER(classify_tile);
+                   struct tile *tile) PER_SIMD(classify_tile);
 
 /* Whether positions or the block mask show that no row of a job, all within `reach`, sees a tile.
  */
 bool is_hidden_from_job(const struct job *job, struct reach reach, int64_t origin)
-    PER_TIER(is_hidden_from_job);
+    PER_SIMD(is_hidden_from_job);
 
 /* Some rows of a set, and the keys of a tile to compute for them. */
 struct subtile {
@@ -55,7 +55,7 @@ struct subtile {
 /* On a diagonal, the halves of a set see different keys. This gives the halves if running them
  * apart saves enough to pay for a narrower register tile, else the whole, and returns how many. */
 int split_tile(const struct job *job, const struct row_set *set, const struct tile *tile,
-               struct subtile subtiles[2]) PER_TIER(split_tile);
+               struct subtile subtiles[2]) PER_SIMD(split_tile);
 
 /* Makes the tile stand for one of its subtiles, and says whether that has any keys. */
 INLINE bool select_subtile(struct tile *tile, struct subtile subtile) {

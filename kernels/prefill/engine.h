@@ -1,5 +1,5 @@
 /* An engine is the number format that prefill multiplies in: how Q, K, V and the weights are packed
- * into 32-bit lanes, and the two products on them. Sums are f32 in every engine.
+ * into 32-bit lanes, and a product on them. QK and PV may differ in it, and both give f32 results.
  *
  * A panel holds PANEL_ROWS query rows along the lanes: element [i][row] is at i * PANEL_ROWS + row.
  */
@@ -8,7 +8,7 @@
 
 #include "kernels/base/prefetch.h"
 #include "kernels/base/product.h"
-#include "kernels/masks/tile.h"
+#include "kernels/contract/job.h"
 #include "vec.h"
 
 enum {
@@ -17,75 +17,79 @@ enum {
     PREFETCHERS = 3,
 };
 
+/* Rows of Q, K or V to pack, any of which may be zero_row. Their count is a multiple of the grain.
+ */
+struct packing {
+    float *packed;
+    int64_t stride;
+    const struct matrix *matrix;
+    const char *const *rows;
+    int64_t count;
+    float
+        *staging; /* room for LANES rows of floats, padded_stride(width) apart, and a vector more */
+};
+
+typedef void packer(const struct packing *packing);
+
 /* One product of a panel. Each of `count` keys (QK) or value columns (PV) is broadcast against the
- * panel's rows, and summed over `depth` steps. */
+ * panel's rows, and summed over `depth` columns or keys. */
 struct panel_product {
-    const float *panel;  /* [depth][row]: Q, or the weights */
-    const float *packed; /* K as [count][depth], or V as [depth][count] */
+    float *panel;        /* [step][row]: Q, or the weights, which PV may overwrite */
+    const float *packed; /* K as [count][step], or V as [step][count] */
     int64_t stride;      /* between the rows of `packed` */
     int64_t count, depth;
-    float *results;                 /* [count][row] */
-    const float *rescale;           /* PV: [row], applied to the old results */
-    float scale;                    /* QK, unless Q was scaled */
-    float *maxima;                  /* QK: [row], raised to the highest result */
+    float *results;       /* [count][row] */
+    const float *rescale; /* PV: [row], applied to the old results */
+    const float *units;   /* PV in integers sets this itself: [row], what a sum of one means */
+    float scale;          /* QK, unless Q was scaled */
+    float *maxima;        /* QK: [row], raised to the highest result */
     struct prefetcher *prefetchers; /* [PREFETCHERS] */
 };
 
-/* Packs `count` rows, any of which may be zero_row, with zeros up to the end of a vector. */
-typedef void packer(float *packed, int64_t stride, const struct matrix *matrix,
-                    const char *const *rows, int64_t count);
+/* It works on the first `vectors` vectors of rows. */
+typedef void panel_multiply(int vectors, const struct panel_product *product);
 
-struct engine {
-    enum engine_id id;
-    int lane_elements;    /* how many elements share a lane, and so one step of a product */
-    lowtri_type row_type; /* rows of this type are already what pack_rows would make of them */
+#define NO_ROW_TYPE LOWTRI_BOOL
+
+struct qk_engine {
+    int64_t (*row_lanes)(int64_t width); /* of a packed row of Q or K */
+    lowtri_type query_row_type;          /* such rows, in whole vectors, need no packing */
     bool scales_queries;
-
-    packer *pack_rows;   /* Q and K: a lane holds neighbouring columns */
-    packer *pack_values; /* V: a lane holds neighbouring keys */
-
-    /* These three work on the first `vectors` vectors of rows. */
-    void (*scores)(int vectors, const struct panel_product *product);
-    void (*values)(int vectors, const struct panel_product *product);
-    /* For a mixed tile whose hidden V may not be finite, where 0 * V would be NaN. Each lane
-     * multiplies by zero in place of what it cannot see, in the same order of operations. */
-    void (*guarded_values)(int vectors, const struct panel_product *product,
-                           const struct tile *tile, int first_row);
-
-    /* Turns one vector of rows' scores into packed weights in place, and returns their sums.
-     * `scores` is at the tile's origin, and `keys` count from there. */
-    vec (*exponentiate)(struct range keys, float *scores, vec max);
+    packer *pack_queries, *pack_keys;
+    /* On one vector of a panel's rows, once Q is there. May be NULL. */
+    void (*arrange_queries)(float *lanes, int64_t steps);
+    panel_multiply *multiply;
 };
 
-extern const struct engine f32_engine PER_TIER(f32_engine);
-extern const struct engine bf16_engine PER_TIER(bf16_engine);
-
-/* NULL for an engine that this tier's prefill lacks. */
-static const struct engine *const prefill_engines[ENGINE_COUNT] = {
-    [ENGINE_F32] = &f32_engine,
-#if HAS_BF16_DOT
-    [ENGINE_BF16] = &bf16_engine,
-#endif
+struct pv_engine {
+    int lane_keys;                       /* how many keys share a packed row */
+    int64_t (*row_lanes)(int64_t width); /* of that row */
+    /* With its QK, it gives NaN for a row that it cannot scale. f32 then does that query again. */
+    bool has_limits;
+    packer *pack_values;
+    /* Turns one vector of rows' scores into weights in place, and returns their sums. */
+    vec (*exponentiate)(float *scores, int64_t keys, vec max);
+    panel_multiply *multiply;
 };
+
+extern const struct qk_engine f32_qk PER_SIMD(f32_qk), int16_qk PER_TIER(int16_qk),
+    bf16_qk PER_TIER(bf16_qk), int8_qk PER_TIER(int8_qk);
+extern const struct pv_engine f32_pv PER_SIMD(f32_pv), int16_pv PER_TIER(int16_pv),
+    bf16_pv PER_TIER(bf16_pv);
 
 INLINE const struct engine *engine_of(const struct job *job) {
-    return prefill_engines[job->method.engine];
+    return &job->method.kernels->prefill_engines[job->method.engine];
 }
 
-/* The lanes that `elements` fill. */
-INLINE int64_t packed_length(const struct engine *engine, int64_t elements) {
-    return engine->lane_elements == 1 ? elements : divide_up(elements, engine->lane_elements);
+/* The room for a row of Q, K or V in this job's engine, and in f32 if that may take over. */
+INLINE int64_t lanes_to_reserve(const struct job *job, enum product_kind kind, int64_t width) {
+    const struct engine *engine = engine_of(job);
+    const int64_t lanes = (kind == QK ? engine->qk->row_lanes : engine->pv->row_lanes)(width);
+    return engine->pv->has_limits ? max64(lanes, width) : lanes;
 }
 
-INLINE bool is_packed(const struct engine *engine, const struct matrix *matrix) {
-    return matrix->tensor.type == (int32_t)engine->row_type &&
-           has_contiguous_rows(&matrix->tensor) && matrix->width % engine->lane_elements == 0;
-}
-
-/* `x` in the lanes of the rows from `first_row` on that see `key`, and `fill` in the others. */
-INLINE vec keep_visible_rows(const struct tile *tile, int first_row, int64_t key, vec x, vec fill) {
-    const vec_u32 bits = (vec_u32)vec_load(&tile->visible[(uint64_t)key / LANE_KEYS][first_row]);
-    return vec_keep(x, bits, (vec_u32){0} + (1U << (uint64_t)key % LANE_KEYS), fill);
+INLINE bool holds_rows_of(const struct matrix *matrix, lowtri_type type) {
+    return matrix->tensor.type == (int32_t)type && has_contiguous_rows(&matrix->tensor);
 }
 
 #endif

@@ -21,10 +21,11 @@ INLINE void transpose_in(float *lanes, const char *const rows[LANES], int64_t de
 }
 
 void start_panel(const struct job *job, struct panel *panel, float *spare_rows) {
-    const struct engine *engine = engine_of(job);
+    const struct qk_engine *engine = engine_of(job)->qk;
     const struct matrix *q = &job->query->q;
-    const int64_t depth = packed_length(engine, q->width), stride = padded_stride(depth);
-    const bool reads_in_place = is_packed(engine, q) && depth % LANES == 0;
+    const int64_t depth = engine->row_lanes(q->width), stride = padded_stride(depth);
+    const bool reads_in_place =
+        holds_rows_of(q, engine->query_row_type) && row_bytes(q) % (int64_t)sizeof(vec) == 0;
     for (int first = 0; first < panel->set.count; first += LANES) {
         const char *rows[LANES];
         for (int i = 0; i < LANES; i++) {
@@ -32,13 +33,15 @@ void start_panel(const struct job *job, struct panel *panel, float *spare_rows) 
             rows[i] = exists ? query_address(job, &panel->set.rows[first + i]) : zero_row;
         }
         if (!reads_in_place) {
-            engine->pack_rows(spare_rows, stride, q, rows, LANES);
+            engine->pack_queries(
+                &(struct packing){spare_rows, stride, q, rows, LANES, staging_in(job, spare_rows)});
             for (int i = 0; i < LANES; i++) rows[i] = (const char *)(spare_rows + i * stride);
         }
         if (engine->scales_queries)
             transpose_in(panel->queries + first, rows, depth, true, score_scale(job));
         else
             transpose_in(panel->queries + first, rows, depth, false, 1);
+        if (engine->arrange_queries) engine->arrange_queries(panel->queries + first, depth);
         vec_store(panel->maxima + first, vec_splat(NO_SCORE));
         vec_store(panel->sums + first, vec_zero());
     }
@@ -68,14 +71,16 @@ INLINE void transpose_out(lowtri_type type, char *const rows[LANES], const float
     }
 }
 
-INLINE vec output_factors(const struct job *job, const struct panel *panel, int first, int count) {
+INLINE vec output_factors(const struct job *job, const struct panel *panel, int first,
+                          uint32_t due) {
     const vec sums = vec_load(panel->sums + first);
     if (!job->sequence->lse && !job->score->sinks) {
         const vec inverses = (vec)vec_select(sums == 0, (vec_u32){0}, (vec_u32)(1 / sums));
         return inverses * descale(job->cache->v_descale, job);
     }
     float factors[LANES] = {0};
-    for (int i = first; i < first + count; i++) {
+    for (; due; due &= due - 1) {
+        const int i = first + __builtin_ctz(due);
         const struct row_output output =
             output_of(job, panel->set.rows[i].head, panel->set.rows[i].query);
         factors[i - first] = output_factor(
@@ -84,27 +89,30 @@ INLINE vec output_factors(const struct job *job, const struct panel *panel, int 
     return vec_load(factors);
 }
 
-/* Normalises a vector of rows in its lanes, and transposes it straight into the output. */
-static void write_rows(const struct job *job, const struct panel *panel, int first, int count,
+/* Normalises a vector of rows in its lanes, and transposes those that are due straight into the
+ * output. */
+static void write_rows(const struct job *job, const struct panel *panel, int first, uint32_t due,
                        float *spare_rows) {
     const struct matrix *out = &job->output->out;
     char *rows[LANES];
     for (int i = 0; i < LANES; i++)
-        rows[i] = i < count ? output_address(job, &panel->set.rows[first + i]) : (char *)spare_rows;
-    const vec factors = output_factors(job, panel, first, count);
+        rows[i] =
+            due >> i & 1 ? output_address(job, &panel->set.rows[first + i]) : (char *)spare_rows;
+    const vec factors = output_factors(job, panel, first, due);
     SPECIALISE_BY_TYPE(transpose_out, out->tensor.type, rows, panel->values + first, out->width,
                        true, factors);
 }
 
 /* The general way, through a softmax state for each row. */
-static void deliver_rows(const struct job *job, const struct panel *panel, int first, int count,
+static void deliver_rows(const struct job *job, const struct panel *panel, int first, uint32_t due,
                          float *spare_rows) {
     const int64_t width = job->cache->v.width;
     struct softmax_state *states = (struct softmax_state *)spare_rows;
     char *rows[LANES];
     for (int i = 0; i < LANES; i++) rows[i] = (char *)state_at(states, i, width)->values;
     transpose_out(LOWTRI_F32, rows, panel->values + first, width, false, vec_zero());
-    for (int row = first; row < first + count; row++) {
+    for (; due; due &= due - 1) {
+        const int row = first + __builtin_ctz(due);
         struct softmax_state *state = state_at(states, row - first, width);
         state->max = panel->maxima[row];
         state->sum = panel->sums[row];
@@ -112,28 +120,28 @@ static void deliver_rows(const struct job *job, const struct panel *panel, int f
     }
 }
 
-static bool is_finite_panel(const struct panel *panel, int64_t value_width) {
-    for (int first = 0; first < panel->set.count; first += LANES) {
-        const uint64_t rows = bits_between(0, min64(LANES, panel->set.count - first));
-        if (rows & ~(uint64_t)finite_lanes(panel->values + first, value_width, PANEL_ROWS))
-            return false;
-    }
-    return true;
+static uint64_t finite_rows(const struct panel *panel, int64_t value_width) {
+    uint64_t rows = 0;
+    for (int first = 0; first < panel->set.count; first += LANES)
+        rows |= (uint64_t)finite_lanes(panel->values + first, value_width, PANEL_ROWS) << first;
+    return rows;
 }
 
 void finish_panel(const struct job *job, struct panel *panel, float *spare_rows, bool guarded) {
     const struct matrix *out = &job->output->out;
     if (panel->progress == WAITING) start_panel(job, panel, spare_rows);
-    /* A hidden V that is not finite can only have shown as a result that is not finite. */
-    if (!guarded && panel->saw_mixed_tile && !is_finite_panel(panel, out->width)) {
-        panel->progress = NEEDS_GUARD;
-        return;
-    }
+    /* A hidden V that is not finite, or a row past the engine's limits, can only have shown as a
+     * result that is not finite. */
+    const bool may_need_guard = !guarded && panel->saw_mixed_tile;
+    uint64_t due = panel->owed_rows;
+    if (may_need_guard || engine_of(job)->pv->has_limits) due &= finite_rows(panel, out->width);
+    panel->owed_rows &= ~due;
+    panel->progress = !panel->owed_rows ? DELIVERED : may_need_guard ? NEEDS_GUARD : NEEDS_F32;
+
     const bool writes_vectors =
         !job->parts && has_contiguous_rows(&out->tensor) && out->width % LANES == 0;
     for (int first = 0; first < panel->set.count; first += LANES) {
-        const int count = (int)min64(LANES, panel->set.count - first);
-        (writes_vectors ? write_rows : deliver_rows)(job, panel, first, count, spare_rows);
+        const uint32_t lanes = (uint32_t)(due >> first & bits_between(0, LANES));
+        (writes_vectors ? write_rows : deliver_rows)(job, panel, first, lanes, spare_rows);
     }
-    panel->progress = DELIVERED;
 }

@@ -2,6 +2,7 @@
 #ifndef LOWTRI_KERNELS_PREFILL_PANEL_H
 #define LOWTRI_KERNELS_PREFILL_PANEL_H
 
+#include "kernels/masks/tile.h"
 #include "kernels/prefill/engine.h"
 
 _Static_assert((int)PANEL_ROWS <= MAX_SET_ROWS, "a panel is one set of rows");
@@ -10,6 +11,7 @@ enum panel_progress {
     WAITING, /* for its first tile */
     RUNNING,
     NEEDS_GUARD, /* a hidden V may have spoilt it, so it is redone with guarded products */
+    NEEDS_F32,   /* some rows were past its engine's limits */
     DELIVERED,
 };
 
@@ -20,22 +22,27 @@ struct panel {
     float *queries; /* [width][row] */
     float *values;  /* [value_width][row] */
     enum panel_progress progress;
+    uint64_t owed_rows; /* a bit for each that has not been delivered */
     bool saw_mixed_tile;
     struct row_set set;
 };
 
-/* Room for the LANES rows that are being transposed, either way. */
+/* Room for the LANES rows that are being packed or transposed, either way. */
 INLINE size_t spare_rows_bytes(const struct job *job) {
-    const size_t query_bytes = (size_t)padded_stride(job->query->q.width) * sizeof(float);
-    const size_t output_bytes = state_bytes(job->cache->v.width);
-    return LANES * (query_bytes > output_bytes ? query_bytes : output_bytes);
+    const int64_t width = max64(job->query->q.width, job->cache->v.width);
+    return LANES * (state_bytes(width) + CACHE_LINE);
+}
+
+/* `spare_rows` is twice that: the second half is for staging. */
+INLINE float *staging_in(const struct job *job, float *spare_rows) {
+    return spare_rows + spare_rows_bytes(job) / sizeof(float);
 }
 
 void start_panel(const struct job *job, struct panel *panel, float *spare_rows)
-    PER_TIER(start_panel);
+    PER_SIMD(start_panel);
 
-/* Delivers the panel's rows, or else finds that it needs the guard. */
+/* Delivers the rows that came out right, and notes what the others need. */
 void finish_panel(const struct job *job, struct panel *panel, float *spare_rows, bool guarded)
-    PER_TIER(finish_panel);
+    PER_SIMD(finish_panel);
 
 #endif

@@ -6,8 +6,10 @@
  * Whatever will come from memory next is prefetched during the products: the next K and V, the next
  * panel's bias, the Q of a panel about to start, and the output of one about to finish. Short heads
  * share a job, so that this goes on from one head into the next. */
+#include "kernels/base/bits.h"
 #include "kernels/base/cache_rows.h"
 #include "kernels/masks/tile_walk.h"
+#include "kernels/prefill/guard.h"
 #include "kernels/prefill/softmax.h"
 #include "kernels/softmax/scores.h"
 
@@ -21,7 +23,6 @@ enum { CACHE_AHEAD, QUERIES_AHEAD, BIAS_AHEAD }; /* an operand's prefetchers */
 /* The tile's K or V, and what to prefetch while multiplying by it. */
 struct operand {
     float *packed;
-    int64_t packed_stride;
     const float *rows; /* from the tile's origin: the packed ones, or the cache's own */
     int64_t stride;
     bool is_current;
@@ -32,7 +33,6 @@ struct operand {
 
 struct prefill {
     const struct job *job, *next_head; /* each of one head; the latter may be NULL */
-    const struct engine *engine;
     bool guarded;
     int64_t panel_count;
     struct panel *panels;
@@ -46,8 +46,9 @@ struct prefill {
 };
 
 static struct operand lay_out_operand(size_t key_tile, int64_t row_length, struct arena *arena) {
-    struct operand operand = {.packed_stride = padded_stride(row_length)};
-    operand.packed = arena_take(arena, key_tile * (size_t)operand.packed_stride * sizeof(float));
+    struct operand operand = {0};
+    operand.packed =
+        arena_take(arena, key_tile * (size_t)padded_stride(row_length) * sizeof(float));
     operand.cache_rows = arena_take(arena, key_tile * sizeof(char *));
     operand.query_rows = arena_take(arena, PANEL_ROWS * sizeof(char *));
     return operand;
@@ -55,18 +56,18 @@ static struct operand lay_out_operand(size_t key_tile, int64_t row_length, struc
 
 static struct prefill lay_out(const struct job *job, struct arena *arena) {
     const size_t key_tile = (size_t)job->method.key_tile, line = PANEL_ROWS * sizeof(float);
-    struct prefill state = {.job = job, .engine = engine_of(job)};
-    const int64_t depth = packed_length(state.engine, job->cache->k.width);
+    struct prefill state = {.job = job};
+    const int64_t depth = lanes_to_reserve(job, QK, job->cache->k.width);
     const int64_t value_width = job->cache->v.width;
     state.panel_count = divide_up(length(job->rows), PANEL_ROWS);
     state.panels = arena_take(arena, (size_t)state.panel_count * sizeof(struct panel));
     state.tile = arena_take(arena, sizeof(struct tile));
     state.keys = lay_out_operand(key_tile, depth, arena);
-    state.values = lay_out_operand(key_tile, value_width, arena);
+    state.values = lay_out_operand(key_tile, lanes_to_reserve(job, PV, value_width), arena);
     state.bias_rows = arena_take(arena, PANEL_ROWS * sizeof(char *));
     state.scores = arena_take(arena, key_tile * line);
     state.spare_bias = arena_take(arena, key_tile * sizeof(vec));
-    state.spare_rows = arena_take(arena, spare_rows_bytes(job));
+    state.spare_rows = arena_take(arena, 2 * spare_rows_bytes(job));
     for (int64_t i = 0; i < state.panel_count; i++) {
         float *queries = arena_take(arena, (size_t)round_up(depth, LANES) * line);
         float *values = arena_take(arena, (size_t)round_up(value_width, LANES) * line);
@@ -88,9 +89,15 @@ static bool can_read_in_place(const struct prefill *state, const struct matrix *
                               struct range keys) {
     return length(state->job->rows) <= MOST_IN_PLACE_ROWS &&
            matrix->tensor.token_stride % COLLIDING_STRIDE != 0 &&
-           state->engine->lane_elements == 1 && is_packed(state->engine, matrix) &&
+           state->job->method.engine == ENGINE_F32 && holds_rows_of(matrix, LOWTRI_F32) &&
            matrix->width % PANEL_GRAIN == 0 && !state->job->sequence->page_table &&
            keys.begin == state->tile->origin && contains(state->tile->live, keys);
+}
+
+INLINE int64_t packed_stride(const struct engine *engine, enum product_kind kind,
+                             const struct matrix *matrix) {
+    return padded_stride(
+        (kind == QK ? engine->qk->row_lanes : engine->pv->row_lanes)(matrix->width));
 }
 
 /* Each operand is packed just before its first product, which then finds it in L1. */
@@ -99,7 +106,7 @@ static void pack_operand(const struct prefill *state, enum product_kind kind,
     if (operand->is_current) return;
     operand->is_current = true;
     const struct job *job = state->job;
-    const struct engine *engine = state->engine;
+    const struct engine *engine = engine_of(job);
     const struct matrix *matrix = kind == QK ? &job->cache->k : &job->cache->v;
     const struct range keys = round_out(state->tile->live, PANEL_GRAIN);
     if (can_read_in_place(state, matrix, keys)) {
@@ -109,13 +116,13 @@ static void pack_operand(const struct prefill *state, enum product_kind kind,
         operand->stride = matrix->tensor.token_stride / (int64_t)sizeof(float);
     } else {
         const int64_t first_key = keys.begin - state->tile->origin;
-        const int64_t first_row = kind == QK ? first_key : packed_length(engine, first_key);
+        const int64_t first_row = kind == QK ? first_key : first_key / engine->pv->lane_keys;
         operand->rows = operand->packed;
-        operand->stride = operand->packed_stride;
+        operand->stride = packed_stride(engine, kind, matrix);
         locate_rows(job, &matrix->tensor, keys, operand->cache_rows);
-        (kind == QK ? engine->pack_rows : engine->pack_values)(
+        (kind == QK ? engine->qk->pack_keys : engine->pv->pack_values)(&(struct packing){
             operand->packed + first_row * operand->stride, operand->stride, matrix,
-            operand->cache_rows, length(keys));
+            operand->cache_rows, length(keys), staging_in(job, state->spare_rows)});
     }
 
     const bool changes_head = state->walk.next_origin >= job->keys.end && state->next_head;
@@ -179,7 +186,7 @@ static void prefetch_bias(struct prefill *state, int64_t index) {
 /* Runs some rows of a panel, starting at a whole vector, over the tile. */
 static void attend_rows(struct prefill *state, struct panel *panel, struct range rows) {
     const struct job *job = state->job;
-    const struct engine *engine = state->engine;
+    const struct engine *engine = engine_of(job);
     const struct tile *tile = state->tile;
     const struct range keys = keys_within(tile);
     const int vectors = (int)divide_up(length(rows), LANES);
@@ -192,14 +199,14 @@ static void attend_rows(struct prefill *state, struct panel *panel, struct range
         .packed = state->keys.rows + keys.begin * state->keys.stride,
         .stride = state->keys.stride,
         .count = length(keys),
-        .depth = round_up(packed_length(engine, job->cache->k.width), PANEL_GRAIN),
+        .depth = job->cache->k.width,
         .results = state->scores + keys.begin * PANEL_ROWS + rows.begin,
         .scale = score_scale(job),
         .maxima = new_maxima + rows.begin,
         .prefetchers = state->keys.prefetchers,
     };
-    engine->scores(vectors, &qk);
-    TRACE(job->trace, pairs[ALGORITHM_PREFILL][engine->id],
+    engine->qk->multiply(vectors, &qk);
+    TRACE(job->trace, pairs[ALGORITHM_PREFILL][job->method.engine],
           length(rows) * live_key_count(tile, tile->keys));
 
     const float softcap = job->score->softcap;
@@ -208,27 +215,32 @@ static void attend_rows(struct prefill *state, struct panel *panel, struct range
     for (int row = (int)rows.begin; row < rows.end; row += LANES) {
         float *scores = state->scores + row;
         if (adds_bias) add_bias_to_lanes(job, &panel->set, row, tile, state->spare_bias, scores);
-        vec_store(rescale + row, softmax_lanes(engine, panel, row, tile, scores,
+        vec_store(rescale + row, softmax_lanes(engine->pv, panel, row, tile, scores,
                                                keeps_maxima ? new_maxima + row : NULL));
     }
 
-    pack_operand(state, PV, &state->values);
-    const int64_t first_step = packed_length(engine, keys.begin);
-    const struct panel_product pv = {
-        .panel = state->scores + first_step * PANEL_ROWS + rows.begin,
-        .packed = state->values.rows + first_step * state->values.stride,
-        .stride = state->values.stride,
+    struct operand *values = &state->values;
+    struct panel_product pv = {
+        .panel = qk.results,
         .count = round_up(job->cache->v.width, PANEL_GRAIN),
-        .depth = packed_length(engine, length(keys)),
+        .depth = length(keys),
         .results = panel->values + rows.begin,
         .rescale = rescale + rows.begin,
-        .prefetchers = state->values.prefetchers,
+        .prefetchers = values->prefetchers,
     };
     panel->saw_mixed_tile |= tile->mixed;
-    if (state->guarded && tile->mixed)
-        engine->guarded_values(vectors, &pv, tile, (int)rows.begin);
-    else
-        engine->values(vectors, &pv);
+    if (state->guarded && tile->mixed) {
+        pv.stride = packed_stride(engine, PV, &job->cache->v);
+        values->is_current = false;
+        multiply_guarded(&(struct guard){job, tile, values->packed, values->cache_rows,
+                                         state->spare_bias, state->spare_rows},
+                         &pv, rows);
+        return;
+    }
+    pack_operand(state, PV, values);
+    pv.stride = values->stride;
+    pv.packed = values->rows + keys.begin / engine->pv->lane_keys * pv.stride;
+    engine->pv->multiply(vectors, &pv);
 }
 
 static void advance_panel(struct prefill *state, int64_t index) {
@@ -270,17 +282,29 @@ static void sweep_keys(struct prefill *state, struct reach reach) {
     }
 }
 
-static void attend_head(struct prefill *state, struct reach reach) {
+static void redo_panels(struct prefill *state, struct reach reach, enum panel_progress need) {
+    bool any = false;
+    for (int64_t i = 0; i < state->panel_count; i++) {
+        if (state->panels[i].progress != need) continue;
+        state->panels[i].progress = WAITING;
+        any = true;
+    }
+    if (any) sweep_keys(state, reach);
+}
+
+static void attend_head(struct prefill *state, struct job *head, struct reach reach) {
+    state->job = head;
     state->guarded = false;
-    for (int64_t i = 0; i < state->panel_count; i++) state->panels[i].progress = WAITING;
+    for (int64_t i = 0; i < state->panel_count; i++) {
+        state->panels[i].progress = WAITING;
+        state->panels[i].owed_rows = bits_between(0, state->panels[i].set.count);
+    }
     sweep_keys(state, reach);
 
-    for (int64_t i = 0; i < state->panel_count; i++) {
-        if (state->panels[i].progress != NEEDS_GUARD) continue;
-        state->panels[i].progress = WAITING;
-        state->guarded = true;
-    }
-    if (state->guarded) sweep_keys(state, reach);
+    state->guarded = true;
+    redo_panels(state, reach, NEEDS_GUARD);
+    head->method.engine = ENGINE_F32;
+    redo_panels(state, reach, NEEDS_F32);
 }
 
 __attribute__((nonnull)) static void prefill(const struct job *job, void *scratch) {
@@ -294,9 +318,8 @@ __attribute__((nonnull)) static void prefill(const struct job *job, void *scratc
     for (int64_t head = 0; head < job->head_count; head++) {
         const bool is_last = head + 1 == job->head_count;
         if (!is_last) heads[(head + 1) % 2] = job_of_head(job, head + 1);
-        state.job = &heads[head % 2];
         state.next_head = is_last ? NULL : &heads[(head + 1) % 2];
-        attend_head(&state, reach);
+        attend_head(&state, &heads[head % 2], reach);
         for (int64_t i = 0; !is_last && i < state.panel_count; i++)
             move_to_next_kv_head(job, &state.panels[i].set);
     }
@@ -308,15 +331,19 @@ static size_t scratch_bytes(const struct job *job) {
     return measure.used;
 }
 
-static bool suits(UNUSED const struct problem *problem) {
+static bool suits(UNUSED const struct kernel_set *kernels, UNUSED const struct problem *problem) {
     return true;
 }
 
-static bool offers(enum engine_id engine, UNUSED const struct problem *problem) {
-    return prefill_engines[engine] != NULL;
+static enum offer offers(const struct kernel_set *kernels, enum engine_id engine,
+                         const struct problem *problem) {
+    if (!prefills_in(kernels, engine) ||
+        (engine == ENGINE_INT8 && !has_trait(problem->key_type, FORMAT_INT8)))
+        return NOT_OFFERED;
+    return problem->width > 8 ? OFFERED : OFFERED_BUT_SLOWER;
 }
 
-const struct algorithm prefill_algorithm PER_TIER(prefill_algorithm) = {
+const struct algorithm prefill_algorithm PER_SIMD(prefill_algorithm) = {
     .id = ALGORITHM_PREFILL,
     .suits = suits,
     .offers = offers,

@@ -45,6 +45,12 @@ void add_bias_to_lanes(const struct job *job, const struct row_set *set, int fir
                        scores);
 }
 
+/* `x` in the lanes of the rows from `first_row` on that see `key`, and `fill` in the others. */
+INLINE vec keep_visible_rows(const struct tile *tile, int first_row, int64_t key, vec x, vec fill) {
+    const vec_u32 bits = (vec_u32)vec_load(&tile->visible[(uint64_t)key / LANE_KEYS][first_row]);
+    return vec_keep(x, bits, (vec_u32){0} + (1U << (uint64_t)key % LANE_KEYS), fill);
+}
+
 /* Raises `max` to each row's highest score. Under `mixed`, hidden scores first become -inf. */
 INLINE vec mask_and_find_max(bool mixed, const struct tile *tile, int first_row, float *scores,
                              vec max) {
@@ -63,7 +69,7 @@ INLINE vec mask_and_find_max(bool mixed, const struct tile *tile, int first_row,
     return max;
 }
 
-vec softmax_lanes(const struct engine *engine, struct panel *panel, int first_row,
+vec softmax_lanes(const struct pv_engine *engine, struct panel *panel, int first_row,
                   const struct tile *tile, float *scores, const float *new_maxima) {
     float *maxima = panel->maxima + first_row, *sums = panel->sums + first_row;
     const vec old_max = vec_load(maxima);
@@ -71,7 +77,8 @@ vec softmax_lanes(const struct engine *engine, struct panel *panel, int first_ro
                     : new_maxima ? vec_load(new_maxima)
                                  : mask_and_find_max(false, tile, first_row, scores, old_max);
     const vec rescale = vec_exp(old_max - max);
-    const vec sum = engine->exponentiate(keys_within(tile), scores, max);
+    const struct range keys = keys_within(tile);
+    const vec sum = engine->exponentiate(scores + keys.begin * PANEL_ROWS, length(keys), max);
     vec_store(maxima, max);
     vec_store(sums, vec_fma(vec_load(sums), rescale, sum));
     return rescale;

@@ -11,12 +11,12 @@
 /* `spare` has room for LANES rows of one key tile. */
 void add_bias_to_lanes(const struct job *job, const struct row_set *set, int first_row,
                        const struct tile *tile, float *spare, float *scores)
-    PER_TIER(add_bias_to_lanes);
+    PER_SIMD(add_bias_to_lanes);
 
 /* Turns scores into weights, updates the rows' maxima and sums, and returns the factor for their
  * old values. `new_maxima` is NULL unless QK has found them, and no score has changed since. */
-vec softmax_lanes(const struct engine *engine, struct panel *panel, int first_row,
+vec softmax_lanes(const struct pv_engine *engine, struct panel *panel, int first_row,
                   const struct tile *tile, float *scores, const float *new_maxima)
-    PER_TIER(softmax_lanes);
+    PER_SIMD(softmax_lanes);
 
 #endif

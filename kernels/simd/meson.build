@@ -1,29 +1,62 @@
-# The tiers, worst first. The kernels are compiled once for each.
+# The tiers, worst first. Those with one folder share all their code but for the dot products.
 #   simd   the folder of its vector operations
 #   needs  the features of contract/features.h that the CPU must have, and the compiler may use
-#   dots   the dot products that it offers, each through the folder's NAME_dot.h
+#   dots   the dot products that it offers, from the table in ../meson.build
+#   int16_pays_with  a feature without which its int16 products are no faster than FMA
 tiers = {
   'portable': {'simd': 'portable', 'needs': []},
-  'avx2': {'arch': 'x86_64', 'simd': 'avx2', 'needs': ['avx2'], 'dots': ['int8']},
-  'avx512': {'arch': 'x86_64', 'simd': 'avx512', 'needs': ['avx2', 'avx512']},
+  'avx2': {
+    'arch': 'x86_64',
+    'simd': 'avx2',
+    'needs': ['avx2'],
+    'dots': ['int16', 'int8'],
+    'int16_pays_with': 'quick_avx2_words',
+  },
+  'avxvnni': {
+    'arch': 'x86_64',
+    'simd': 'avx2',
+    'needs': ['avx2', 'avx_vnni'],
+    'dots': ['int16', 'int8', 'quick_int8'],
+  },
+  'avx512': {
+    'arch': 'x86_64',
+    'simd': 'avx512',
+    'needs': ['avx2', 'avx512'],
+    'dots': ['int16', 'int8'],
+    'int16_pays_with': 'quick_avx512_words',
+  },
+  'avx512vnni': {
+    'arch': 'x86_64',
+    'simd': 'avx512',
+    'needs': ['avx2', 'avx512', 'avx512_vnni'],
+    'dots': ['int16', 'int8', 'quick_int8'],
+  },
   'avx512bf16': {
     'arch': 'x86_64',
     'simd': 'avx512',
     'needs': ['avx2', 'avx512', 'avx512_bf16', 'avx512_vnni'],
-    'dots': ['bf16', 'int8'],
+    'dots': ['int16', 'int8', 'quick_int8', 'bf16'],
   },
   'neon': {'arch': 'aarch64', 'simd': 'neon', 'needs': ['neon']},
+  'neondot': {'arch': 'aarch64', 'simd': 'neon', 'needs': ['neon', 'arm_dot'], 'dots': ['int8', 'quick_int8']},
   'neonbf16': {
     'arch': 'aarch64',
     'simd': 'neon',
     'needs': ['neon', 'arm_bf16', 'arm_dot'],
-    'dots': ['bf16', 'int8'],
+    'dots': ['int8', 'quick_int8', 'bf16'],
+  },
+  'neoni8mm': {
+    'arch': 'aarch64',
+    'simd': 'neon',
+    'needs': ['neon', 'arm_bf16', 'arm_dot', 'arm_i8mm'],
+    'dots': ['int8', 'quick_int8', 'bf16', 'matrix'],
   },
 }
 
 # Those that start with a plus extend Armv8.2.
 feature_flags = {
   'avx2': ['-mavx2', '-mfma', '-mf16c'],
+  'avx_vnni': ['-mavxvnni'],
   'avx512': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl'],
   'avx512_bf16': ['-mavx512bf16'],
   'avx512_vnni': ['-mavx512vnni'],
@@ -31,6 +64,7 @@ feature_flags = {
   'neon': cc.get_id() == 'gcc' ? ['-fno-schedule-insns'] : [],
   'arm_bf16': ['+bf16'],
   'arm_dot': ['+dotprod'],
+  'arm_i8mm': ['+i8mm'],
 }
 
 # The compiler flags of each tier of this architecture.

@@ -11,7 +11,7 @@ INLINE float score_scale(const struct job *job) {
 
 /* Caps `vectors` vectors in each of `count` lines that start `stride` floats apart. */
 void apply_softcap(float *scores, int64_t count, int64_t stride, int64_t vectors, float cap)
-    PER_TIER(apply_softcap);
+    PER_SIMD(apply_softcap);
 
 INLINE bool has_bias(const struct job *job, const struct tile *tile) {
     return tile->biased || job->score->alibi_slopes;
@@ -20,6 +20,6 @@ INLINE bool has_bias(const struct job *job, const struct tile *tile) {
 /* Writes bias_scale * bias - slope * distance for one row, from the tile's origin, over the whole
  * vectors that its keys touch. What hidden keys get does not matter. */
 void load_bias(const struct job *job, const struct row *row, const struct tile *tile, float *bias)
-    PER_TIER(load_bias);
+    PER_SIMD(load_bias);
 
 #endif

@@ -6,24 +6,36 @@
 
 enum { EXP_BATCH = 4 };
 
-/* e^x for x <= 0, as 2^floor(t) * 2^fraction(t) with t = x log2(e). The polynomial is a minimax fit
- * on [0, 1), within 9e-8; rounding t adds up to 8e-8 |x|. Zero gives exactly one, anything below
- * -88 exactly zero, and NaN gives NaN.
+/* e^x for x <= 0, as 2^floor(t) * 2^fraction(t) with t = x log2(e). `terms` are a polynomial for
+ * the latter, highest first. Rounding t adds up to 8e-8 |x| to its error. Zero gives exactly one,
+ * anything below -88 exactly zero, and NaN gives NaN.
  *
  * The vectors go step by step together: one's chain is longer than a CPU looks ahead. */
-INLINE void vec_exp_each(vec *x, int count) {
-    static const float terms[] = {0.00901698694F, 0.0557999425F, 0.240164444F, 0.693151295F, 1};
+INLINE void exp_by_polynomial(vec *x, int count, const float *terms, int degree) {
     vec exponents[EXP_BATCH], fractions[EXP_BATCH];
     UNROLLED for (int i = 0; i < count; i++) exponents[i] = vec_clamp_exponent(x[i] * 1.44269504F);
     UNROLLED for (int i = 0; i < count; i++) {
         fractions[i] = vec_fraction(exponents[i]);
-        x[i] = vec_splat(0.00186715042F);
+        x[i] = vec_splat(terms[0]);
     }
-    UNROLLED for (size_t term = 0; term < sizeof terms / sizeof *terms; term++) {
+    UNROLLED for (int term = 1; term <= degree; term++) {
         UNROLLED for (int i = 0; i < count; i++) x[i] =
             vec_fma(fractions[i], x[i], vec_splat(terms[term]));
     }
     UNROLLED for (int i = 0; i < count; i++) x[i] = vec_scale_by_power(x[i], exponents[i]);
+}
+
+/* A minimax fit on [0, 1), within 9e-8. */
+INLINE void vec_exp_each(vec *x, int count) {
+    static const float terms[] = {0.00186715042F, 0.00901698694F, 0.0557999425F,
+                                  0.240164444F,   0.693151295F,   1};
+    exp_by_polynomial(x, count, terms, 5);
+}
+
+/* Within 9e-5, for weights that are about to be rounded to 16 bits. */
+INLINE void vec_rough_exp_each(vec *x, int count) {
+    static const float terms[] = {0.0770670420F, 0.227644991F, 0.695116786F, 1};
+    exp_by_polynomial(x, count, terms, 3);
 }
 
 INLINE vec vec_exp(vec x) {

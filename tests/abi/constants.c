@@ -9,7 +9,7 @@ static_assert(LOWTRI_F32 == 0 && LOWTRI_F16 == 1 && LOWTRI_BF16 == 2 && LOWTRI_Q
 static_assert(LOWTRI_HEAD_MAJOR == 0 && LOWTRI_TOKEN_MAJOR == 1 && LOWTRI_STRIDED == 2,
               "a layout was renumbered");
 static_assert(LOWTRI_PRECISION_DEFAULT == 0 && LOWTRI_PRECISION_FAST == 1 &&
-                  LOWTRI_PRECISION_F32 == 2,
+                  LOWTRI_PRECISION_F32 == 2 && LOWTRI_PRECISION_HALF == 3,
               "a precision was renumbered");
 static_assert(LOWTRI_MAX_WIDTH >= 1024 && LOWTRI_MAX_TOKENS >= 2147483647 &&
                   LOWTRI_MAX_THREADS >= 4096,

@@ -100,13 +100,28 @@ void force_tiling(struct tiling tiling) {
     forced = tiling;
 }
 
-void force_algorithm(enum algorithm_id algorithm) {
+static void force_plain_tiles(void) {
+    if (forced.kernels) return;
     forced = (struct tiling){.kernels = lowtri_context_kernels(context),
                              .query_tile = 4 * TILE_STEP,
                              .key_tile = TILE_STEP,
-                             .prefetch = 32,
-                             .overrules_algorithm = true,
-                             .algorithm = algorithm};
+                             .prefetch = 32};
+}
+
+void force_algorithm(enum algorithm_id algorithm) {
+    force_plain_tiles();
+    forced.overrules_algorithm = true;
+    forced.algorithm = algorithm;
+}
+
+void force_engine(enum engine_id engine) {
+    force_plain_tiles();
+    forced.overrules_engine = true;
+    forced.engine = engine;
+}
+
+void sometimes_force_an_engine(void) {
+    if (one_in(scene, 2)) force_engine(choose(scene, ENGINE_INT16, ENGINE_COUNT - 1));
 }
 
 static int64_t pairs_of(enum algorithm_id algorithm) {

@@ -15,6 +15,7 @@ foreach name : [
   'random_calls',
   'same_bits',
   'known_answers',
+  'integer_products',
   'append',
   'merge',
   'inspection',

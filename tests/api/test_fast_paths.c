@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "dispatch/api/context.h"
+#include "dispatch/os/cpu.h"
 #include "tests/api/harness.h"
 
 enum { TOKENS = 1024, LONG = 8192, WINDOW = 128 };
@@ -135,23 +136,44 @@ TEST(rows_that_would_leave_lanes_idle_take_the_third_algorithm) {
     attend_by(&sentence, ALGORITHM_PREFILL, ENGINE_F32);
 }
 
-/* The coarser products run under `fast` alone, and show in the bits. */
-static void check_fast_engine(lowtri_attention call, enum algorithm_id algorithm,
-                              enum engine_id engine) {
+/* The coarser products run only when the precision allows them, and show in the bits. */
+static void check_engine(lowtri_attention call, lowtri_precision precision,
+                         enum algorithm_id algorithm, enum engine_id engine) {
     const struct result exact = attend_by(&call, algorithm, ENGINE_F32);
-    call.precision = LOWTRI_PRECISION_FAST;
-    const struct result fast = attend_by(&call, algorithm, engine);
-    const bool differs = memcmp(exact.out, fast.out, exact.rows * exact.width * sizeof(float)) != 0;
+    call.precision = precision;
+    const struct result coarse = attend_by(&call, algorithm, engine);
+    const bool differs =
+        memcmp(exact.out, coarse.out, exact.rows * exact.width * sizeof(float)) != 0;
     assert_int_equal(differs, engine != ENGINE_F32);
 }
 
-TEST(fast_takes_the_dot_products_that_the_tier_has) {
+static enum engine_id prefill_engine_or(enum engine_id wanted, enum engine_id otherwise) {
     const struct kernel_set *kernels = lowtri_context_kernels(context);
-    for (lowtri_type type = LOWTRI_Q8_0; type <= LOWTRI_Q4_0; type++)
-        check_fast_engine(plain_call(2, 200, 128, type), ALGORITHM_DECODE,
-                          kernels->has_int8_dot ? ENGINE_INT8 : ENGINE_F32);
-    check_fast_engine(plain_call(64, 200, 64, LOWTRI_F16), ALGORITHM_PREFILL,
-                      kernels->has_bf16_dot ? ENGINE_BF16 : ENGINE_F32);
+    const bool is_slow =
+        wanted == ENGINE_INT16 && kernels->int16_pays_with & ~lowtri_cpu_features();
+    return prefills_in(kernels, wanted) && !is_slow ? wanted : otherwise;
+}
+
+TEST(fast_takes_the_dot_products_that_the_tier_has) {
+    const enum engine_id floats =
+        prefill_engine_or(ENGINE_BF16, prefill_engine_or(ENGINE_INT16, ENGINE_F32));
+    check_engine(plain_call(128, 200, 64, LOWTRI_F16), LOWTRI_PRECISION_FAST, ALGORITHM_PREFILL,
+                 floats);
+    for (lowtri_type type = LOWTRI_Q8_0; type <= LOWTRI_Q4_0; type++) {
+        check_engine(plain_call(2, 200, 96, type), LOWTRI_PRECISION_FAST, ALGORITHM_DECODE,
+                     lowtri_context_kernels(context)->int8_stream ? ENGINE_INT8 : ENGINE_F32);
+        check_engine(plain_call(128, 200, 96, type), LOWTRI_PRECISION_FAST, ALGORITHM_PREFILL,
+                     prefill_engine_or(ENGINE_INT8, floats));
+    }
+}
+
+TEST(half_takes_int16_only_where_that_is_faster) {
+    check_engine(plain_call(128, 200, 64, LOWTRI_Q8_0), LOWTRI_PRECISION_HALF, ALGORITHM_PREFILL,
+                 prefill_engine_or(ENGINE_INT16, ENGINE_F32));
+    check_engine(plain_call(16, 16, 8, LOWTRI_F16), LOWTRI_PRECISION_HALF, ALGORITHM_PREFILL,
+                 ENGINE_F32);
+    check_engine(plain_call(2, 200, 64, LOWTRI_Q8_0), LOWTRI_PRECISION_HALF, ALGORITHM_DECODE,
+                 ENGINE_F32);
 }
 
 TEST(only_enough_work_gets_more_threads) {
@@ -174,6 +196,7 @@ int main(int argc, char **argv) {
         CASE(one_row_decodes_and_many_prefill),
         CASE(rows_that_would_leave_lanes_idle_take_the_third_algorithm),
         CASE(fast_takes_the_dot_products_that_the_tier_has),
+        CASE(half_takes_int16_only_where_that_is_faster),
         CASE(only_enough_work_gets_more_threads),
     };
     return run_on_isa(argc, argv, tests, COUNT(tests));

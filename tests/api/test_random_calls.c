@@ -13,6 +13,7 @@ static void check_any_call(void) {
     tiling.overrules_algorithm = one_in(scene, 2);
     tiling.algorithm = choose(scene, 0, ALGORITHM_COUNT - 1);
     force_tiling(tiling);
+    sometimes_force_an_engine();
     assert_close(&call, attend(&call), expected);
 }
 
@@ -30,6 +31,7 @@ static void check_long_cache(void) {
     add_random_lengths(scene, &call);
     add_random_rules(scene, &call);
     add_random_tensors(scene, &call);
+    sometimes_force_an_engine();
     assert_matches_reference(&call);
 }
 
@@ -87,11 +89,12 @@ TEST(every_pair_of_cache_types_matches_in_every_algorithm) {
                                      .k.type = k_type,
                                      .v.type = v_type};
             add_plain_tensors(scene, &call);
-            FOR_EACH_FORCED_ALGORITHM(algorithm) {
-                call.precision = LOWTRI_PRECISION_DEFAULT;
-                assert_matches_reference(&call);
-                call.precision = LOWTRI_PRECISION_FAST;
-                assert_matches_reference(&call);
+            call.precision = LOWTRI_PRECISION_DEFAULT;
+            FOR_EACH_FORCED_ALGORITHM(algorithm) assert_matches_reference(&call);
+            call.precision = LOWTRI_PRECISION_FAST;
+            for (enum engine_id engine = ENGINE_INT16; engine < ENGINE_COUNT; engine++) {
+                force_engine(engine);
+                FOR_EACH_FORCED_ALGORITHM(algorithm) assert_matches_reference(&call);
             }
         }
     }
@@ -121,6 +124,7 @@ static void assert_spared_rows_match(const lowtri_attention *call, struct result
 
 static void check_spoiled_keys(void) {
     const lowtri_attention call = random_call(scene, SMALL_WORK);
+    sometimes_force_an_engine();
     const struct result clean = attend(&call);
 
     struct spoiled_key keys[2];

@@ -69,7 +69,7 @@ TEST(shapes_and_limits) {
     BAD("value_width", call.value_width = LOWTRI_MAX_WIDTH + 1);
     BAD("threads", call.threads = -1);
     BAD("threads", call.threads = LOWTRI_MAX_THREADS + 1);
-    BAD("precision", call.precision = 3);
+    BAD("precision", call.precision = 4);
 }
 
 TEST(tensors) {

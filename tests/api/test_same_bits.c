@@ -9,6 +9,7 @@ static const int32_t thread_counts[] = {1, 2, 3, MOST_THREADS};
 
 static void check_threads(void) {
     lowtri_attention call = random_call(scene, LARGE_WORK);
+    sometimes_force_an_engine();
     const struct result first = attend(&call);
     for (int64_t i = 0; i < COUNT(thread_counts); i++) {
         call.threads = thread_counts[i];
@@ -102,6 +103,7 @@ static void assert_same_bits_when_contiguous(const lowtri_attention *call) {
 
 static void check_strides(void) {
     const lowtri_attention call = random_call(scene, SMALL_WORK);
+    sometimes_force_an_engine();
     assert_same_bits_when_contiguous(&call);
 }
 
@@ -171,6 +173,7 @@ static void check_batch(void) {
     add_random_lengths(scene, &call);
     add_random_rules(scene, &call);
     add_random_tensors(scene, &call);
+    sometimes_force_an_engine();
     const struct result together = attend(&call);
     for (int64_t index = 0; index < call.batch; index++) {
         const lowtri_attention one = alone(&call, index);

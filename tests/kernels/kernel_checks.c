@@ -1,4 +1,6 @@
 /* Every micro-kernel of a tier: conversions, mask words, and the products of each algorithm. */
+#include <math.h>
+
 #include "kernels/decode/products.h"
 #include "kernels/few_rows/products.h"
 #include "kernels/formats/convert.h"
@@ -6,7 +8,8 @@
 #include "kernels/prefill/engine.h"
 #include "tests/kernels/checks.h"
 #if HAS_INT8_DOT
-#include "kernels/decode/int8_query.h"
+#include "kernels/few_rows/int8_engine.h"
+#include "kernels/prefill/engines/int8_tile.h"
 #endif
 
 enum { KEYS = 44, MOST_WIDTH = 128 };
@@ -67,14 +70,14 @@ static void check_mask_words(struct check_run *run) {
 enum { MOST_ROWS = 8, ALL_ROWS = MOST_ROWS * (MOST_ROWS + 1) / 2 };
 
 static void run_rows(struct check_run *run, void (*multiply)(const struct row_product *),
-                     float *vectors, float *scores) {
+                     bool takes_whole_vectors, float *vectors, float *scores) {
     static float panel[MOST_WIDTH * PANEL_ROWS];
     const struct cache *cache = cache_of(run->type, run->a);
     const struct slice all = {run->type, cache->matrix.width, KEYS, cache->rows};
     const struct slice whole_vectors = {run->type, 3 * (int64_t)QUANT_BLOCK, 32, cache->rows};
     REPEATED for (int rows = 1, first = 0; rows <= MOST_ROWS; first += rows++) {
         multiply(&(struct row_product){
-            .cache = multiply == panel_scores || multiply == panel_values ? whole_vectors : all,
+            .cache = takes_whole_vectors ? whole_vectors : all,
             .panel = panel,
             .row_count = rows,
             .vectors = vectors + first * MOST_WIDTH,
@@ -92,6 +95,11 @@ static float *whole_queries(const struct check_run *run) {
     return queries;
 }
 
+static float *weights_of(struct check_run *run) {
+    for (int i = 0; i < CHECK_FLOATS; i++) run->b[i] = fabsf(run->b[i]);
+    return run->b;
+}
+
 static float *interleaved(lowtri_type type, const float *queries) {
     static float sets[ALL_ROWS * MOST_WIDTH];
     for (int rows = 1, first = 0; rows <= MOST_ROWS; first += rows++) {
@@ -103,99 +111,99 @@ static float *interleaved(lowtri_type type, const float *queries) {
 }
 
 static void check_decode_qk(struct check_run *run) {
-    run_rows(run, row_scores, interleaved(run->type, whole_queries(run)), run->out);
+    run_rows(run, row_scores, false, interleaved(run->type, whole_queries(run)), run->out);
 }
 
 static void check_decode_pv(struct check_run *run) {
-    run_rows(run, row_values, run->out, run->b);
+    run_rows(run, row_values, false, run->out, weights_of(run));
 }
 
 static void check_few_rows_qk(struct check_run *run) {
-    run_rows(run, panel_scores, whole_queries(run), run->out);
+    run_rows(run, panel_scores, true, whole_queries(run), run->out);
 }
 
 static void check_few_rows_pv(struct check_run *run) {
-    run_rows(run, panel_values, run->out, run->b);
+    run_rows(run, panel_values, true, run->out, weights_of(run));
 }
 
 #if HAS_INT8_DOT
 static void check_int8_qk(struct check_run *run) {
     float *queries = whole_queries(run);
-    quantise_query(queries, (int64_t)ALL_ROWS * MOST_WIDTH);
-    run_rows(run, int8_row_scores, interleaved(run->type, queries), run->out);
+    for (float *query = queries; query < queries + ALL_ROWS * MOST_WIDTH; query += MOST_WIDTH)
+        quantise_query(query, query, 3 * (int64_t)QUANT_BLOCK);
+    run_rows(run, int8_panel_scores, true, queries, run->out);
+}
+
+static void int8_values(const struct row_product *product) {
+    int8_row_values(product);
+}
+
+static void check_int8_pv(struct check_run *run) {
+    run_rows(run, int8_values, true, run->out, weights_of(run));
 }
 #endif
 
 /* ---- Prefill: panels of every number of vectors ---- */
 
-enum { QUERIES = 160 };
-enum step { SCORES, WEIGHTS_AND_VALUES, GUARDED_VALUES };
+enum { QUERIES = 160, STRIDE = 144 };
 
 struct panel_buffers {
-    alignas(CACHE_LINE) float packed[KEYS * MOST_WIDTH];
-    float panel[MOST_WIDTH * PANEL_ROWS], results[MOST_WIDTH * PANEL_ROWS];
+    alignas(CACHE_LINE) float packed[KEYS * STRIDE], staging[(LANES + 1) * STRIDE];
+    float queries[LANES * STRIDE], panel[STRIDE * PANEL_ROWS], results[MOST_WIDTH * PANEL_ROWS];
     float maxima[PANEL_ROWS], rescale[PANEL_ROWS];
-    struct tile tile;
 };
 
-static void fill_queries(const struct engine *engine, const struct matrix *k, const float *queries,
-                         int rows, float *panel) {
-    const struct matrix q = {{.element_stride = sizeof(float)}, k->width};
-    for (int row = 0; row < rows; row++) {
-        alignas(CACHE_LINE) float packed[MOST_WIDTH] = {0};
-        const char *address = (const char *)(queries + row * MOST_WIDTH);
-        engine->pack_rows(packed, 0, &q, &address, 1);
-        for (int i = 0; i < MOST_WIDTH; i++) panel[i * PANEL_ROWS + row] = packed[i];
-    }
+static void fill_queries(const struct qk_engine *engine, int64_t width, const float *queries,
+                         int first, float *lanes, struct panel_buffers *buffers) {
+    const struct matrix q = {{.element_stride = sizeof(float)}, width};
+    const char *rows[LANES];
+    for (int i = 0; i < LANES; i++)
+        rows[i] = (const char *)(queries + (first + i) % ALL_ROWS * MOST_WIDTH);
+    engine->pack_queries(
+        &(struct packing){buffers->queries, STRIDE, &q, rows, LANES, buffers->staging});
+    for (int i = 0; i < STRIDE * LANES; i++)
+        lanes[i % STRIDE * PANEL_ROWS + i / STRIDE] = buffers->queries[i];
+    if (engine->arrange_queries) engine->arrange_queries(lanes, engine->row_lanes(width));
 }
 
-static void fill_weights(const struct engine *engine, const float *scores, const char *bytes,
-                         int rows, struct panel_buffers *buffers) {
-    buffers->tile = (struct tile){.keys = {0, KEYS}, .mixed = true};
-    for (int row = 0; row < rows; row++) {
-        for (int key = 0; key < KEYS; key++)
-            buffers->panel[key * PANEL_ROWS + row] = scores[row * MOST_WIDTH + key];
-        memcpy(&buffers->tile.visible[0][row], bytes + 8 * row, 4);
-        memcpy(&buffers->tile.visible[1][row], bytes + 8 * row + 4, 4);
-    }
-    for (int row = 0; row < rows; row += LANES)
-        engine->exponentiate((struct range){0, KEYS}, buffers->panel + row, vec_splat(4));
+static void fill_weights(const struct pv_engine *engine, const float *scores, float *lanes) {
+    for (int i = 0; i < KEYS * LANES; i++)
+        lanes[i % KEYS * PANEL_ROWS + i / KEYS] = scores[i / KEYS * MOST_WIDTH + i % KEYS];
+    engine->exponentiate(lanes, KEYS, vec_splat(4));
 }
 
-static void run_panels(struct check_run *run, const struct engine *engine, enum step step) {
+/* One of the engines is NULL. Repeats of an integer PV find other weights, and take as long. */
+static void run_panels(struct check_run *run, const struct qk_engine *qk,
+                       const struct pv_engine *pv) {
     static struct panel_buffers buffers;
-    const struct cache *cache = cache_of(LOWTRI_BF16, run->a);
-    const int64_t width = cache->matrix.width, columns = step == SCORES ? KEYS : width;
+    const struct cache *cache = cache_of(run->type, run->a);
+    const int64_t width = cache->matrix.width, columns = qk ? KEYS : width;
     memset(&buffers, 0, sizeof buffers);
-    (step == SCORES ? engine->pack_rows : engine->pack_values)(buffers.packed, MOST_WIDTH,
-                                                               &cache->matrix, cache->rows, KEYS);
+    (qk ? qk->pack_keys : pv->pack_values)(&(struct packing){buffers.packed, STRIDE, &cache->matrix,
+                                                             cache->rows, KEYS, buffers.staging});
     const struct panel_product product = {
         .panel = buffers.panel,
         .packed = buffers.packed,
-        .stride = MOST_WIDTH,
+        .stride = STRIDE,
         .count = round_up(columns, PANEL_GRAIN),
-        .depth = step == SCORES ? round_up(packed_length(engine, width), PANEL_GRAIN)
-                                : packed_length(engine, KEYS),
+        .depth = qk ? width : KEYS,
         .results = buffers.results,
         .rescale = buffers.rescale,
         .scale = 1,
         .maxima = buffers.maxima,
         .prefetchers = (struct prefetcher[PREFETCHERS]){{0}},
     };
+    const float *queries = whole_queries(run);
     for (int first = 0, vectors = 0; first < QUERIES; first += vectors * LANES) {
         vectors = vectors % PANEL_VECTORS + 1;
         const int rows = vectors * LANES;
-        const float *inputs = run->b + first * MOST_WIDTH;
-        if (step == SCORES)
-            fill_queries(engine, &cache->matrix, inputs, rows, buffers.panel);
-        else
-            fill_weights(engine, inputs, run->bytes + 8 * first, rows, &buffers);
-        REPEATED {
-            if (step == GUARDED_VALUES)
-                engine->guarded_values(vectors, &product, &buffers.tile, 0);
+        for (int row = 0; row < rows; row += LANES) {
+            if (qk)
+                fill_queries(qk, width, queries, first + row, buffers.panel + row, &buffers);
             else
-                (step == SCORES ? engine->scores : engine->values)(vectors, &product);
+                fill_weights(pv, run->b + (first + row) * MOST_WIDTH, buffers.panel + row);
         }
+        REPEATED(qk ? qk->multiply : pv->multiply)(vectors, &product);
         for (int row = 0; row < min64(rows, QUERIES - first); row++) {
             for (int i = 0; i < columns; i++)
                 run->out[(first + row) * MOST_WIDTH + i] = buffers.results[i * PANEL_ROWS + row];
@@ -203,25 +211,32 @@ static void run_panels(struct check_run *run, const struct engine *engine, enum 
     }
 }
 
-#define ENGINE_CHECKS(name)                                     \
-    static void check_##name##_qk(struct check_run *run) {      \
-        run_panels(run, &name##_engine, SCORES);                \
-    }                                                           \
-    static void check_##name##_pv(struct check_run *run) {      \
-        run_panels(run, &name##_engine, WEIGHTS_AND_VALUES);    \
-    }                                                           \
-    static void check_##name##_guarded(struct check_run *run) { \
-        run_panels(run, &name##_engine, GUARDED_VALUES);        \
+#define ENGINE_CHECKS(name)                                \
+    static void check_##name##_qk(struct check_run *run) { \
+        run_panels(run, &name##_qk, NULL);                 \
+    }                                                      \
+    static void check_##name##_pv(struct check_run *run) { \
+        run_panels(run, NULL, &name##_pv);                 \
     }
 
 ENGINE_CHECKS(f32)
+#if HAS_INT16_DOT
+ENGINE_CHECKS(int16)
+#endif
 #if HAS_BF16_DOT
 ENGINE_CHECKS(bf16)
 #endif
+#if HAS_QUICK_INT8_DOT
+static void check_prefill_int8_qk(struct check_run *run) {
+    run_panels(run, &int8_qk, NULL);
+}
+#endif
 
 #define SUMS 1e-6F                              /* sums of a hundred products, in another order */
+#define WORDS 3e-4F                             /* operands rounded to 14 bits or so */
 #define BF16_WEIGHTS 4e-3F                      /* rounded to eight bits */
 #define INT8_BIT(name, type, ...) | 1 << (type) /* NOLINT(bugprone-macro-parentheses) */
+enum { INT8_TYPES = 0 FOR_EACH_INT8_FORMAT(INT8_BIT, ), BF16_TYPE = 1 << LOWTRI_BF16 };
 
 const struct check kernel_checks[] PER_TIER(kernel_checks) = {
     {"narrow", check_narrow, .types = CACHE_TYPES},
@@ -229,18 +244,24 @@ const struct check kernel_checks[] PER_TIER(kernel_checks) = {
     {"mask words", check_mask_words, .types = FLOAT_TYPES | BOOL_TYPE},
     {"decode QK", check_decode_qk, SUMS, .types = CACHE_TYPES},
     {"decode PV", check_decode_pv, SUMS, .types = CACHE_TYPES},
-#if HAS_INT8_DOT
-    {"decode QK, int8", check_int8_qk, SUMS, 0 FOR_EACH_INT8_FORMAT(INT8_BIT, ), "decode QK"},
-#endif
     {"few rows QK", check_few_rows_qk, SUMS, .types = CACHE_TYPES},
     {"few rows PV", check_few_rows_pv, SUMS, .types = CACHE_TYPES},
-    {"prefill QK", check_f32_qk, .tolerance = SUMS},
-    {"prefill PV", check_f32_pv, .tolerance = SUMS},
-    {"guarded PV", check_f32_guarded, .tolerance = SUMS},
+#if HAS_INT8_DOT
+    {"stream QK, int8", check_int8_qk, SUMS, INT8_TYPES, "few rows QK"},
+    {"stream PV, int8", check_int8_pv, WORDS, INT8_TYPES, "few rows PV"},
+#endif
+    {"prefill QK", check_f32_qk, SUMS, .types = BF16_TYPE | INT8_TYPES},
+    {"prefill PV", check_f32_pv, SUMS, .types = BF16_TYPE},
+#if HAS_INT16_DOT
+    {"prefill QK, int16", check_int16_qk, WORDS, BF16_TYPE, "prefill QK"},
+    {"prefill PV, int16", check_int16_pv, WORDS, BF16_TYPE, "prefill PV"},
+#endif
 #if HAS_BF16_DOT
-    {"prefill QK, bf16", check_bf16_qk, SUMS, .model = "prefill QK"},
-    {"prefill PV, bf16", check_bf16_pv, BF16_WEIGHTS, .model = "prefill PV"},
-    {"guarded PV, bf16", check_bf16_guarded, BF16_WEIGHTS, .model = "guarded PV"},
+    {"prefill QK, bf16", check_bf16_qk, SUMS, BF16_TYPE, "prefill QK"},
+    {"prefill PV, bf16", check_bf16_pv, BF16_WEIGHTS, BF16_TYPE, "prefill PV"},
+#endif
+#if HAS_QUICK_INT8_DOT
+    {"prefill QK, int8", check_prefill_int8_qk, SUMS, INT8_TYPES, "prefill QK"},
 #endif
     {0},
 };

@@ -6,6 +6,12 @@
 #if HAS_BF16_DOT
 #include "bf16_dot.h"
 #endif
+#if HAS_INT16_DOT
+#include "int16_dot.h"
+#endif
+#if HAS_INT8_DOT
+#include "int8_dot.h"
+#endif
 
 enum { WIDEST = 16 }; /* operations across lanes are checked on groups of this many floats */
 
@@ -144,12 +150,30 @@ static void check_four_products(struct check_run *run) {
 
 #if HAS_INT8_DOT
 INLINE vec dot_quads(const char *bytes) {
-    const vec_i32 queries = (vec_i32)vec_load(bytes + 4 * VECTOR_FLOATS) | 0x01010101, zero = {0};
-    return FLOATS(
-        vec_dot_quads((vec_i32)vec_load(bytes), queries, -vec_dot_quads(zero, queries, zero)));
+    const vec queries = (vec)((vec_u32)vec_load(bytes + 4 * VECTOR_FLOATS) | 0x01010101);
+    const vec_u32 bias = (vec_u32){0} + 0x01010101U * KEY_BIAS;
+    const vec start = (vec) - (vec_i32)vec_dot_quads((vec)bias, queries, vec_zero());
+    return vec_from_i32(vec_dot_quads((vec)((vec_u32)vec_load(bytes) ^ bias), queries, start));
 }
 
 LANE_BY_LANE(check_dot_quads, dot_quads(bytes))
+#endif
+
+/* The second words are odd too, so that no sum overflows. */
+static void check_word_products(struct check_run *run) {
+    REPEATED for (int i = 0; i < VECTOR_FLOATS; i++) {
+        int16_t a[2], b[2];
+        memcpy(a, run->bytes + 4 * i, sizeof a);
+        memcpy(b, run->bytes + 4 * (VECTOR_FLOATS + i), sizeof b);
+        run->out[i] = (float)(a[0] * (b[0] | 1) + a[1] * (b[1] | 1));
+    }
+}
+
+#if HAS_INT16_DOT
+LANE_BY_LANE(check_dot_words,
+             vec_from_i32(vec_dot_words(
+                 vec_load(bytes), (vec)((vec_u32)vec_load(bytes + 4 * VECTOR_FLOATS) | 0x10001),
+                 vec_zero())))
 #endif
 
 #define EXACT(name_) \
@@ -184,6 +208,10 @@ static const struct check vector_checks[] = {
     EXACT(load_bytes),
     EXACT(store_bytes),
     EXACT(four_products),
+    EXACT(word_products),
+#if HAS_INT16_DOT
+    {"dot_words", check_dot_words, .model = "word_products"},
+#endif
 #if HAS_BF16_DOT
     {"dot_pairs", check_dot_pairs, 2e-7F, .model = "two_products"},
     {"join_bf16", check_join_bf16, .model = "copy"},

@@ -58,6 +58,7 @@ TEST(a_version_1_profile_loads) {
     assert_true(entry.cores == 8 && entry.pool_threads == 6 && !entry.isa_is_fixed);
     assert_true(problem->query_type == LOWTRI_BF16 && problem->key_type == LOWTRI_Q8_0);
     assert_true(problem->allows_bf16_dot && problem->width == 192 && problem->value_width == 128);
+    assert_true(problem->allows_int16_dot && problem->allows_int8_dot); /* it was tuned as `fast` */
     assert_true(problem->kv_heads == 2 && problem->group == 7);
     assert_true(problem->queries == 256 && problem->keys == 8192);
     assert_string_equal(tiling->kernels->name, "portable");

@@ -156,7 +156,8 @@ void add_random_tensors(struct scene *scene, lowtri_attention *call) {
     call->out = random_tensor(scene, out_type, query_shape(call, value_width), false);
     if (!one_in(scene, 4)) call->lse = NEW(scene, float, row_count(call));
     call->precision = PICK(scene, LOWTRI_PRECISION_DEFAULT, LOWTRI_PRECISION_DEFAULT,
-                           LOWTRI_PRECISION_FAST, LOWTRI_PRECISION_F32);
+                           LOWTRI_PRECISION_FAST, LOWTRI_PRECISION_F32, LOWTRI_PRECISION_DEFAULT,
+                           LOWTRI_PRECISION_HALF, LOWTRI_PRECISION_FAST, LOWTRI_PRECISION_HALF);
     store_inputs(scene, call);
 }
 

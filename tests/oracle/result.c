@@ -39,6 +39,7 @@ struct result take_result(struct scene *scene, const lowtri_attention *call) {
 double error_bound(const lowtri_attention *call, lowtri_type output_type) {
     static const double bounds[] = {[LOWTRI_F32] = 2e-6, [LOWTRI_F16] = 5e-4, [LOWTRI_BF16] = 5e-3};
     if (call->precision == LOWTRI_PRECISION_FAST) return 1e-2;
+    if (call->precision == LOWTRI_PRECISION_HALF) return fmax(1e-3, bounds[output_type]);
     const lowtri_type products =
         call->precision == LOWTRI_PRECISION_F32 ? LOWTRI_F32 : call->q.type;
     return fmax(bounds[products], bounds[output_type]);

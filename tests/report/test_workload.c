@@ -129,7 +129,7 @@ static void probes_run_only_what_the_cpu_has(void **state) {
     for (int i = lowtri_usable_kernels(usable) - 1; i >= 0; i--) {
         assert_true(lowtri_probe_peak(context, 2, usable[i]->name, PEAK_FMA, 1e-4) > 0);
         assert_int_equal(lowtri_probe_peak(context, 2, usable[i]->name, PEAK_BF16_DOT, 1e-4) > 0,
-                         usable[i]->has_bf16_dot);
+                         prefills_in(usable[i], ENGINE_BF16));
     }
     const char *foreign = strncmp(usable[0]->name, "neon", 4) == 0 ? "avx2" : "neon";
     assert_true(lowtri_probe_peak(context, 2, foreign, PEAK_FMA, 1e-4) == 0);

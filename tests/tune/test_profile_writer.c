@@ -56,7 +56,7 @@ TEST(an_entry_reads_back_as_it_was_written) {
     lowtri_context *context = make_context((lowtri_options){0});
     struct profile_entry entry = numbered_entry(context, 7);
     entry.problem =
-        (struct problem){LOWTRI_F16, LOWTRI_FP8, true, 576, 512, 1, 128, 3, 9000, false};
+        (struct problem){LOWTRI_F16, LOWTRI_FP8, true, 576, 512, 1, 128, 3, 9000, true, false};
     entry.isa_is_fixed = true;
     assert_int_equal(lowtri_record_entry(context, "new/folders/p.json", &entry, NULL), LOWTRI_OK);
     lowtri_context_destroy(context);
@@ -69,6 +69,7 @@ TEST(an_entry_reads_back_as_it_was_written) {
     assert_true(read->cores == 5 && read->pool_threads == 3 && read->isa_is_fixed);
     assert_true(problem->query_type == LOWTRI_F16 && problem->key_type == LOWTRI_FP8);
     assert_true(problem->allows_bf16_dot && problem->width == 576 && problem->value_width == 512);
+    assert_true(problem->allows_int16_dot && !problem->allows_int8_dot);
     assert_true(problem->kv_heads == 1 && problem->group == 128);
     assert_true(problem->queries == 3 && problem->keys == 9000);
     lowtri_context_destroy(context);

@@ -27,6 +27,16 @@ static unsigned saved_state(void) {
     return low;
 }
 
+/* Haswell, Broadwell, Zen 1 and Zen 2 multiply words on half as many pipes as floats. Skylake has
+ * a third pipe for the additions, but not while it runs 512 bits. */
+static unsigned quick_words(void) {
+    const unsigned zen_3 = 0x19, signature = cpuid(1, 0).eax;
+    const unsigned family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+    if (cpuid(0, 0).ebx == signature_INTEL_ebx)
+        return has_all(cpuid(7, 0).ebx, bit_CLFLUSHOPT) ? FEATURE_QUICK_AVX2_WORDS : 0;
+    return family >= zen_3 ? FEATURE_QUICK_AVX2_WORDS | FEATURE_QUICK_AVX512_WORDS : 0;
+}
+
 unsigned lowtri_cpu_features(void) {
     const unsigned ymm_state = 0x06, zmm_state = 0xe6;
     const unsigned implied_by_avx = bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT;
@@ -34,13 +44,14 @@ unsigned lowtri_cpu_features(void) {
         !has_all(saved_state(), ymm_state))
         return 0;
     const struct cpuid extended = cpuid(7, 0);
-    unsigned features = has_all(extended.ebx, bit_AVX2) ? FEATURE_AVX2 : 0;
+    const unsigned newest = extended.eax >= 1 ? cpuid(7, 1).eax : 0;
+    unsigned features = has_all(extended.ebx, bit_AVX2) ? FEATURE_AVX2 | quick_words() : 0;
+    if (has_all(newest, bit_AVXVNNI)) features |= FEATURE_AVX_VNNI;
     if (!has_all(saved_state(), zmm_state)) return features;
     if (has_all(extended.ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL))
         features |= FEATURE_AVX512;
     if (has_all(extended.ecx, bit_AVX512VNNI)) features |= FEATURE_AVX512_VNNI;
-    if (extended.eax >= 1 && has_all(cpuid(7, 1).eax, bit_AVX512BF16))
-        features |= FEATURE_AVX512_BF16;
+    if (has_all(newest, bit_AVX512BF16)) features |= FEATURE_AVX512_BF16;
     return features;
 }
 
@@ -54,6 +65,7 @@ unsigned lowtri_cpu_features(void) {
     if ((first & armv8_2) != armv8_2) return features;
     if (first & HWCAP_ASIMDDP) features |= FEATURE_ARM_DOT;
     if (second & HWCAP2_BF16) features |= FEATURE_ARM_BF16;
+    if (second & HWCAP2_I8MM) features |= FEATURE_ARM_I8MM;
     return features;
 }
 

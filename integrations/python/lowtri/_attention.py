@@ -91,7 +91,8 @@ def attention(
         page_table: [batch, pages]; k and v are then [page_count, kv_heads, page_size, width].
         k_descale, v_descale: Multiply the stored K and V; broadcast to [batch, kv_heads].
         threads: The most threads to use.
-        precision: "fast" lets any type use bf16 or int8 products; "f32" forbids them.
+        precision: "half" allows int16 products, which are as accurate as f16, and "fast" bf16
+            or int8 ones too. "f32" forbids all three.
         out: Where to write the result, in float32, float16 or bfloat16.
 
     Returns:

@@ -58,7 +58,7 @@ class Rules(TypedDict, total=False):
     page_table: Values
     k_descale: Values
     v_descale: Values
-    precision: Literal["default", "fast", "f32"] | None
+    precision: Literal["default", "fast", "f32", "half"] | None
 
 
 _Given: TypeAlias = Mapping[str, Any]
@@ -80,7 +80,7 @@ def _softcap(call: Fields, name: str, given: _Given) -> None:
 
 
 def _precision(call: Fields, name: str, given: _Given) -> None:
-    choices = ("default", "fast", "f32")  # lowtri_precision
+    choices = ("default", "fast", "f32", "half")  # lowtri_precision
     if not isinstance(given[name], str) or given[name] not in choices:
         raise ValueError(f"precision is {given[name]!r}, not one of {choices}")
     call[name] = choices.index(given[name])

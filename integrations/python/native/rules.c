@@ -39,7 +39,7 @@ RULE_READER(read_chunk) {
 }
 
 RULE_READER(read_precision) {
-    static const char *const names[] = {"default", "fast", "f32"}; /* lowtri_precision */
+    static const char *const names[] = {"default", "fast", "f32", "half"}; /* lowtri_precision */
     for (size_t i = 0; PyUnicode_CheckExact(value) && i < sizeof names / sizeof *names; i++) {
         call->precision = (int32_t)i;
         if (PyUnicode_CompareWithASCIIString(value, names[i]) == 0) return true;

@@ -4,16 +4,25 @@
 #include "kernels/formats/convert.h"
 #include "kernels/formats/formats.h"
 #include "kernels/prefill/engines/loops.h"
+#include "kernels/prefill/engines/zips.h"
 
-static void pack_row(float *packed, const struct matrix *matrix, const char *row) {
-    const lowtri_tensor *tensor = &matrix->tensor;
+/* ---- Packing: in Q and K a lane holds neighbouring columns, and in V neighbouring keys ---- */
+
+static int64_t key_lanes(int64_t width) {
+    return steps_over(width, 2);
+}
+
+static int64_t value_lanes(int64_t width) {
+    return width;
+}
+
+static void pack_row(float *packed, const struct matrix *matrix, const char *row, float *floats) {
     const int64_t width = matrix->width;
-    if (is_packed(&bf16_engine, matrix)) {
+    if (holds_rows_of(matrix, LOWTRI_BF16) && width % 2 == 0) {
         widen_contiguous(LOWTRI_F32, packed, row, width / 2); /* a plain copy */
         return;
     }
-    alignas(CACHE_LINE) float floats[LOWTRI_MAX_WIDTH + LANES];
-    widen_row(floats, tensor, row, width);
+    widen_row(floats, &matrix->tensor, row, width);
     vec_store(floats + round_up(width, LANES), vec_zero());
     for (int64_t column = 0; column < width; column += 2 * LANES) {
         vec_store(packed + column / 2,
@@ -21,9 +30,19 @@ static void pack_row(float *packed, const struct matrix *matrix, const char *row
     }
 }
 
-static void pack_rows(float *packed, int64_t stride, const struct matrix *matrix,
-                      const char *const *rows, int64_t count) {
-    for (int64_t i = 0; i < count; i++) pack_row(packed + i * stride, matrix, rows[i]);
+static void pack_rows(const struct packing *packing) {
+    for (int64_t i = 0; i < packing->count; i++)
+        pack_row(packing->packed + i * packing->stride, packing->matrix, packing->rows[i],
+                 packing->staging);
+}
+
+static void arrange_queries(float *lanes, int64_t steps) {
+    zip_panel(lanes, steps, 1);
+}
+
+static void pack_keys(const struct packing *keys) {
+    pack_rows(keys);
+    zip_keys(keys, key_lanes(keys->matrix->width));
 }
 
 INLINE void pair_rows(lowtri_type type, float *packed, int64_t stride, const char *const *rows,
@@ -43,20 +62,13 @@ INLINE void pair_rows(lowtri_type type, float *packed, int64_t stride, const cha
     }
 }
 
-/* `count` is even. */
-static void pack_values(float *packed, int64_t stride, const struct matrix *matrix,
-                        const char *const *rows, int64_t count) {
-    const lowtri_tensor *tensor = &matrix->tensor;
-    const int64_t width = matrix->width;
-    if (has_contiguous_rows(tensor) && width % LANES == 0) {
-        SPECIALISE_BY_TYPE(pair_rows, tensor->type, packed, stride, rows, count, width);
-        return;
-    }
-    alignas(CACHE_LINE) float second[LOWTRI_MAX_WIDTH];
-    for (int64_t i = 0; i < count; i += 2) {
-        float *first = packed + i / 2 * stride;
-        widen_row(first, tensor, rows[i], width);
-        widen_row(second, tensor, rows[i + 1], width);
+static void pair_awkward_rows(const struct packing *values) {
+    const lowtri_tensor *tensor = &values->matrix->tensor;
+    const int64_t width = values->matrix->width;
+    for (int64_t i = 0; i < values->count; i += 2) {
+        float *first = values->packed + i / 2 * values->stride, *second = values->staging;
+        widen_row(first, tensor, values->rows[i], width);
+        widen_row(second, tensor, values->rows[i + 1], width);
         for (int64_t column = 0; column < width; column += LANES) {
             vec_store(first + column,
                       vec_pair_up(vec_load(first + column), vec_load(second + column)));
@@ -64,48 +76,72 @@ static void pack_values(float *packed, int64_t stride, const struct matrix *matr
     }
 }
 
-static void bf16_scores(int vectors, const struct panel_product *product) {
-    run_product(QK, tile_dot_pairs, true, vectors, product);
-}
-
-static void bf16_values(int vectors, const struct panel_product *product) {
-    run_product(PV, tile_dot_pairs, false, vectors, product);
-}
-
-static inline vec add_visible(vec weights, vec values, const struct tile *tile, int row,
-                              int64_t key, vec sum) {
-    const vec_u32 first = (vec_u32)keep_visible_rows(tile, row, key, values, vec_zero());
-    const vec_u32 second = (vec_u32)keep_visible_rows(tile, row, key + 1, values, vec_zero());
-    return vec_dot_pairs(weights, (vec)((first & 0xffff) | (second & 0xffff0000)), sum);
-}
-
-static void guarded_values(int vectors, const struct panel_product *product,
-                           const struct tile *tile, int first_row) {
-    run_guarded_values(add_visible, 2, vectors, product, tile, first_row);
+static void pack_values(const struct packing *values) {
+    const struct matrix *v = values->matrix;
+    if (has_contiguous_rows(&v->tensor) && v->width % LANES == 0)
+        SPECIALISE_BY_TYPE(pair_rows, v->tensor.type, values->packed, values->stride, values->rows,
+                           values->count, v->width);
+    else
+        pair_awkward_rows(values);
+    zip_values(values, 2);
 }
 
 /* The weights of keys 2i and 2i + 1 share the place of key i. */
-static vec exponentiate(struct range keys, float *scores, vec max) {
+static vec exponentiate(float *scores, int64_t keys, vec max) {
     vec sum = vec_zero();
-    for (int64_t key = keys.begin; key < keys.end; key += PANEL_GRAIN) {
+    for (int64_t key = 0; key < keys; key += PANEL_GRAIN) {
         vec weights[PANEL_GRAIN];
-        sum += weigh_keys(weights, scores + key * PANEL_ROWS, max);
+        sum += weigh_keys(true, weights, scores + key * PANEL_ROWS, max);
         float *paired = scores + key * (PANEL_ROWS / 2);
         vec_store(paired, vec_pair_up(weights[0], weights[1]));
         vec_store(paired + PANEL_ROWS, vec_pair_up(weights[2], weights[3]));
+        zip_panel(paired, 2, 1);
     }
     return sum;
 }
 
-const struct engine bf16_engine = {
-    .id = ENGINE_BF16,
-    .lane_elements = 2,
-    .row_type = LOWTRI_BF16,
-    .scales_queries = false,
-    .pack_rows = pack_rows,
+/* ---- The products ---- */
+
+INLINE void sum_tile(enum product_kind kind, vec sums[][PANEL_VECTORS], int broadcasts, int vectors,
+                     const struct panel_product *product, int64_t first) {
+#if HAS_MATRIX_DOT
+    const int64_t stride = product->stride, steps = steps_over(product->depth, 2);
+    if (kind == QK)
+        matrix_keys(sums, broadcasts, vectors, matrix_dot_pairs, product->panel,
+                    product->packed + first * stride, stride, steps);
+    else
+        matrix_values(sums, broadcasts, vectors, matrix_dot_pairs, product->panel,
+                      product->packed + first, stride, steps);
+#else
+    multiply_tile(kind, tile_dot_pairs, 2, sums, broadcasts, vectors, product, first);
+#endif
+    if (kind == PV) return;
+    UNROLLED for (int i = 0; i < broadcasts; i++) {
+        UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] *= product->scale;
+    }
+}
+
+static void bf16_scores(int vectors, const struct panel_product *product) {
+    run_product(QK, vectors, product);
+}
+
+static void bf16_values(int vectors, const struct panel_product *product) {
+    run_product(PV, vectors, product);
+}
+
+const struct qk_engine bf16_qk = {
+    .row_lanes = key_lanes,
+    .query_row_type = LOWTRI_BF16,
+    .pack_queries = pack_rows,
+    .pack_keys = pack_keys,
+    .arrange_queries = arrange_queries,
+    .multiply = bf16_scores,
+};
+
+const struct pv_engine bf16_pv = {
+    .lane_keys = 2,
+    .row_lanes = value_lanes,
     .pack_values = pack_values,
-    .scores = bf16_scores,
-    .values = bf16_values,
-    .guarded_values = guarded_values,
     .exponentiate = exponentiate,
+    .multiply = bf16_values,
 };

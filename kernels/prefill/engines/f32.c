@@ -2,44 +2,44 @@
 #include "kernels/formats/convert.h"
 #include "kernels/prefill/engines/loops.h"
 
+static int64_t row_lanes(int64_t width) {
+    return width;
+}
+
+static void pack_rows(const struct packing *packing) {
+    widen_rows(packing->packed, packing->stride, packing->matrix, packing->rows, packing->count);
+}
+
+INLINE void sum_tile(enum product_kind kind, vec sums[][PANEL_VECTORS], int broadcasts, int vectors,
+                     const struct panel_product *product, int64_t first) {
+    multiply_tile(kind, tile_fma, 1, sums, broadcasts, vectors, product, first);
+}
+
 static void f32_scores(int vectors, const struct panel_product *product) {
-    run_product(QK, tile_fma, false, vectors, product);
+    run_product(QK, vectors, product);
 }
 
 static void f32_values(int vectors, const struct panel_product *product) {
-    run_product(PV, tile_fma, false, vectors, product);
+    run_product(PV, vectors, product);
 }
 
-static inline vec add_visible(vec weights, vec values, const struct tile *tile, int row,
-                              int64_t key, vec sum) {
-    return vec_fma(weights, keep_visible_rows(tile, row, key, values, vec_zero()), sum);
+static vec exponentiate(float *scores, int64_t keys, vec max) {
+    return exponentiate_to_floats(false, scores, keys, max);
 }
 
-static void guarded_values(int vectors, const struct panel_product *product,
-                           const struct tile *tile, int first_row) {
-    run_guarded_values(add_visible, 1, vectors, product, tile, first_row);
-}
-
-static vec exponentiate(struct range keys, float *scores, vec max) {
-    vec sum = vec_zero();
-    for (int64_t key = keys.begin; key < keys.end; key += PANEL_GRAIN) {
-        vec weights[PANEL_GRAIN];
-        sum += weigh_keys(weights, scores + key * PANEL_ROWS, max);
-        UNROLLED for (int i = 0; i < PANEL_GRAIN; i++)
-            vec_store(scores + (key + i) * PANEL_ROWS, weights[i]);
-    }
-    return sum;
-}
-
-const struct engine f32_engine = {
-    .id = ENGINE_F32,
-    .lane_elements = 1,
-    .row_type = LOWTRI_F32,
+const struct qk_engine f32_qk = {
+    .row_lanes = row_lanes,
+    .query_row_type = LOWTRI_F32,
     .scales_queries = true,
-    .pack_rows = widen_rows,
-    .pack_values = widen_rows,
-    .scores = f32_scores,
-    .values = f32_values,
-    .guarded_values = guarded_values,
+    .pack_queries = pack_rows,
+    .pack_keys = pack_rows,
+    .multiply = f32_scores,
+};
+
+const struct pv_engine f32_pv = {
+    .lane_keys = 1,
+    .row_lanes = row_lanes,
+    .pack_values = pack_rows,
     .exponentiate = exponentiate,
+    .multiply = f32_values,
 };

@@ -65,18 +65,19 @@ INLINE void vec_store_sums(float sums[4], const vec x[4]) {
                                    _mm256_shuffle_ps(first, second, 0xee)));
 }
 
+/* Four vectors, within each 128-bit half. */
+INLINE void transpose_fours(vec out[4], const vec in[4]) {
+    const vec ab_low = _mm256_unpacklo_ps(in[0], in[1]), ab_high = _mm256_unpackhi_ps(in[0], in[1]);
+    const vec cd_low = _mm256_unpacklo_ps(in[2], in[3]), cd_high = _mm256_unpackhi_ps(in[2], in[3]);
+    out[0] = _mm256_shuffle_ps(ab_low, cd_low, 0x44);
+    out[1] = _mm256_shuffle_ps(ab_low, cd_low, 0xee);
+    out[2] = _mm256_shuffle_ps(ab_high, cd_high, 0x44);
+    out[3] = _mm256_shuffle_ps(ab_high, cd_high, 0xee);
+}
+
 INLINE void vec_transpose(vec rows[LANES]) {
     vec quads[LANES];
-    UNROLLED for (int i = 0; i < LANES; i += 4) {
-        const vec ab_low = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
-        const vec ab_high = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
-        const vec cd_low = _mm256_unpacklo_ps(rows[i + 2], rows[i + 3]);
-        const vec cd_high = _mm256_unpackhi_ps(rows[i + 2], rows[i + 3]);
-        quads[i] = _mm256_shuffle_ps(ab_low, cd_low, 0x44);
-        quads[i + 1] = _mm256_shuffle_ps(ab_low, cd_low, 0xee);
-        quads[i + 2] = _mm256_shuffle_ps(ab_high, cd_high, 0x44);
-        quads[i + 3] = _mm256_shuffle_ps(ab_high, cd_high, 0xee);
-    }
+    UNROLLED for (int i = 0; i < LANES; i += 4) transpose_fours(quads + i, rows + i);
     UNROLLED for (int i = 0; i < 4; i++) {
         rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
         rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);

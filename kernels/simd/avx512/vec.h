@@ -51,19 +51,19 @@ INLINE void vec_store_sums(float sums[4], const vec x[4]) {
     _mm_storeu_ps(sums, _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1));
 }
 
-/* Transposes within each 128-bit quarter, then the quarters themselves. */
+/* Four vectors, within each 128-bit quarter. */
+INLINE void transpose_fours(vec out[4], const vec in[4]) {
+    const vec ab_low = _mm512_unpacklo_ps(in[0], in[1]), ab_high = _mm512_unpackhi_ps(in[0], in[1]);
+    const vec cd_low = _mm512_unpacklo_ps(in[2], in[3]), cd_high = _mm512_unpackhi_ps(in[2], in[3]);
+    out[0] = _mm512_shuffle_ps(ab_low, cd_low, 0x44);
+    out[1] = _mm512_shuffle_ps(ab_low, cd_low, 0xee);
+    out[2] = _mm512_shuffle_ps(ab_high, cd_high, 0x44);
+    out[3] = _mm512_shuffle_ps(ab_high, cd_high, 0xee);
+}
+
 INLINE void vec_transpose(vec rows[LANES]) {
     vec quads[LANES];
-    UNROLLED for (int i = 0; i < LANES; i += 4) {
-        const vec ab_low = _mm512_unpacklo_ps(rows[i], rows[i + 1]);
-        const vec ab_high = _mm512_unpackhi_ps(rows[i], rows[i + 1]);
-        const vec cd_low = _mm512_unpacklo_ps(rows[i + 2], rows[i + 3]);
-        const vec cd_high = _mm512_unpackhi_ps(rows[i + 2], rows[i + 3]);
-        quads[i] = _mm512_shuffle_ps(ab_low, cd_low, 0x44);
-        quads[i + 1] = _mm512_shuffle_ps(ab_low, cd_low, 0xee);
-        quads[i + 2] = _mm512_shuffle_ps(ab_high, cd_high, 0x44);
-        quads[i + 3] = _mm512_shuffle_ps(ab_high, cd_high, 0xee);
-    }
+    UNROLLED for (int i = 0; i < LANES; i += 4) transpose_fours(quads + i, rows + i);
     UNROLLED for (int i = 0; i < 4; i++) {
         const vec ab_even = _mm512_shuffle_f32x4(quads[i], quads[i + 4], 0x88);
         const vec ab_odd = _mm512_shuffle_f32x4(quads[i], quads[i + 4], 0xdd);

@@ -27,7 +27,7 @@ INLINE void multiply_step(vec sums[][PANEL_VECTORS], int broadcasts, int vectors
     }
 }
 
-/* sums[key] += queries[step] * keys[key][step]. `depth` is a positive multiple of four. */
+/* sums[key] += queries[step] * keys[key][step]. `depth` is positive, and is rounded up to fours. */
 INLINE void multiply_keys(vec sums[][PANEL_VECTORS], int broadcasts, int vectors,
                           tile_multiply *multiply, const float *queries, const float *keys,
                           int64_t stride, int64_t depth) {

@@ -12,6 +12,7 @@ typedef float vec __attribute__((vector_size(LANES * 4)));
 typedef int32_t vec_i32 __attribute__((vector_size(LANES * 4)));
 typedef uint32_t vec_u32 __attribute__((vector_size(LANES * 4)));
 typedef uint16_t vec_u16 __attribute__((vector_size(LANES * 2)));
+typedef int8_t vec_i8 __attribute__((vector_size(LANES * 2))); /* half a vector of bytes */
 
 /* Loads and stores need no alignment. */
 typedef float unaligned_vec __attribute__((vector_size(LANES * 4), aligned(1), may_alias));
@@ -32,6 +33,15 @@ INLINE vec_u16 vec_load_u16(const void *address) {
 
 INLINE void vec_store_u16(void *address, vec_u16 x) {
     memcpy(address, &x, sizeof x);
+}
+
+INLINE vec_i8 vec_load_half(const void *address) {
+    return (vec_i8)vec_load_u16(address);
+}
+
+/* Of lanes that hold int32 numbers. */
+INLINE vec vec_from_i32(vec x) {
+    return __builtin_convertvector((vec_i32)x, vec);
 }
 
 INLINE vec vec_zero(void) {

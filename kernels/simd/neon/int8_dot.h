@@ -1,27 +1,69 @@
-/* Arm's SDOT, half a block to a vector. avx512/int8_dot.h describes the operations. */
+/* Arm's SDOT. x86/int8_dot.h and avx2/bytes.h describe the operations. */
 #ifndef LOWTRI_KERNELS_SIMD_NEON_INT8_DOT_H
 #define LOWTRI_KERNELS_SIMD_NEON_INT8_DOT_H
 
 #include "vec.h"
 
-INLINE vec_i32 vec_load_block_bytes(const char *bytes, UNUSED int64_t block_bytes, int first) {
-    return (vec_i32)vld1q_u8((const uint8_t *)bytes + first);
+/* ---- QK ---- */
+
+enum { KEY_BIAS = 0 };
+
+INLINE vec vec_dot_quads(vec keys, vec queries, vec sum) {
+    return (vec)vdotq_s32((int32x4_t)sum, (int8x16_t)keys, (int8x16_t)queries);
 }
 
-INLINE vec_i32 vec_load_block_nibbles(const char *bytes, UNUSED int64_t block_bytes, int first,
-                                      char offset) {
-    const uint8x16_t both = vld1q_u8((const uint8_t *)bytes);
-    return (vec_i32)((first ? both >> 4 : both & 15) - (uint8_t)offset);
+static inline vec tile_dot_key_lanes(vec lanes, vec broadcasts, int lane, vec sum) {
+    const int8x16_t a = (int8x16_t)lanes, b = (int8x16_t)broadcasts;
+    const int32x4_t c = (int32x4_t)sum;
+    return (vec)(lane == 0   ? vdotq_laneq_s32(c, a, b, 0)
+                 : lane == 1 ? vdotq_laneq_s32(c, a, b, 1)
+                 : lane == 2 ? vdotq_laneq_s32(c, a, b, 2)
+                             : vdotq_laneq_s32(c, a, b, 3));
 }
 
-INLINE vec vec_load_block_scales(const char *block, UNUSED int64_t block_bytes) {
-    uint16_t scale = 0;
-    memcpy(&scale, block, sizeof scale);
-    return vec_from_f16((vec_u16){0} + scale);
+static inline vec tile_dot_query_lanes(vec lanes, vec broadcasts, int lane, vec sum) {
+    return tile_dot_key_lanes(lanes, broadcasts, lane, sum);
 }
 
-INLINE vec_i32 vec_dot_quads(vec_i32 keys, vec_i32 queries, vec_i32 sum) {
-    return (vec_i32)vdotq_s32((int32x4_t)sum, (int8x16_t)keys, (int8x16_t)queries);
+INLINE vec join_halves(vec_i8 low, vec_i8 high) {
+    return (vec)vcombine_s8((int8x8_t)low, (int8x8_t)high);
+}
+
+INLINE void vec_transpose_quads(vec quads[LANES / 2], const vec_i8 keys[LANES]) {
+    const vec first = join_halves(keys[0], keys[1]), second = join_halves(keys[2], keys[3]);
+    quads[0] = vuzp1q_f32(first, second);
+    quads[1] = vuzp2q_f32(first, second);
+}
+
+/* ---- PV: a weight is 256 times one signed byte, plus another ---- */
+
+enum { LANE_VALUES = 4, WEIGHT_LIMBS = 2 };
+
+/* The four low bytes, then the four high ones. A low byte that reads as negative carries one. */
+INLINE void vec_store_weights(void *address, vec_u32 weights) {
+    const uint8x8_t places = {0, 4, 8, 12, 1, 5, 9, 13};
+    vst1_u8(address, vqtbl1_u8((uint8x16_t)(weights + (weights & 0x80) * 2), places));
+}
+
+INLINE vec vec_dot_values(vec values, vec limb, vec sum) {
+    return vec_dot_quads(values, limb, sum);
+}
+
+INLINE int16x8_t mingle_two(vec_i8 first, vec_i8 second) {
+    const vec_i8 unread = {0};
+    return (int16x8_t)vzip1q_s8((int8x16_t)join_halves(first, unread),
+                                (int8x16_t)join_halves(second, unread));
+}
+
+INLINE void vec_mingle_values(vec mingled[2], const vec_i8 values[4]) {
+    const int16x8_t ab = mingle_two(values[0], values[1]), cd = mingle_two(values[2], values[3]);
+    mingled[0] = (vec)vzip1q_s16(ab, cd);
+    mingled[1] = (vec)vzip2q_s16(ab, cd);
+}
+
+INLINE void vec_order_columns(vec columns[2], const vec sums[4]) {
+    UNROLLED for (int v = 0; v < 2; v++) columns[v] =
+        vec_from_i32((vec)((vec_i32)sums[v] + (vec_i32)sums[2 + v] * 256));
 }
 
 #endif

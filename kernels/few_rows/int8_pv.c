@@ -1,0 +1,125 @@
+/* PV on values in blocks, with columns along the lanes. One row's weights share a unit over the
+ * slice, which follows from the keys that the row sees and from nothing else. */
+#include "int8_dot.h"
+#include "kernels/decode/register_tiles.h"
+#include "kernels/few_rows/int8_engine.h"
+#include "kernels/formats/rounding.h"
+
+enum {
+    MOST_WEIGHT = 32000, /* two signed bytes hold this too */
+    ROW_SUMS = 2 * WEIGHT_LIMBS,
+    TILE_ROWS = PANEL_SUMS / ROW_SUMS < 8 ? PANEL_SUMS / ROW_SUMS : 8,
+};
+_Static_assert(128LL * MOST_WEIGHT * MAX_SLICE_KEYS < INT32_MAX, "a sum fits");
+
+struct weighing {
+    const struct row_product *product;
+    struct prefetcher ahead;
+    uint16_t scales[MOST_BLOCKS][MAX_SLICE_KEYS];
+    float units[MAX_SET_ROWS], factors[MAX_SET_ROWS];
+};
+
+/* Returns false if a scale is not finite. */
+static bool find_units(struct weighing *state) {
+    const struct row_product *product = state->product;
+    const struct slice cache = product->cache;
+    vec sizes[MAX_SLICE_KEYS / LANES], poison = vec_zero();
+    for (int64_t key = 0; key < cache.count; key += LANES) {
+        vec size = vec_zero();
+        for (int64_t block = 0; block < units_in(cache.type, cache.width); block++) {
+            const vec scales = vec_from_f16(vec_load_u16(&state->scales[block][key]));
+            size = vec_max(vec_abs(scales), size);
+            poison = (vec)((vec_u32)poison | (vec_u32)(scales * 0));
+        }
+        sizes[key / LANES] = size;
+    }
+    if (vec_at_most(poison, vec_zero()) != (1U << LANES) - 1) return false;
+
+    for (int row = 0; row < product->row_count; row++) {
+        const float *weights = product->scores + row * DECODE_KEY_TILE;
+        vec most = vec_splat(0x1p-100F);
+        for (int64_t key = 0; key < cache.count; key += LANES)
+            most = vec_max(vec_load(weights + key) * sizes[key / LANES], most);
+        state->units[row] = vec_reduce_max(most) * (1.0F / MOST_WEIGHT);
+        state->factors[row] = 1 / state->units[row];
+    }
+    return true;
+}
+
+/* Two bytes for each key, in lanes. */
+typedef float whole_weights[MAX_SLICE_KEYS / 2];
+
+INLINE void round_weights(whole_weights *whole, int rows, int first_row,
+                          const struct weighing *state, int64_t block) {
+    const float *weights = state->product->scores + first_row * DECODE_KEY_TILE;
+    for (int64_t key = 0; key < state->product->cache.count; key += LANES) {
+        const vec scales = vec_from_f16(vec_load_u16(&state->scales[block][key]));
+        UNROLLED for (int row = 0; row < rows; row++) {
+            vec_store_weights(
+                (char *)whole[row] + 2 * key,
+                nearest_integers(vec_load(weights + row * DECODE_KEY_TILE + key) * scales,
+                                 vec_splat(state->factors[first_row + row])));
+        }
+    }
+}
+
+/* Two vectors of columns, from element `first` on of the block at `byte`, over all the keys. */
+INLINE void sum_columns(vec sums[][ROW_SUMS], lowtri_type type, int rows, struct slice cache,
+                        int64_t byte, int first, whole_weights *whole, struct prefetcher *ahead) {
+    UNROLLED for (int row = 0; row < rows; row++) {
+        UNROLLED for (int i = 0; i < ROW_SUMS; i++) sums[row][i] = vec_zero();
+    }
+    for (int64_t key = 0, lane = 0; key < cache.count;) {
+        prefetch_some(ahead);
+        UNROLLED for (int step = 0; step < LANES / LANE_VALUES; step++, lane += WEIGHT_LIMBS) {
+            vec_i8 values[LANE_VALUES];
+            vec mingled[2];
+            UNROLLED for (int i = 0; i < LANE_VALUES; i++, key++) values[i] =
+                load_int8(type, cache.rows[key] + byte, first);
+            vec_mingle_values(mingled, values);
+            UNROLLED for (int row = 0; row < rows; row++) {
+                UNROLLED for (int i = 0; i < ROW_SUMS; i++) sums[row][i] = vec_dot_values(
+                    mingled[i % 2], vec_splat(whole[row][lane + i / 2]), sums[row][i]);
+            }
+        }
+    }
+}
+
+INLINE void weigh_rows(int rows, int first_row, lowtri_type type, struct weighing *state) {
+    const struct row_product *product = state->product;
+    struct prefetcher ahead = state->ahead;
+    for (int64_t column = 0; column < product->cache.width; column += QUANT_BLOCK) {
+        whole_weights whole[TILE_ROWS];
+        round_weights(whole, rows, first_row, state, units_in(type, column));
+        UNROLLED for (int first = 0; first < QUANT_BLOCK; first += 2 * LANES) {
+            vec sums[TILE_ROWS][ROW_SUMS], columns[2];
+            sum_columns(sums, type, rows, product->cache, bytes_in(type, column), first, whole,
+                        &ahead);
+            UNROLLED for (int row = 0; row < rows; row++) {
+                float *results =
+                    product->vectors + (first_row + row) * product->stride + column + first;
+                vec_order_columns(columns, sums[row]);
+                UNROLLED for (int v = 0; v < 2; v++, results += LANES)
+                    vec_store(results, vec_fma(columns[v], vec_splat(state->units[first_row + row]),
+                                               vec_load(results)));
+            }
+        }
+    }
+    state->ahead = ahead;
+}
+
+INLINE void weigh_slice(lowtri_type type, struct weighing *state) {
+    FOR_EACH_ROW_TILE(weigh_rows, state->product->row_count, TILE_ROWS, type, state)
+}
+
+bool int8_row_values(const struct row_product *product) {
+    const struct slice cache = product->cache;
+    struct weighing state;
+    state.product = product;
+    gather_scales(state.scales, cache);
+    if (!find_units(&state)) return false;
+    state.ahead = prefetch_over(product, divide_up(product->row_count, TILE_ROWS) *
+                                             (cache.width / (2 * LANES)) * (cache.count / LANES));
+    SPECIALISE_BY_INT8_TYPE(weigh_slice, cache.type, &state);
+    return true;
+}

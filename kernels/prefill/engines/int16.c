@@ -1,0 +1,205 @@
+/* Products of int16 pairs, which are as accurate as f16 inputs.
+ *
+ * Each row of Q, K and V is whole numbers times a unit of its own, and so are one query's weights
+ * in one tile. No unit depends on another query or on a hidden key, and no int32 sum can overflow:
+ *
+ *   QK  rows have an L2 norm of at most MOST_NORM, so a sum is at most its square
+ *   PV  values are at most MOST_VALUE, and the weights add up to at most MOST_WEIGHT_SUM */
+#include <math.h>
+
+#include "int16_dot.h"
+#include "kernels/formats/convert.h"
+#include "kernels/formats/rounding.h"
+#include "kernels/prefill/engines/loops.h"
+
+/* The last two leave room for rounding, which adds up to half to each number. */
+enum { MOST_WORD = 32767, MOST_VALUE = 8191, MOST_NORM = 46000, MOST_WEIGHT_SUM = 261000 };
+_Static_assert((MOST_NORM + 17LL) * (MOST_NORM + 17) < INT32_MAX && LOWTRI_MAX_WIDTH <= 32 * 32,
+               "QK fits");
+_Static_assert((MOST_WEIGHT_SUM + 1LL * MAX_KEY_TILE) * MOST_VALUE < INT32_MAX, "PV fits");
+
+/* Lane i of each result is from all the lanes of vector i. */
+INLINE vec vec_sums(vec x[LANES]) {
+    vec_transpose(x);
+    UNROLLED for (int i = LANES - 1; i > 0; i--) x[(i - 1) / 2] += x[i];
+    return x[0];
+}
+
+INLINE vec vec_maxima(vec x[LANES]) {
+    vec_transpose(x);
+    UNROLLED for (int i = LANES - 1; i > 0; i--) x[(i - 1) / 2] = vec_max(x[i], x[(i - 1) / 2]);
+    return x[0];
+}
+
+/* Two vectors, each times its factor, rounded and paired lane by lane. */
+INLINE vec pair_up(vec first, vec first_factor, vec second, vec second_factor) {
+    return (vec)((nearest_integers(first, first_factor) & 0xffff) |
+                 nearest_integers(second, second_factor) << 16);
+}
+
+/* ---- Packing ---- */
+
+/* Up to LANES rows as floats, with the unit of each and its inverse. */
+struct staged_rows {
+    float units[LANES], factors[LANES];
+    const float *floats;
+    int64_t stride;
+    int count;
+};
+
+/* A row that is not finite, or whose squares leave the range of f32, gets a unit of NaN. */
+INLINE struct staged_rows stage_rows(enum product_kind kind, const struct packing *packing,
+                                     int64_t first) {
+    const int64_t width = packing->matrix->width;
+    struct staged_rows rows = {.floats = packing->staging,
+                               .stride = padded_stride(width),
+                               .count = (int)min64(LANES, packing->count - first)};
+    widen_rows(packing->staging, rows.stride, packing->matrix, packing->rows + first, rows.count);
+    vec sizes[LANES], squares[LANES];
+    for (int i = 0; i < LANES; i++) {
+        vec size = vec_zero(), square = vec_zero();
+        for (int64_t column = 0; i < rows.count && column < width; column += LANES) {
+            const vec x = vec_load(rows.floats + i * rows.stride + column);
+            size = vec_max(vec_abs(x), size);
+            square = vec_fma(x, x, square);
+        }
+        sizes[i] = size;
+        squares[i] = square;
+    }
+    const vec size = vec_maxima(sizes), square = vec_sums(squares);
+    const vec unit = kind == PV
+                         ? size / (float)MOST_VALUE
+                         : vec_max(vec_sqrt(square) / (float)MOST_NORM, size / (float)MOST_WORD);
+    const vec_i32 fits = (square <= 0x1p120F) & ((size >= 0x1p-48F) | (size == 0));
+    vec_store(rows.units, (vec)vec_select(fits, (vec_u32)unit, (vec_u32)vec_splat(NAN)));
+    vec_store(rows.factors, (vec)((vec_i32)(1 / unit) & fits & (size != 0)));
+    return rows;
+}
+
+/* In Q and K, column c shares a lane with column c + this. The row's unit comes after them. */
+INLINE int64_t key_steps(int64_t width) {
+    return round_up(steps_over(width, 2), PANEL_GRAIN);
+}
+
+static int64_t key_lanes(int64_t width) {
+    return key_steps(width) + 1;
+}
+
+static void pack_rows(const struct packing *packing) {
+    _Static_assert(LANES % (2 * PANEL_GRAIN) == 0, "widening leaves zeros up to twice the steps");
+    const int64_t steps = key_steps(packing->matrix->width);
+    for (int64_t first = 0; first < packing->count; first += LANES) {
+        const struct staged_rows rows = stage_rows(QK, packing, first);
+        for (int i = 0; i < rows.count; i++) {
+            const float *floats = rows.floats + i * rows.stride;
+            float *packed = packing->packed + (first + i) * packing->stride;
+            const vec factor = vec_splat(rows.factors[i]);
+            for (int64_t step = 0; step < steps; step += LANES)
+                vec_store(packed + step, pair_up(vec_load(floats + step), factor,
+                                                 vec_load(floats + steps + step), factor));
+            packed[steps] = rows.units[i];
+        }
+    }
+}
+
+/* In V, neighbouring keys share a lane. Their two units come after the columns. */
+static int64_t value_lanes(int64_t width) {
+    return round_up(width, PANEL_GRAIN) + 2;
+}
+
+static void pack_values(const struct packing *packing) {
+    const int64_t columns = round_up(packing->matrix->width, PANEL_GRAIN);
+    for (int64_t first = 0; first < packing->count; first += LANES) {
+        const struct staged_rows rows = stage_rows(PV, packing, first);
+        for (int i = 0; i < rows.count; i += 2) {
+            const float *even = rows.floats + i * rows.stride, *odd = even + rows.stride;
+            float *packed = packing->packed + (first + i) / 2 * packing->stride;
+            const vec even_factor = vec_splat(rows.factors[i]),
+                      odd_factor = vec_splat(rows.factors[i + 1]);
+            for (int64_t column = 0; column < columns; column += LANES)
+                vec_store(packed + column, pair_up(vec_load(even + column), even_factor,
+                                                   vec_load(odd + column), odd_factor));
+            memcpy(packed + columns, rows.units + i, 2 * sizeof(float));
+        }
+    }
+}
+
+static vec exponentiate(float *scores, int64_t keys, vec max) {
+    return exponentiate_to_floats(true, scores, keys, max);
+}
+
+/* For one vector of rows: each weight takes on its value's unit, and then those of keys 2i and
+ * 2i + 1 share the place of key i. Returns the rows' units. */
+INLINE vec pack_weights(float *weights, const struct panel_product *product) {
+    const int64_t stride = product->stride, pairs = product->depth / 2;
+    const float *value_units = product->packed + product->count;
+    vec sum = vec_zero(), most = vec_zero(); /* the most of four together, which is cheaper */
+    for (int64_t pair = 0; pair < pairs; pair += 2) {
+        vec four = vec_load(weights + 2 * pair * PANEL_ROWS) * value_units[pair * stride];
+        UNROLLED for (int i = 1; i < 4; i++) {
+            four = vec_fma(vec_load(weights + (2 * pair + i) * PANEL_ROWS),
+                           vec_splat(value_units[(pair + i / 2) * stride + i % 2]), four);
+        }
+        sum += four;
+        most = vec_max(four, most);
+    }
+    /* The least unit keeps its inverse finite. A NaN in `sum` is kept. */
+    const vec unit = vec_max(vec_max(most * (1.0F / MOST_WORD), vec_splat(0x1p-126F)),
+                             sum * (1.0F / MOST_WEIGHT_SUM));
+    const vec factor = 1 / unit;
+    for (int64_t pair = 0; pair < pairs; pair++) {
+        const float *even = weights + 2 * pair * PANEL_ROWS, *units = value_units + pair * stride;
+        vec_store(weights + pair * PANEL_ROWS,
+                  pair_up(vec_load(even) * units[0], factor, vec_load(even + PANEL_ROWS) * units[1],
+                          factor));
+    }
+    return unit;
+}
+
+/* ---- The products ---- */
+
+INLINE void sum_tile(enum product_kind kind, vec sums[][PANEL_VECTORS], int broadcasts, int vectors,
+                     const struct panel_product *product, int64_t first) {
+    multiply_tile(kind, vec_dot_words, 2, sums, broadcasts, vectors, product, first);
+    const int64_t steps = key_steps(product->depth);
+    UNROLLED for (int v = 0; v < vectors; v++) {
+        const vec row_units =
+            kind == PV ? vec_load(product->units + v * LANES)
+                       : vec_load(product->panel + steps * PANEL_ROWS + v * LANES) * product->scale;
+        UNROLLED for (int i = 0; i < broadcasts; i++) {
+            sums[i][v] = vec_from_i32(sums[i][v]);
+            if (kind == QK) sums[i][v] *= product->packed[(first + i) * product->stride + steps];
+            sums[i][v] *= row_units;
+        }
+    }
+}
+
+static void int16_scores(int vectors, const struct panel_product *product) {
+    run_product(QK, vectors, product);
+}
+
+static void int16_values(int vectors, const struct panel_product *product) {
+    alignas(CACHE_LINE) float units[PANEL_ROWS];
+    for (int row = 0; row < vectors * LANES; row += LANES)
+        vec_store(units + row, pack_weights(product->panel + row, product));
+    struct panel_product with_units = *product;
+    with_units.units = units;
+    run_product(PV, vectors, &with_units);
+}
+
+const struct qk_engine int16_qk = {
+    .row_lanes = key_lanes,
+    .query_row_type = NO_ROW_TYPE,
+    .pack_queries = pack_rows,
+    .pack_keys = pack_rows,
+    .multiply = int16_scores,
+};
+
+const struct pv_engine int16_pv = {
+    .lane_keys = 2,
+    .row_lanes = value_lanes,
+    .has_limits = true,
+    .pack_values = pack_values,
+    .exponentiate = exponentiate,
+    .multiply = int16_values,
+};
