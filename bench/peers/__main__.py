@@ -32,6 +32,7 @@ SECTIONS: dict[str, Callable[[Settings], None]] = {
     "types": partial(comparisons.run, "f16 beside f32", comparisons.types),
     "masks": partial(comparisons.run, "Masks", comparisons.masks),
     "caches": partial(comparisons.run, "Caches", comparisons.caches),
+    "half": partial(comparisons.run, 'precision="half"', comparisons.half),
     "fast": partial(comparisons.run, 'precision="fast"', comparisons.fast),
     "awkward": section_awkward.run,
     "memory": section_small.memory,

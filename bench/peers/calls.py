@@ -12,7 +12,7 @@ import numpy as np
 import timing
 from answer import Answer
 from data import Array
-from descriptor import PRECISION_FAST, Attention, Tensor
+from descriptor import PRECISIONS, Attention, Tensor
 from native import Shape
 
 import lowtri
@@ -33,6 +33,7 @@ class Call:
         visibility: data.Visibility | None = None,
         layout: Layout = "head-major",
         rotates: bool = False,
+        precision: str | None = None,
     ) -> None:
         self.shape, self.kind = shape, kind
         self._layout = "token-major" if shape.token_major else layout
@@ -41,6 +42,8 @@ class Call:
         own: dict[str, Any] = {"causal": shape.causal, "window": window}
         own["bias"] = self.bias = data.bias_of(shape, kind)
         self._rules = own if rules is None else dict(rules)
+        if precision:
+            self._rules["precision"] = precision
         axes = (0, 2, 1, 3) if shape.token_major else (0, 1, 2, 3)
         extents = tuple((shape.batch, shape.heads, shape.queries, shape.width)[i] for i in axes)
         q = data.normal(math.prod(extents), data.query_kind(kind), True).reshape(extents)
@@ -62,7 +65,7 @@ class Call:
         bias, softcap = self._rules.get("bias"), self._rules.get("softcap")
         self.answer = Answer(self.q, self.k, self.v, seen, bias=bias, softcap=softcap)
         described = self.descriptor()
-        described.precision = PRECISION_FAST if self._rules.get("precision") == "fast" else 0
+        described.precision = PRECISIONS.index(precision)
         self.error_bound = native.error_bound(described)
         self._run(cache)
         self.check("lowtri")

@@ -123,11 +123,19 @@ def caches() -> Iterator[Group]:
     yield Group("long", "8192 keys", partial(Call, _at("long"), "f16"), variants)
 
 
+def half() -> Iterator[Group]:
+    for row in native.suite():
+        yield _plain(row, "f32", Variant("half", partial(Call, _at(row), precision="half")))
+
+
 def fast() -> Iterator[Group]:
-    rules = {"causal": True, "precision": "fast"}
-    for row, kind in (("8b-2k", "f16"), ("dec-8b", "q8_0")):
-        call = partial(Call, _at(row), kind, rules=rules)
-        yield _plain(row, "f16", Variant(f"{kind}, fast", call))
+    def variants(row: str, *kinds: str) -> Iterator[Variant]:
+        for kind in kinds:
+            yield Variant(f"{kind}, fast", partial(Call, _at(row), kind, precision="fast"))
+
+    yield _plain("8b-2k", "f32", *variants("8b-2k", "f16", "q8_0"))
+    for row in ("dec-8b", "dec-qwen", "verify"):
+        yield _plain(row, "f16", *variants(row, "q8_0"))
 
 
 def heading(title: str) -> None:

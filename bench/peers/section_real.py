@@ -50,15 +50,11 @@ def capture() -> tuple[list[list[Array]], list[Array]]:
     return layers, outputs
 
 
-def _print_errors(layers: list[list[Array]], outputs: list[Array]) -> None:
-    errors = []
-    for (q, k, v), theirs in zip(layers, outputs, strict=True):
-        answer = Answer(q, k, v, np.tri(TOKENS, dtype=bool), row_count=CHECKED_ROWS)
-        errors.append((answer.error(lowtri.attention(q, k, v, causal=True)), answer.error(theirs)))
+def _print_ratios(ours: str, theirs: str, errors: list[tuple[float, float]]) -> None:
     ratios = np.divide(*np.transpose(errors))
     output.heading(
-        f"{MODEL}, {len(layers)} layers, {TOKENS} tokens, f32: error against float64",
-        *("Layer", "lowtri", "PyTorch", "Ratio"),
+        f"{MODEL}, {len(errors)} layers, {TOKENS} tokens: error against float64",
+        *("Layer", ours, theirs, "Ratio"),
     )
     order = np.argsort(ratios)  # NaN sorts last
     for label, layer in (("median", order[len(order) // 2]), ("worst", order[-1])):
@@ -66,9 +62,29 @@ def _print_errors(layers: list[list[Array]], outputs: list[Array]) -> None:
         output.row(f"{layer} ({label})", *(f"{e:.1e}" for e in errors[layer]), ratio)
 
 
+def _print_errors(layers: list[list[Array]], outputs: list[Array]) -> None:
+    errors = []
+    for (q, k, v), theirs in zip(layers, outputs, strict=True):
+        answer = Answer(q, k, v, np.tri(TOKENS, dtype=bool), row_count=CHECKED_ROWS)
+        errors.append((answer.error(lowtri.attention(q, k, v, causal=True)), answer.error(theirs)))
+    _print_ratios("lowtri", "PyTorch", errors)
+
+
+def _print_half_errors(layers: list[list[Array]]) -> None:
+    errors = []
+    for q, k, v in layers:
+        answer = Answer(q, k, v, np.tri(TOKENS, dtype=bool), row_count=CHECKED_ROWS)
+        half = lowtri.attention(q, k, v, causal=True, precision="half")
+        q16, k16, v16 = (array.astype(np.float16) for array in (q, k, v))
+        rounded = lowtri.attention(q16.astype(np.float32), k16, v16, causal=True)
+        errors.append((answer.error(half), answer.error(rounded)))
+    _print_ratios("half", "f32 on inputs rounded to f16", errors)
+
+
 def run(settings: Settings) -> None:
     layers, outputs = capture()
     _print_errors(layers, outputs)
+    _print_half_errors(layers)
 
     rng = np.random.default_rng(0)
     random = [

@@ -64,7 +64,7 @@ struct tiling lowtri_default_tiling(const struct chooser *chooser, const struct 
     if (rows > MAX_DEFAULT_QUERY_TILE) rows = MAX_DEFAULT_QUERY_TILE;
 
     const int64_t key_bytes = max64(bytes_in(problem->key_type, problem->width), 1);
-    return (struct tiling){
+    struct tiling tiling = {
         .kernels = default_kernels(&chooser->index.user, problem),
         .query_tile = (int32_t)rows,
         .key_tile = topology->l1_bytes >= LARGE_L1_BYTES ? 2 * TILE_STEP : TILE_STEP,
@@ -72,6 +72,12 @@ struct tiling lowtri_default_tiling(const struct chooser *chooser, const struct 
                                      MAX_DEFAULT_PREFETCH),
         .placement = PLACEMENT_SPREAD,
     };
+    /* Narrower numbers take half the room, and their sums take longer to finish. */
+    if (problem->allows_int16_dot &&
+        lowtri_choose_engine(chooser, &tiling, tiling.kernels->algorithms[ALGORITHM_PREFILL],
+                             problem) != ENGINE_F32)
+        tiling.key_tile = 2 * TILE_STEP;
+    return tiling;
 }
 
 struct tiling lowtri_choose_tiling(const struct chooser *chooser, const struct problem *problem) {

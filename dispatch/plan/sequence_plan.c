@@ -40,6 +40,12 @@ static void choose_method(const struct request *request, struct sequence_plan *p
         .keys = length(plan->sequence.live_keys),
     };
     lowtri_allow_engines(&problem, args->precision, args->v.type, args->out.type);
+    if (problem.allows_int16_dot && problem.queries > 0) {
+        const struct range middle = {problem.queries / 2, problem.queries / 2 + 1};
+        const struct reach columns =
+            columns_within_reach(&request->call->mask.rules, &plan->sequence, middle);
+        problem.typical_keys = max64(max64(length(columns.near), length(columns.global)), 1);
+    }
     const struct tiling *forced = request->steering.tiling, *tiling = &plan->tiling;
     plan->tiling = forced ? *forced : lowtri_choose_tiling(request->chooser, &problem);
 

@@ -8,26 +8,48 @@
 #include "kernels/base/cache_rows.h"
 #include "kernels/contract/arena.h"
 
+enum { RUN_STEP_LINES = 4 };
+
 struct prefetcher {
     const char *const *next, *const *end;
     int64_t bytes;              /* to fetch from the start of each row */
     int64_t count, steps, owed; /* each step owes count / steps rows */
+    /* Rows that lie end to end are one run. Then `bytes` are left, and a step owes `count` bytes.
+     */
+    const char *run;
 };
 
 /* Spreads `count` rows over `steps` calls of prefetch_some. */
 INLINE struct prefetcher spread_rows(const char *const *rows, int64_t count, int64_t row_bytes,
                                      int64_t steps) {
     if (count <= 0 || steps <= 0) return (struct prefetcher){0};
-    /* A row may end in one more line, unless the next row's prefetch covers that. */
     const uintptr_t first = (uintptr_t)rows[0], bytes = (uintptr_t)row_bytes;
-    const bool aligned = (first | bytes) % CACHE_LINE == 0;
-    const bool adjacent = (uintptr_t)rows[count - 1] - first == (uintptr_t)(count - 1) * bytes;
+    if (count > 1 && (uintptr_t)rows[count - 1] - first == (uintptr_t)(count - 1) * bytes) {
+        return (struct prefetcher){.run = rows[0],
+                                   .bytes = count * row_bytes,
+                                   .count = divide_up(count * row_bytes, steps)};
+    }
+    const bool may_end_in_another_line = (first | bytes) % CACHE_LINE != 0;
     return (struct prefetcher){
-        rows,  rows + count, row_bytes + (aligned || adjacent ? 0 : CACHE_LINE - 1),
-        count, steps,        steps - 1};
+        rows,  rows + count, row_bytes + (may_end_in_another_line ? CACHE_LINE - 1 : 0),
+        count, steps,        steps - 1,
+        NULL};
+}
+
+INLINE void prefetch_run(struct prefetcher *ahead) {
+    const int64_t stride = RUN_STEP_LINES * CACHE_LINE, due = min64(ahead->count, ahead->bytes);
+    ahead->bytes -= due;
+    for (ahead->owed += due; ahead->owed > 0; ahead->owed -= stride, ahead->run += stride) {
+        UNROLLED for (int i = 0; i < RUN_STEP_LINES; i++)
+            __builtin_prefetch(ahead->run + i * CACHE_LINE);
+    }
 }
 
 INLINE void prefetch_some(struct prefetcher *ahead) {
+    if (ahead->run) {
+        prefetch_run(ahead);
+        return;
+    }
     if (ahead->next == ahead->end) return;
     for (ahead->owed += ahead->count; ahead->owed >= ahead->steps && ahead->next != ahead->end;
          ahead->owed -= ahead->steps) {

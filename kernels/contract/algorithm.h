@@ -28,6 +28,7 @@ struct problem {
     int64_t kv_heads, group;
     int64_t queries, keys;
     bool allows_int16_dot, allows_int8_dot;
+    int64_t typical_keys; /* within reach of its middle query; zero if that is not known */
 };
 
 static inline int64_t folded_rows(const struct problem *problem) {

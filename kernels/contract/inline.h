@@ -5,6 +5,10 @@
 
 #define UNUSED __attribute__((unused))
 
+/* Hides where a variable came from. Otherwise gcc computes every address of an unrolled loop ahead
+ * of it, and spills them. */
+#define KEEP_IN_LOOP(variable) __asm__ volatile("" : "+r"(variable))
+
 #ifdef LOWTRI_UNSPECIALISED
 #define INLINE static inline
 #define UNROLLED

@@ -3,7 +3,6 @@
 
 #include "kernels/base/bits.h"
 #include "kernels/base/product.h"
-#include "kernels/decode/register_tiles.h"
 #include "kernels/decode/softmax.h"
 #include "kernels/decode/stream.h"
 #include "kernels/formats/convert.h"
@@ -42,7 +41,7 @@ static struct decode lay_out(const struct decode_engine *engine, const struct jo
     state.spare_query = arena_take(arena, (size_t)state.query_stride * sizeof(float));
     state.spare_bias = arena_take(arena, DECODE_KEY_TILE * sizeof(float));
     if (engine->uses_panel) {
-        const size_t steps = (size_t)max64(max64(k->width, v->width) + LANES, MAX_SLICE_KEYS);
+        const size_t steps = (size_t)max64(state.query_stride, MAX_SLICE_KEYS);
         state.panel = arena_take(arena, steps * PANEL_ROWS * sizeof(float));
     }
     if (!reads_in_place(engine, k) || !reads_in_place(engine, v)) {
@@ -186,14 +185,12 @@ enum offer stream_offers(const struct kernel_set *kernels, enum engine_id engine
                : NOT_OFFERED;
 }
 
-/* A format that is slow to widen is widened only once: by one register tile, or else into panels.
- */
+/* Each register tile widens K and V anew. */
 static bool suits(const struct kernel_set *kernels, const struct problem *problem) {
     const bool widens_slowly =
-        has_trait(problem->key_type, FORMAT_SLOW_TO_WIDEN) &&
-        !(problem->allows_int8_dot && stream_offers(kernels, ENGINE_INT8, problem));
-    const int most_rows = widens_slowly ? tallest_tile(problem->key_type) : DECODE_ROWS;
-    return folded_rows(problem) <= most_rows && !is_short_prefill(problem);
+        has_trait(problem->key_type, FORMAT_SLOW_TO_WIDEN) && !streams_in_int8(kernels, problem);
+    return folded_rows(problem) <= (widens_slowly ? SLOW_DECODE_ROWS : DECODE_ROWS) &&
+           !is_for_prefill(kernels, problem);
 }
 
 const struct algorithm decode_algorithm PER_SIMD(decode_algorithm) = {

@@ -19,12 +19,19 @@ enum offer stream_offers(const struct kernel_set *kernels, enum engine_id engine
     .set_rows = MAX_SET_ROWS, .key_grain = LANES, .most_heads = MAX_JOB_HEADS,         \
     .least_part_keys = 512, .streams_cache = true, .offers = stream_offers
 
-/* Over a tile of keys or less, the work for each row outweighs the products, and prefill does that
- * work for a vector of rows at once. Its lanes must be three quarters full. */
-INLINE bool is_short_prefill(const struct problem *problem) {
+INLINE bool streams_in_int8(const struct kernel_set *kernels, const struct problem *problem) {
+    return problem->allows_int8_dot && stream_offers(kernels, ENGINE_INT8, problem) == OFFERED;
+}
+
+/* Whether prefill beats both algorithms that stream, even on rows that either would take. */
+INLINE bool is_for_prefill(const struct kernel_set *kernels, const struct problem *problem) {
     const int64_t rows = folded_rows(problem);
-    return problem->queries > 1 && problem->keys <= TILE_STEP &&
-           4 * rows >= 3 * round_up(rows, LANES);
+    /* Over a tile of keys or less, the work for each row outweighs the products, and prefill does
+     * that work for a vector of rows at once. Its lanes must be three quarters full. */
+    if (problem->queries > 1 && problem->keys <= TILE_STEP && 4 * rows >= 3 * round_up(rows, LANES))
+        return true;
+    if (rows < 16 || streams_in_int8(kernels, problem)) return false;
+    return rows % LANES == 0 || (problem->allows_bf16_dot && prefills_in(kernels, ENGINE_BF16));
 }
 
 /* The weights of a job of one row. Only the entries of visible keys are written. */

@@ -18,13 +18,16 @@ static size_t scratch_bytes(const struct job *job) {
     return decode_scratch_bytes(&engine, job);
 }
 
-/* Past a vector and a half of rows, prefill wins if it fills five sixths of its lanes, or has bf16
- * products. */
+/* Past a vector and a half of rows, prefill wins if it fills five sixths of its lanes, or may use
+ * dot products of one instruction. */
 static bool suits(const struct kernel_set *kernels, const struct problem *problem) {
     const int64_t rows = folded_rows(problem);
-    if (is_short_prefill(problem)) return false;
+    if (is_for_prefill(kernels, problem)) return false;
     if (2 * rows <= 3 * (int64_t)LANES) return true;
-    if (prefills_in(kernels, ENGINE_BF16) && problem->allows_bf16_dot) return false;
+    if (problem->allows_bf16_dot && prefills_in(kernels, ENGINE_BF16)) return false;
+    if (problem->allows_int16_dot && prefills_in(kernels, ENGINE_INT16) &&
+        prefills_in(kernels, ENGINE_INT8))
+        return false;
     return rows < MAX_SET_ROWS && 6 * rows <= 5 * round_up(rows, LANES);
 }
 

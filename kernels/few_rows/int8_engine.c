@@ -1,9 +1,10 @@
 #include "kernels/few_rows/int8_engine.h"
 
 #include "kernels/few_rows/products.h"
-#include "kernels/prefill/engines/int8_tile.h"
+#include "kernels/prefill/engines/int8_rows.h"
 
-/* V need not be in blocks because K is. The two products in f32 give the same bits. */
+/* V need not be in blocks because K is. On single elements, the two products in f32 give the same
+ * bits. */
 static void values(const struct row_product *product) {
     if (has_trait(product->cache.type, FORMAT_INT8) && int8_row_values(product)) return;
     (product->row_count <= DECODE_ROWS ? row_values : panel_values)(product);
@@ -13,6 +14,6 @@ const struct decode_engine int8_stream = {
     .id = ENGINE_INT8,
     .uses_panel = true,
     .pack_query = quantise_query,
-    .scores = int8_panel_scores,
+    .scores = int8_row_scores,
     .values = values,
 };

@@ -15,9 +15,23 @@ _Static_assert(128LL * MOST_WEIGHT * MAX_SLICE_KEYS < INT32_MAX, "a sum fits");
 struct weighing {
     const struct row_product *product;
     struct prefetcher ahead;
-    uint16_t scales[MOST_BLOCKS][MAX_SLICE_KEYS];
+    alignas(CACHE_LINE) uint16_t scales[MOST_BLOCKS * MAX_SLICE_KEYS]; /* [block][key], as f16 */
     float units[MAX_SET_ROWS], factors[MAX_SET_ROWS];
 };
+
+static void gather_scales(struct weighing *state) {
+    const struct slice cache = state->product->cache;
+    const int64_t step = unit_bytes(cache.type), end = bytes_in(cache.type, cache.width);
+    for (int64_t key = 0; key < cache.count; key += STEP_KEYS) {
+        const char *rows[STEP_KEYS];
+        UNROLLED for (int i = 0; i < STEP_KEYS; i++) rows[i] = cache.rows[key + i];
+        uint16_t *scales = state->scales + key;
+        for (int64_t byte = 0; byte < end; byte += step, scales += MAX_SLICE_KEYS) {
+            KEEP_IN_LOOP(scales);
+            UNROLLED for (int i = 0; i < STEP_KEYS; i++) copy_scale(scales + i, rows[i] + byte);
+        }
+    }
+}
 
 /* Returns false if a scale is not finite. */
 static bool find_units(struct weighing *state) {
@@ -27,7 +41,8 @@ static bool find_units(struct weighing *state) {
     for (int64_t key = 0; key < cache.count; key += LANES) {
         vec size = vec_zero();
         for (int64_t block = 0; block < units_in(cache.type, cache.width); block++) {
-            const vec scales = vec_from_f16(vec_load_u16(&state->scales[block][key]));
+            const vec scales =
+                vec_from_f16(vec_load_u16(state->scales + block * MAX_SLICE_KEYS + key));
             size = vec_max(vec_abs(scales), size);
             poison = (vec)((vec_u32)poison | (vec_u32)(scales * 0));
         }
@@ -53,7 +68,7 @@ INLINE void round_weights(whole_weights *whole, int rows, int first_row,
                           const struct weighing *state, int64_t block) {
     const float *weights = state->product->scores + first_row * DECODE_KEY_TILE;
     for (int64_t key = 0; key < state->product->cache.count; key += LANES) {
-        const vec scales = vec_from_f16(vec_load_u16(&state->scales[block][key]));
+        const vec scales = vec_from_f16(vec_load_u16(state->scales + block * MAX_SLICE_KEYS + key));
         UNROLLED for (int row = 0; row < rows; row++) {
             vec_store_weights(
                 (char *)whole[row] + 2 * key,
@@ -78,8 +93,8 @@ INLINE void sum_columns(vec sums[][ROW_SUMS], lowtri_type type, int rows, struct
                 load_int8(type, cache.rows[key] + byte, first);
             vec_mingle_values(mingled, values);
             UNROLLED for (int row = 0; row < rows; row++) {
-                UNROLLED for (int i = 0; i < ROW_SUMS; i++) sums[row][i] = vec_dot_values(
-                    mingled[i % 2], vec_splat(whole[row][lane + i / 2]), sums[row][i]);
+                UNROLLED for (int i = 0; i < ROW_SUMS; i++) sums[row][i] =
+                    vec_dot_values(mingled[i % 2], whole[row] + lane, i / 2, sums[row][i]);
             }
         }
     }
@@ -89,7 +104,7 @@ INLINE void weigh_rows(int rows, int first_row, lowtri_type type, struct weighin
     const struct row_product *product = state->product;
     struct prefetcher ahead = state->ahead;
     for (int64_t column = 0; column < product->cache.width; column += QUANT_BLOCK) {
-        whole_weights whole[TILE_ROWS];
+        alignas(CACHE_LINE) whole_weights whole[TILE_ROWS];
         round_weights(whole, rows, first_row, state, units_in(type, column));
         UNROLLED for (int first = 0; first < QUANT_BLOCK; first += 2 * LANES) {
             vec sums[TILE_ROWS][ROW_SUMS], columns[2];
@@ -116,7 +131,7 @@ bool int8_row_values(const struct row_product *product) {
     const struct slice cache = product->cache;
     struct weighing state;
     state.product = product;
-    gather_scales(state.scales, cache);
+    gather_scales(&state);
     if (!find_units(&state)) return false;
     state.ahead = prefetch_over(product, divide_up(product->row_count, TILE_ROWS) *
                                              (cache.width / (2 * LANES)) * (cache.count / LANES));

@@ -20,6 +20,13 @@ INLINE vec load_block_scale(const char *block) {
     return vec_from_f16((vec_u16){0} + scale);
 }
 
+/* Volatile keeps gcc from merging neighbouring copies, which takes more instructions. */
+INLINE void copy_scale(volatile uint16_t *copy, const char *block) {
+    uint16_t scale = 0;
+    memcpy(&scale, block, sizeof scale);
+    *copy = scale;
+}
+
 /* The greatest size in a block, or NaN if any element is not finite. */
 INLINE float block_size(const float *floats) {
     vec sizes = vec_abs(vec_load(floats)), poison = vec_load(floats) * 0;

@@ -4,7 +4,8 @@
  *   store_NAME(address, floats)         for single elements: LANES of them, rounded to nearest
  *   scale_NAME(floats)                  for blocks: the scale of one
  *   quantise_NAME(block, floats, scale) and storing it
- *   load_int8_NAME(block, first)        with the int8 trait: 2 * LANES signed bytes */
+ *   load_int8_NAME(block, first)        with the int8 trait: 2 * LANES signed bytes
+ *   load_whole_NAME(block, first)       and LANES of them as floats */
 #ifndef LOWTRI_KERNELS_FORMATS_FORMATS_H
 #define LOWTRI_KERNELS_FORMATS_FORMATS_H
 
@@ -41,6 +42,13 @@ INLINE vec load_vector(lowtri_type type, const char *address, int64_t first) {
     case LOWTRI_BOOL: break;
     }
     return vec_zero();
+}
+
+INLINE vec load_whole(lowtri_type type, const char *block, int64_t first) {
+    switch (type) {
+        FOR_EACH_INT8_FORMAT(CALL_BY_NAME, return load_whole_, block, first)
+    default: return vec_zero();
+    }
 }
 
 INLINE vec_i8 load_int8(lowtri_type type, const char *block, int first) {

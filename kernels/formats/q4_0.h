@@ -6,11 +6,14 @@
 #include "kernels/formats/blocks.h"
 #include "nibbles.h"
 
-INLINE vec load_q4_0(const char *block, int64_t first) {
+INLINE vec load_whole_q4_0(const char *block, int64_t first) {
     const int half = QUANT_BLOCK / 2;
     const vec_i32 bytes = vec_load_i8(block + SCALE_BYTES + first % half);
-    return __builtin_convertvector((bytes >> (first < half ? 0 : 4) & 15) - 8, vec) *
-           load_block_scale(block);
+    return __builtin_convertvector((bytes >> (first < half ? 0 : 4) & 15) - 8, vec);
+}
+
+INLINE vec load_q4_0(const char *block, int64_t first) {
+    return load_whole_q4_0(block, first) * load_block_scale(block);
 }
 
 /* The first element of the greatest size, with its sign. */

@@ -4,9 +4,12 @@
 
 #include "kernels/formats/blocks.h"
 
+INLINE vec load_whole_q8_0(const char *block, int64_t first) {
+    return __builtin_convertvector(vec_load_i8(block + SCALE_BYTES + first), vec);
+}
+
 INLINE vec load_q8_0(const char *block, int64_t first) {
-    return __builtin_convertvector(vec_load_i8(block + SCALE_BYTES + first), vec) *
-           load_block_scale(block);
+    return load_whole_q8_0(block, first) * load_block_scale(block);
 }
 
 INLINE float scale_q8_0(const float *floats) {

@@ -40,7 +40,7 @@ struct panel_product {
     int64_t count, depth;
     float *results;       /* [count][row] */
     const float *rescale; /* PV: [row], applied to the old results */
-    const float *units;   /* PV in integers sets this itself: [row], what a sum of one means */
+    const vec *units;     /* PV in integers sets this itself: [row], what a sum of one means */
     float scale;          /* QK, unless Q was scaled */
     float *maxima;        /* QK: [row], raised to the highest result */
     struct prefetcher *prefetchers; /* [PREFETCHERS] */

@@ -335,12 +335,28 @@ static bool suits(UNUSED const struct kernel_set *kernels, UNUSED const struct p
     return true;
 }
 
+/* Integers save on every product, and cost on every row of Q, K and V that is scaled to them. */
+static bool gains_from_integers(const struct kernel_set *kernels, enum engine_id engine,
+                                const struct problem *problem) {
+    const int64_t keys = problem->typical_keys ? problem->typical_keys : problem->keys;
+    const double rows = (double)folded_rows(problem),
+                 columns = problem->width + problem->value_width;
+    const double packed_rows = rows + (double)min64(problem->keys, problem->queries + keys);
+    const double products_per_row = rows * (double)keys * columns / packed_rows;
+    /* Without VNNI, a product takes two instructions and saves less. */
+    if (!prefills_in(kernels, ENGINE_INT8)) return columns >= 64 && products_per_row >= 8192;
+    if (engine == ENGINE_INT8 && prefills_in(kernels, ENGINE_BF16) && keys < 192) return false;
+    return columns >= 32 && products_per_row >= 3000;
+}
+
 static enum offer offers(const struct kernel_set *kernels, enum engine_id engine,
                          const struct problem *problem) {
     if (!prefills_in(kernels, engine) ||
         (engine == ENGINE_INT8 && !has_trait(problem->key_type, FORMAT_INT8)))
         return NOT_OFFERED;
-    return problem->width > 8 ? OFFERED : OFFERED_BUT_SLOWER;
+    return engine == ENGINE_BF16 || gains_from_integers(kernels, engine, problem)
+               ? OFFERED
+               : OFFERED_BUT_SLOWER;
 }
 
 const struct algorithm prefill_algorithm PER_SIMD(prefill_algorithm) = {

@@ -9,7 +9,7 @@
 #include "tests/kernels/checks.h"
 #if HAS_INT8_DOT
 #include "kernels/few_rows/int8_engine.h"
-#include "kernels/prefill/engines/int8_tile.h"
+#include "kernels/prefill/engines/int8_rows.h"
 #endif
 
 enum { KEYS = 44, MOST_WIDTH = 128 };
@@ -131,7 +131,7 @@ static void check_int8_qk(struct check_run *run) {
     float *queries = whole_queries(run);
     for (float *query = queries; query < queries + ALL_ROWS * MOST_WIDTH; query += MOST_WIDTH)
         quantise_query(query, query, 3 * (int64_t)QUANT_BLOCK);
-    run_rows(run, int8_panel_scores, true, queries, run->out);
+    run_rows(run, int8_row_scores, true, queries, run->out);
 }
 
 static void int8_values(const struct row_product *product) {

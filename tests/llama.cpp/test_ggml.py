@@ -10,6 +10,7 @@ from llama_setup import built, call_counts, program, run, with_lowtri
 
 # Two f32 results, each within 2e-6 of the truth.
 EXACT = 4e-6
+HALF = 1e-3
 FAST = 1e-2
 GGML_ALONE = 2e-2
 
@@ -69,10 +70,11 @@ def test_static(folder):
     assert_served(run(link_static(folder, "static"), EXACT, env=verbose))
 
 
-def test_fast_precision(check):
-    result = run(check, FAST, env=with_lowtri(LOWTRI_GGML_PRECISION="fast"))
+@pytest.mark.parametrize(("precision", "bound"), [("half", HALF), ("fast", FAST)])
+def test_coarser_precision(check, precision, bound):
+    result = run(check, bound, env=with_lowtri(LOWTRI_GGML_PRECISION=precision))
     assert_served(result)
-    assert "fast precision" in result.stderr
+    assert f"{precision} precision" in result.stderr
 
 
 def test_silent_unless_asked(check):

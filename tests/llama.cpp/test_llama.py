@@ -48,12 +48,16 @@ def perplexity(cache, precision):
     return float(re.search(r"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)[1])
 
 
-@pytest.mark.parametrize("precision", ["default", "fast"])
+@pytest.mark.parametrize("precision", ["default", "half", "fast"])
 @pytest.mark.parametrize("cache", ["f16", "q8_0"])
 def test_perplexity(cache, precision, show):
     ours, theirs = perplexity(cache, precision), perplexity(cache, None)
     show(f"perplexity, {cache}, {precision}: {ours}, ggml {theirs} ({ours / theirs - 1:+.3%})")
     assert ours == pytest.approx(theirs, rel=0.005)
+
+
+def test_half_keeps_the_perplexity():
+    assert perplexity("f16", "half") == pytest.approx(perplexity("f16", "default"), rel=2e-4)
 
 
 def request(port, path, body=None):

@@ -255,7 +255,7 @@ def random_problem(seed, ragged=False):
         if rng.random() < (0.7 if dtype == lowtri.float8_e4m3fn else 0.05):
             rules[name] = rng.uniform(0.3, 1.2, (batch, kv_heads)).astype(np.float32)
     if rng.random() < 0.3:
-        rules["precision"] = pick(rng, "fast", "f32")
+        rules["precision"] = pick(rng, "fast", "f32", "half")
     return Problem(q, k, v, rules)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import lowtri
 
 BOUNDS = {"float32": 2e-6, "float16": 5e-4, "bfloat16": 5e-3}
-FAST_BOUND = 1e-2
+PRECISION_BOUNDS = {"fast": 1e-2, "half": 1e-3}
 
 
 def exact(array):
@@ -18,7 +18,7 @@ def exact(array):
 
 def bound_for(*arrays, precision=None):
     names = [array.dtype.names[0] if array.dtype.names else array.dtype.name for array in arrays]
-    return FAST_BOUND if precision == "fast" else max(BOUNDS[name] for name in names)
+    return max(PRECISION_BOUNDS.get(precision, 0), *(BOUNDS[name] for name in names))
 
 
 def _geometry(rules, sequence, batch, heads, queries, keys):

@@ -36,6 +36,7 @@ def in_the_extension_alone():
         {"cache_lens": np.array([5, 0, 7])[::2], "q_lens": np.array([2, 5], np.int32)},
         {"key_starts": [1, 2], "key_ends": 7, "window": (1, None), "global_keys": 1},
         {"window": (None, 1), "chunk": 3, "precision": "fast"},
+        {"precision": "half"},
         {"visible": BIAS > -1, "blocked": BIAS[0, 0, 0] > 1},
         {"bias": BIAS.astype(np.float16), "mask_below": -0.5, "bias_scale": PER_HEAD},
         {"sinks": lowtri.convert(PER_HEAD, lowtri.bfloat16)[::-1], "alibi_slopes": PER_HEAD},

@@ -71,7 +71,7 @@ def test_every_query_type_on_every_cache_type(regime, kv_dtype):
     for dtype in FLOATS:
         q, k, v = qkv(regime, dtype, kv_dtype, kv_heads=1, width=64)
         expected = reference.attention(q, k, v, causal=True)
-        for precision in (None, "fast"):
+        for precision in (None, "half", "fast"):
             out, lse = lowtri.attention(q, k, v, causal=True, precision=precision, return_lse=True)
             assert_close(out, expected, bound_for(q, precision=precision), lse)
         wide = np.empty(q.shape, np.float32)

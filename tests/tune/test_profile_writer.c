@@ -56,7 +56,7 @@ TEST(an_entry_reads_back_as_it_was_written) {
     lowtri_context *context = make_context((lowtri_options){0});
     struct profile_entry entry = numbered_entry(context, 7);
     entry.problem =
-        (struct problem){LOWTRI_F16, LOWTRI_FP8, true, 576, 512, 1, 128, 3, 9000, true, false};
+        (struct problem){LOWTRI_F16, LOWTRI_FP8, true, 576, 512, 1, 128, 3, 9000, true, false, 0};
     entry.isa_is_fixed = true;
     assert_int_equal(lowtri_record_entry(context, "new/folders/p.json", &entry, NULL), LOWTRI_OK);
     lowtri_context_destroy(context);

@@ -3,7 +3,8 @@
 #include "bf16_dot.h"
 #include "kernels/formats/convert.h"
 #include "kernels/formats/formats.h"
-#include "kernels/prefill/engines/loops.h"
+#include "kernels/prefill/engines/loops.inc"
+#include "kernels/prefill/engines/steps.h"
 #include "kernels/prefill/engines/zips.h"
 
 /* ---- Packing: in Q and K a lane holds neighbouring columns, and in V neighbouring keys ---- */

@@ -1,6 +1,7 @@
 /* Products by f32 FMA, on every tier. */
 #include "kernels/formats/convert.h"
-#include "kernels/prefill/engines/loops.h"
+#include "kernels/prefill/engines/loops.inc"
+#include "kernels/prefill/engines/steps.h"
 
 static int64_t row_lanes(int64_t width) {
     return width;

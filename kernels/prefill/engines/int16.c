@@ -10,7 +10,8 @@
 #include "int16_dot.h"
 #include "kernels/formats/convert.h"
 #include "kernels/formats/rounding.h"
-#include "kernels/prefill/engines/loops.h"
+#include "kernels/prefill/engines/loops.inc"
+#include "kernels/prefill/engines/steps.h"
 
 /* The last two leave room for rounding, which adds up to half to each number. */
 enum { MOST_WORD = 32767, MOST_VALUE = 8191, MOST_NORM = 46000, MOST_WEIGHT_SUM = 261000 };
@@ -128,32 +129,54 @@ static vec exponentiate(float *scores, int64_t keys, vec max) {
     return exponentiate_to_floats(true, scores, keys, max);
 }
 
-/* For one vector of rows: each weight takes on its value's unit, and then those of keys 2i and
- * 2i + 1 share the place of key i. Returns the rows' units. */
-INLINE vec pack_weights(float *weights, const struct panel_product *product) {
-    const int64_t stride = product->stride, pairs = product->depth / 2;
-    const float *value_units = product->packed + product->count;
-    vec sum = vec_zero(), most = vec_zero(); /* the most of four together, which is cheaper */
-    for (int64_t pair = 0; pair < pairs; pair += 2) {
-        vec four = vec_load(weights + 2 * pair * PANEL_ROWS) * value_units[pair * stride];
-        UNROLLED for (int i = 1; i < 4; i++) {
-            four = vec_fma(vec_load(weights + (2 * pair + i) * PANEL_ROWS),
-                           vec_splat(value_units[(pair + i / 2) * stride + i % 2]), four);
+/* What a whole weight of one stands for, in each row, once weights take on their values' units. */
+INLINE void find_weight_units(int vectors, vec units[], const struct panel_product *product) {
+    const float *weights = product->panel, *value_units = product->packed + product->count;
+    const int64_t stride = product->stride;
+    vec sums[PANEL_VECTORS], most[PANEL_VECTORS]; /* the most of four together, which is cheaper */
+    UNROLLED for (int v = 0; v < vectors; v++) sums[v] = most[v] = vec_zero();
+    for (int64_t key = 0; key < product->depth; key += 4, value_units += 2 * stride) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            const float *first = weights + key * PANEL_ROWS + v * LANES;
+            vec four = vec_load(first) * value_units[0];
+            UNROLLED for (int i = 1; i < 4; i++) four =
+                vec_fma(vec_load(first + i * PANEL_ROWS),
+                        vec_splat(value_units[i / 2 * stride + i % 2]), four);
+            sums[v] += four;
+            most[v] = vec_max(four, most[v]);
         }
-        sum += four;
-        most = vec_max(four, most);
     }
-    /* The least unit keeps its inverse finite. A NaN in `sum` is kept. */
-    const vec unit = vec_max(vec_max(most * (1.0F / MOST_WORD), vec_splat(0x1p-126F)),
-                             sum * (1.0F / MOST_WEIGHT_SUM));
-    const vec factor = 1 / unit;
-    for (int64_t pair = 0; pair < pairs; pair++) {
-        const float *even = weights + 2 * pair * PANEL_ROWS, *units = value_units + pair * stride;
-        vec_store(weights + pair * PANEL_ROWS,
-                  pair_up(vec_load(even) * units[0], factor, vec_load(even + PANEL_ROWS) * units[1],
-                          factor));
+    /* The least unit keeps its inverse finite. A NaN in the sum is kept. */
+    UNROLLED for (int v = 0; v < vectors; v++) units[v] =
+        vec_max(vec_max(most[v] * (1.0F / MOST_WORD), vec_splat(0x1p-126F)),
+                sums[v] * (1.0F / MOST_WEIGHT_SUM));
+}
+
+/* As pair_up, for weights. The first is not negative, so it has the bits of 2^23 above it, and the
+ * second starts from a number that cancels those. */
+INLINE vec pair_weights(vec first, vec second, vec factor) {
+    const vec_u32 low = (vec_u32)vec_fma(first, factor, vec_splat(0x1p23F));
+    const vec_u32 high = (vec_u32)vec_fma(second, factor, vec_splat(0x1p23F + (0x10000 - 0x4b00)));
+    return (vec)(low + (high << 16));
+}
+
+/* The weights of keys 2i and 2i + 1 then share the place of key i. */
+INLINE void pack_weights(int vectors, vec units[], const struct panel_product *product) {
+    find_weight_units(vectors, units, product);
+    vec factors[PANEL_VECTORS];
+    UNROLLED for (int v = 0; v < vectors; v++) factors[v] = 1 / units[v];
+    const int64_t stride = product->stride;
+    const float *even = product->panel, *end = even + product->depth * PANEL_ROWS,
+                *value_units = product->packed + product->count;
+    for (float *pairs = product->panel; even < end;
+         pairs += PANEL_ROWS, even += 2 * PANEL_ROWS, value_units += stride) {
+        const float even_unit = value_units[0], odd_unit = value_units[1];
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            vec_store(pairs + v * LANES,
+                      pair_weights(vec_load(even + v * LANES) * even_unit,
+                                   vec_load(even + PANEL_ROWS + v * LANES) * odd_unit, factors[v]));
+        }
     }
-    return unit;
 }
 
 /* ---- The products ---- */
@@ -162,14 +185,18 @@ INLINE void sum_tile(enum product_kind kind, vec sums[][PANEL_VECTORS], int broa
                      const struct panel_product *product, int64_t first) {
     multiply_tile(kind, vec_dot_words, 2, sums, broadcasts, vectors, product, first);
     const int64_t steps = key_steps(product->depth);
+    vec row_units[PANEL_VECTORS];
     UNROLLED for (int v = 0; v < vectors; v++) {
-        const vec row_units =
-            kind == PV ? vec_load(product->units + v * LANES)
+        row_units[v] =
+            kind == PV ? product->units[v]
                        : vec_load(product->panel + steps * PANEL_ROWS + v * LANES) * product->scale;
-        UNROLLED for (int i = 0; i < broadcasts; i++) {
+    }
+    const float *key_unit = product->packed + first * product->stride + steps;
+    UNROLLED for (int i = 0; i < broadcasts; i++, key_unit += product->stride) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
             sums[i][v] = vec_from_i32(sums[i][v]);
-            if (kind == QK) sums[i][v] *= product->packed[(first + i) * product->stride + steps];
-            sums[i][v] *= row_units;
+            if (kind == QK) sums[i][v] *= *key_unit;
+            sums[i][v] *= row_units[v];
         }
     }
 }
@@ -178,13 +205,20 @@ static void int16_scores(int vectors, const struct panel_product *product) {
     run_product(QK, vectors, product);
 }
 
+/* Inlined, it would keep the units in registers that the tile needs. */
+__attribute__((noinline)) static void multiply_weights(int vectors,
+                                                       const struct panel_product *product) {
+    run_product(PV, vectors, product);
+}
+
 static void int16_values(int vectors, const struct panel_product *product) {
-    alignas(CACHE_LINE) float units[PANEL_ROWS];
-    for (int row = 0; row < vectors * LANES; row += LANES)
-        vec_store(units + row, pack_weights(product->panel + row, product));
+    vec units[PANEL_VECTORS];
+    UNROLLED for (int constant = 1; constant <= PANEL_VECTORS; constant++) {
+        if (vectors == constant) pack_weights(constant, units, product);
+    }
     struct panel_product with_units = *product;
     with_units.units = units;
-    run_product(PV, vectors, &with_units);
+    multiply_weights(vectors, &with_units);
 }
 
 const struct qk_engine int16_qk = {

@@ -1,7 +1,11 @@
-/* Prefill's QK in int8, for keys in blocks. int8_tile.h has the layout. */
+/* Prefill's QK in int8, for keys in blocks. int8_rows.h has the layout. */
+#include "int8_dot.h"
 #include "kernels/formats/convert.h"
-#include "kernels/prefill/engines/int8_tile.h"
-#include "kernels/prefill/engines/loops.h"
+#include "kernels/formats/formats.h"
+#include "kernels/prefill/engines/int8_rows.h"
+#include "kernels/prefill/engines/loops.inc"
+#include "kernels/prefill/engines/steps.h"
+#include "kernels/prefill/engines/zips.h"
 
 static int64_t row_lanes(int64_t width) {
     return lanes_before(END_OF_PARTS, width);
@@ -40,16 +44,42 @@ static void pack_keys(const struct packing *keys) {
     zip_keys(keys, lanes_before(SCALES_PART, keys->matrix->width));
 }
 
+INLINE void sum_block(vec sums[][PANEL_VECTORS], int broadcasts, int vectors,
+                      const struct panel_product *product, const float *keys, int64_t block) {
+    const float *starts =
+        product->panel + (lanes_before(STARTS_PART, product->depth) + block) * PANEL_ROWS;
+    UNROLLED for (int i = 0; i < broadcasts; i++) {
+        UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] =
+            KEY_BIAS ? vec_load(starts + v * LANES) : vec_zero();
+    }
+    const float *queries = product->panel + block * BLOCK_STEPS * PANEL_ROWS;
+    keys += block * BLOCK_STEPS;
+#if HAS_MATRIX_DOT
+    matrix_keys(sums, broadcasts, vectors, matrix_dot_quads, queries, keys, product->stride,
+                BLOCK_STEPS);
+#else
+    multiply_keys(sums, broadcasts, vectors, tile_dot_quads, queries, keys, product->stride,
+                  BLOCK_STEPS);
+#endif
+}
+
 INLINE void sum_tile(UNUSED enum product_kind kind, vec sums[][PANEL_VECTORS], int broadcasts,
                      int vectors, const struct panel_product *product, int64_t first) {
-    const struct int8_operands operands = {
-        .panel = product->panel,
-        .packed = product->packed + first * product->stride,
-        .stride = product->stride,
-        .width = product->depth,
-        .scale = product->scale,
-    };
-    multiply_blocks(sums, broadcasts, vectors, operands);
+    const float *keys = product->packed + first * product->stride;
+    int64_t block = 0;
+    do {
+        vec whole[MAX_BROADCASTS][PANEL_VECTORS];
+        sum_block(whole, broadcasts, vectors, product, keys, block);
+        const int64_t place = lanes_before(SCALES_PART, product->depth) + block;
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            const vec scales =
+                vec_load(product->panel + place * PANEL_ROWS + v * LANES) * product->scale;
+            UNROLLED for (int i = 0; i < broadcasts; i++) {
+                sums[i][v] = vec_fma(vec_from_i32(whole[i][v]) * scales,
+                                     vec_splat(keys[i * product->stride + place]), sums[i][v]);
+            }
+        }
+    } while (++block < blocks_in(product->depth));
 }
 
 static void int8_scores(int vectors, const struct panel_product *product) {

@@ -1,6 +1,8 @@
-/* Quantising a row of Q for int8_tile.h. */
+/* Quantising a row of Q for int8_rows.h. */
+#include "int8_dot.h"
+#include "kernels/formats/blocks.h"
 #include "kernels/formats/rounding.h"
-#include "kernels/prefill/engines/int8_tile.h"
+#include "kernels/prefill/engines/int8_rows.h"
 
 void quantise_query(float *packed, const float *query, int64_t width) {
     const int64_t blocks = blocks_in(width);

@@ -9,6 +9,7 @@ enum {
     PANEL_SUMS = 12,
     DECODE_TILE_ROWS = 8,
     DECODE_ROWS = 12,
+    SLOW_DECODE_ROWS = 6,
 };
 
 #endif

@@ -14,13 +14,14 @@ static inline vec tile_fma(vec rows, vec broadcast, vec sum) {
     return vec_fma(rows, broadcast, sum);
 }
 
+/* Broadcast i is sources[i][index]. */
 INLINE void multiply_step(vec sums[][PANEL_VECTORS], int broadcasts, int vectors,
-                          tile_multiply *multiply, const float *panel, const float *packed,
-                          int64_t stride) {
+                          tile_multiply *multiply, const float *panel, const float *const *sources,
+                          int64_t index) {
     vec rows[PANEL_VECTORS];
     UNROLLED for (int v = 0; v < vectors; v++) rows[v] = vec_load(panel + v * LANES);
     UNROLLED for (int i = 0; i < broadcasts; i++) {
-        const vec broadcast = vec_splat(packed[i * stride]);
+        const vec broadcast = vec_splat(sources[i][index]);
         UNROLLED for (int v = 0; v < vectors; v++) {
             sums[i][v] = multiply(rows[v], broadcast, sums[i][v]);
         }
@@ -31,26 +32,30 @@ INLINE void multiply_step(vec sums[][PANEL_VECTORS], int broadcasts, int vectors
 INLINE void multiply_keys(vec sums[][PANEL_VECTORS], int broadcasts, int vectors,
                           tile_multiply *multiply, const float *queries, const float *keys,
                           int64_t stride, int64_t depth) {
+    const float *sources[PANEL_SUMS];
+    UNROLLED for (int i = 0; i < broadcasts; i++) sources[i] = keys + i * stride;
     int64_t step = 0;
     do {
-        UNROLLED for (int i = 0; i < 4; i++, step++) {
-            multiply_step(sums, broadcasts, vectors, multiply, queries + step * PANEL_ROWS,
-                          keys + step, stride);
-        }
-    } while (step < depth);
+        KEEP_IN_LOOP(step); /* one index then serves all the keys */
+        UNROLLED for (int i = 0; i < broadcasts; i++) KEEP_IN_LOOP(sources[i]);
+        UNROLLED for (int i = 0; i < 4; i++, queries += PANEL_ROWS)
+            multiply_step(sums, broadcasts, vectors, multiply, queries, sources, step + i);
+    } while ((step += 4) < depth);
 }
 
 /* sums[column] += weights[step] * values[step][column]. `depth` is positive and even. */
 INLINE void multiply_values(vec sums[][PANEL_VECTORS], int broadcasts, int vectors,
                             tile_multiply *multiply, const float *weights, const float *values,
                             int64_t stride, int64_t depth) {
-    int64_t step = 0;
+    const float *end = weights + depth * PANEL_ROWS;
     do {
-        UNROLLED for (int i = 0; i < 2; i++, step++) {
-            multiply_step(sums, broadcasts, vectors, multiply, weights + step * PANEL_ROWS,
-                          values + step * stride, 1);
-        }
-    } while (step < depth);
+        KEEP_IN_LOOP(values);
+        const float *sources[PANEL_SUMS];
+        UNROLLED for (int i = 0; i < broadcasts; i++) sources[i] = values + i;
+        UNROLLED for (int i = 0; i < 2; i++, weights += PANEL_ROWS)
+            multiply_step(sums, broadcasts, vectors, multiply, weights, sources, i * stride);
+        values += 2 * stride;
+    } while (weights < end);
 }
 
 #endif

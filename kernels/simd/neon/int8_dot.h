@@ -12,17 +12,19 @@ INLINE vec vec_dot_quads(vec keys, vec queries, vec sum) {
     return (vec)vdotq_s32((int32x4_t)sum, (int8x16_t)keys, (int8x16_t)queries);
 }
 
-static inline vec tile_dot_key_lanes(vec lanes, vec broadcasts, int lane, vec sum) {
+INLINE vec vec_dot_query(vec keys, const float *quads, int i, vec sum) {
+    const int8x8_t both = vld1_s8((const int8_t *)quads);
+    return (vec)(i == 0 ? vdotq_lane_s32((int32x4_t)sum, (int8x16_t)keys, both, 0)
+                        : vdotq_lane_s32((int32x4_t)sum, (int8x16_t)keys, both, 1));
+}
+
+static inline vec tile_dot_quads(vec lanes, vec broadcasts, int lane, vec sum) {
     const int8x16_t a = (int8x16_t)lanes, b = (int8x16_t)broadcasts;
     const int32x4_t c = (int32x4_t)sum;
     return (vec)(lane == 0   ? vdotq_laneq_s32(c, a, b, 0)
                  : lane == 1 ? vdotq_laneq_s32(c, a, b, 1)
                  : lane == 2 ? vdotq_laneq_s32(c, a, b, 2)
                              : vdotq_laneq_s32(c, a, b, 3));
-}
-
-static inline vec tile_dot_query_lanes(vec lanes, vec broadcasts, int lane, vec sum) {
-    return tile_dot_key_lanes(lanes, broadcasts, lane, sum);
 }
 
 INLINE vec join_halves(vec_i8 low, vec_i8 high) {
@@ -45,14 +47,15 @@ INLINE void vec_store_weights(void *address, vec_u32 weights) {
     vst1_u8(address, vqtbl1_u8((uint8x16_t)(weights + (weights & 0x80) * 2), places));
 }
 
-INLINE vec vec_dot_values(vec values, vec limb, vec sum) {
-    return vec_dot_quads(values, limb, sum);
+INLINE vec vec_dot_values(vec values, const float *limbs, int i, vec sum) {
+    return vec_dot_query(values, limbs, i, sum);
 }
 
+/* Of the low halves alone, which an intrinsic cannot say. */
 INLINE int16x8_t mingle_two(vec_i8 first, vec_i8 second) {
-    const vec_i8 unread = {0};
-    return (int16x8_t)vzip1q_s8((int8x16_t)join_halves(first, unread),
-                                (int8x16_t)join_halves(second, unread));
+    int16x8_t mingled;
+    __asm__("zip1 %0.16b, %1.16b, %2.16b" : "=w"(mingled) : "w"(first), "w"(second));
+    return mingled;
 }
 
 INLINE void vec_mingle_values(vec mingled[2], const vec_i8 values[4]) {

@@ -11,19 +11,27 @@
 
 typedef vec matrix_multiply(vec broadcasts, vec rows, vec sum);
 
+/* Given intrinsics, gcc copies the sums from register to register. */
 static inline vec matrix_dot_pairs(vec broadcasts, vec rows, vec sum) {
-    return vbfmmlaq_f32(sum, vreinterpretq_bf16_f32(broadcasts), vreinterpretq_bf16_f32(rows));
+    __asm__("bfmmla %0.4s, %1.8h, %2.8h" : "+w"(sum) : "w"(broadcasts), "w"(rows));
+    return sum;
 }
 
 static inline vec matrix_dot_quads(vec broadcasts, vec rows, vec sum) {
-    return (vec)vmmlaq_s32((int32x4_t)sum, (int8x16_t)broadcasts, (int8x16_t)rows);
+    __asm__("smmla %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(broadcasts), "w"(rows));
+    return sum;
 }
 
 /* Single lanes of two vectors alternate, or under `in_twos` pairs of lanes. */
 INLINE void zip_vectors(void *first, void *second, bool in_twos) {
     const vec a = vec_load(first), b = vec_load(second);
-    vec_store(first, in_twos ? (vec)vzip1q_u64((uint64x2_t)a, (uint64x2_t)b) : vzip1q_f32(a, b));
-    vec_store(second, in_twos ? (vec)vzip2q_u64((uint64x2_t)a, (uint64x2_t)b) : vzip2q_f32(a, b));
+    if (in_twos) {
+        vec_store(first, (vec)vzip1q_u64((uint64x2_t)a, (uint64x2_t)b));
+        vec_store(second, (vec)vzip2q_u64((uint64x2_t)a, (uint64x2_t)b));
+    } else {
+        vec_store(first, vzip1q_f32(a, b));
+        vec_store(second, vzip2q_f32(a, b));
+    }
 }
 
 /* Zips each even row of a buffer with the next: `in_twos` for packed keys, and otherwise for a

@@ -9,6 +9,7 @@ enum {
     PANEL_SUMS = 16,
     DECODE_TILE_ROWS = 8,
     DECODE_ROWS = 11,
+    SLOW_DECODE_ROWS = 8,
 };
 
 #endif

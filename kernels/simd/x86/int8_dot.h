@@ -26,12 +26,13 @@ INLINE vec vec_dot_quads(vec keys, vec queries, vec sum) {
 #endif
 }
 
-/* The same as a tile_multiply, either way round. */
-static inline vec tile_dot_key_lanes(vec keys, vec query, vec sum) {
-    return vec_dot_quads(keys, query, sum);
+/* The same for quad `i` of LANES / 2 of one query, broadcast. */
+INLINE vec vec_dot_query(vec keys, const float *quads, int i, vec sum) {
+    return vec_dot_quads(keys, vec_splat(quads[i]), sum);
 }
 
-static inline vec tile_dot_query_lanes(vec queries, vec key, vec sum) {
+/* The same as a tile_multiply. */
+static inline vec tile_dot_quads(vec queries, vec key, vec sum) {
     return vec_dot_quads(key, queries, sum);
 }
 
@@ -47,9 +48,9 @@ INLINE void vec_store_weights(void *address, vec_u32 weights) {
     vec_store_u16(address, __builtin_convertvector(weights, vec_u16));
 }
 
-/* `values` is from vec_mingle_values, and `limb` is one lane of stored weights, broadcast. */
-INLINE vec vec_dot_values(vec values, vec limb, vec sum) {
-    return vec_dot_words(values, limb, sum);
+/* `values` is from vec_mingle_values, and `limbs` are the stored weights of its keys. */
+INLINE vec vec_dot_values(vec values, const float *limbs, int i, vec sum) {
+    return vec_dot_words(values, vec_splat(limbs[i]), sum);
 }
 
 #endif
