@@ -8,23 +8,28 @@
 
 enum { KEY_BIAS = 0 };
 
+/* Given intrinsics, gcc copies the sums from register to register. */
+#define SDOT(sum, a, b, shape_of_b) \
+    __asm__("sdot %0.4s, %1.16b, %2." shape_of_b : "+w"(sum) : "w"(a), "w"(b))
+
 INLINE vec vec_dot_quads(vec keys, vec queries, vec sum) {
-    return (vec)vdotq_s32((int32x4_t)sum, (int8x16_t)keys, (int8x16_t)queries);
+    SDOT(sum, keys, queries, "16b");
+    return sum;
 }
 
 INLINE vec vec_dot_query(vec keys, const float *quads, int i, vec sum) {
-    const int8x8_t both = vld1_s8((const int8_t *)quads);
-    return (vec)(i == 0 ? vdotq_lane_s32((int32x4_t)sum, (int8x16_t)keys, both, 0)
-                        : vdotq_lane_s32((int32x4_t)sum, (int8x16_t)keys, both, 1));
+    const float32x2_t both = vld1_f32(quads);
+    if (i == 0) SDOT(sum, keys, both, "4b[0]");
+    if (i == 1) SDOT(sum, keys, both, "4b[1]");
+    return sum;
 }
 
-static inline vec tile_dot_quads(vec lanes, vec broadcasts, int lane, vec sum) {
-    const int8x16_t a = (int8x16_t)lanes, b = (int8x16_t)broadcasts;
-    const int32x4_t c = (int32x4_t)sum;
-    return (vec)(lane == 0   ? vdotq_laneq_s32(c, a, b, 0)
-                 : lane == 1 ? vdotq_laneq_s32(c, a, b, 1)
-                 : lane == 2 ? vdotq_laneq_s32(c, a, b, 2)
-                             : vdotq_laneq_s32(c, a, b, 3));
+static inline vec tile_dot_quads(vec queries, vec keys, int lane, vec sum) {
+    if (lane == 0) SDOT(sum, queries, keys, "4b[0]");
+    if (lane == 1) SDOT(sum, queries, keys, "4b[1]");
+    if (lane == 2) SDOT(sum, queries, keys, "4b[2]");
+    if (lane == 3) SDOT(sum, queries, keys, "4b[3]");
+    return sum;
 }
 
 INLINE vec join_halves(vec_i8 low, vec_i8 high) {
