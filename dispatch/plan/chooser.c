@@ -53,30 +53,34 @@ enum engine_id lowtri_choose_engine(const struct chooser *chooser, const struct 
     return ENGINE_F32;
 }
 
+/* A job's packed Q and its f32 output fill half of one core's L2. */
+static int32_t rows_in_l2(const struct topology *topology, const struct problem *problem,
+                          int64_t query_element_bytes, int64_t most) {
+    const int64_t l2_bytes = topology->l2_bytes ? topology->l2_bytes : ASSUMED_L2_BYTES;
+    const int64_t row_bytes =
+        problem->width * query_element_bytes + problem->value_width * (int64_t)sizeof(float);
+    const int64_t rows = l2_bytes / (2 * row_bytes * topology->cores_per_l2);
+    return (int32_t)clamp64(round_down(rows, TILE_STEP), TILE_STEP, most);
+}
+
 struct tiling lowtri_default_tiling(const struct chooser *chooser, const struct problem *problem) {
     const struct topology *topology = chooser->topology;
-    const int64_t l2_bytes = topology->l2_bytes ? topology->l2_bytes : ASSUMED_L2_BYTES;
-
-    /* A job's packed Q and its f32 output fill half of one core's L2. */
-    const int64_t row_bytes = (problem->width + problem->value_width) * (int64_t)sizeof(float);
-    int64_t rows = l2_bytes / (2 * row_bytes * topology->cores_per_l2) / TILE_STEP * TILE_STEP;
-    if (rows < TILE_STEP) rows = TILE_STEP;
-    if (rows > MAX_DEFAULT_QUERY_TILE) rows = MAX_DEFAULT_QUERY_TILE;
-
     const int64_t key_bytes = max64(bytes_in(problem->key_type, problem->width), 1);
     struct tiling tiling = {
         .kernels = default_kernels(&chooser->index.user, problem),
-        .query_tile = (int32_t)rows,
+        .query_tile = rows_in_l2(topology, problem, sizeof(float), MAX_DEFAULT_QUERY_TILE),
         .key_tile = topology->l1_bytes >= LARGE_L1_BYTES ? 2 * TILE_STEP : TILE_STEP,
         .prefetch = (int32_t)clamp64(PREFETCH_BYTES / key_bytes, MIN_DEFAULT_PREFETCH,
                                      MAX_DEFAULT_PREFETCH),
         .placement = PLACEMENT_SPREAD,
     };
-    /* Narrower numbers take half the room, and their sums take longer to finish. */
+    /* Narrower numbers take half the room, and longer to pack and to finish. */
+    const struct algorithm *prefill = tiling.kernels->algorithms[ALGORITHM_PREFILL];
     if (problem->allows_int16_dot &&
-        lowtri_choose_engine(chooser, &tiling, tiling.kernels->algorithms[ALGORITHM_PREFILL],
-                             problem) != ENGINE_F32)
+        lowtri_choose_engine(chooser, &tiling, prefill, problem) != ENGINE_F32) {
         tiling.key_tile = 2 * TILE_STEP;
+        tiling.query_tile = rows_in_l2(topology, problem, sizeof(int16_t), MAX_QUERY_TILE);
+    }
     return tiling;
 }
 
