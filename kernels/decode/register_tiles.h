@@ -12,10 +12,13 @@
 
 enum { STEP_KEYS = 4, WIDEST_TILE = STEP_KEYS };
 
-/* f32 has no widening to share, so its tiles stay wide. The vectors of a block share its scale, so
- * its tiles are at least two wide. */
+/* A narrow tile loads more for each product. That does not pay in f32, which has no widening to
+ * share, nor for a quick widening that a wide tile shares among six rows already. The vectors of a
+ * block share its scale, so its tiles are at least two wide. */
 INLINE int tallest_tile(lowtri_type type) {
-    const int least_width = type == LOWTRI_F32 ? WIDEST_TILE : is_quantised(type) ? 2 : 1;
+    const bool stays_wide = type == LOWTRI_F32 || (!has_trait(type, FORMAT_SLOW_TO_WIDEN) &&
+                                                   PANEL_SUMS >= 6 * WIDEST_TILE);
+    const int least_width = stays_wide ? WIDEST_TILE : is_quantised(type) ? 2 : 1;
     return (int)min64(DECODE_TILE_ROWS, PANEL_SUMS / least_width);
 }
 
