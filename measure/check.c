@@ -38,14 +38,16 @@ static double sampled_error(const lowtri_attention *call) {
     return error_squared == 0 ? 0 : sqrt(error_squared / size_squared);
 }
 
+static double bound_of(lowtri_type type) {
+    return type == LOWTRI_BF16 ? 5e-3 : type == LOWTRI_F16 ? 5e-4 : 2e-6;
+}
+
 /* The table of docs/c-api.md, "Precision". */
 double lowtri_error_bound(const lowtri_attention *call) {
-    static const double by_type[] = {
-        [LOWTRI_F32] = 2e-6, [LOWTRI_F16] = 5e-4, [LOWTRI_BF16] = 5e-3};
     if (call->precision == LOWTRI_PRECISION_FAST) return 1e-2;
-    if (call->precision == LOWTRI_PRECISION_HALF) return fmax(1e-3, by_type[call->out.type]);
+    if (call->precision == LOWTRI_PRECISION_HALF) return fmax(1e-3, bound_of(call->out.type));
     /* The bounds are stated up to 8k keys. Past that, f32 sums drift as a random walk. */
-    return fmax(by_type[call->q.type], by_type[LOWTRI_F32] * sqrt((double)call->keys / 8192));
+    return fmax(bound_of(call->q.type), bound_of(LOWTRI_F32) * sqrt((double)call->keys / 8192));
 }
 
 lowtri_status lowtri_check_call(lowtri_context *context, const lowtri_attention *call,

@@ -36,8 +36,8 @@ INLINE vec sum_block(vec *sums, int rows, lowtri_type type, const char *const *k
 INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct row_product *product,
                        struct prefetcher *ahead) {
     const struct slice cache = product->cache;
-    const int64_t scales = lanes_before(SCALES_PART, cache.width),
-                  starts = lanes_before(STARTS_PART, cache.width);
+    const int64_t scales = lanes_before(SCALES_PART, cache.width);
+    UNUSED const int64_t starts = lanes_before(STARTS_PART, cache.width);
     const float *queries[TILE_ROWS];
     UNROLLED for (int row = 0; row < rows; row++) queries[row] =
         product->vectors + (first_row + row) * product->stride;
