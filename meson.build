@@ -9,32 +9,65 @@ project(
 
 cc = meson.get_compiler('c')
 fs = import('fs')
+system = host_machine.system()
+if system not in ['linux', 'darwin'] and [system, host_machine.cpu_family()] != ['windows', 'x86_64']
+  error('lowtri builds for Linux, macOS and x64 Windows, and not for', system, 'on', host_machine.cpu_family())
+endif
+oldest_compiler = {'gcc': '11', 'clang': '14'}.get(cc.get_id(), '')
+if oldest_compiler == '' or cc.version().version_compare('<' + oldest_compiler)
+  error('lowtri needs gcc 11, clang 14 or newer, and this is @0@ @1@. Name another in CC.'.format(cc.get_id(), cc.version()))
+endif
+
+sleef = dependency('sleef', required: get_option('sleef'))
+hwloc = dependency('hwloc')
+json_c = dependency('json-c')
+
 # Only written FMAs fuse, so that gcc and clang round alike.
 add_project_arguments(
   '-ffp-contract=off',
   '-Werror=switch', # a type that a table leaves out
   '-D_GNU_SOURCE',
+  '-DHAS_SLEEF=@0@'.format(sleef.found().to_int()),
   '-DLOWTRI_VERSION="@0@"'.format(meson.project_version()),
   language: 'c',
 )
+
+if system == 'windows'
+  add_project_arguments('-DLOWTRI_IS_BEING_BUILT', '-D_WIN32_WINNT=0x0A00', language: 'c')
+  if cc.get_id() == 'gcc'
+    # gcc spills vectors as if it had aligned the stack for them, which on Windows it has not.
+    add_project_arguments('-Wa,-muse-unaligned-vector-move', language: 'c')
+    add_project_link_arguments('-static-libgcc', language: 'c')
+  endif
+endif
 
 # A subproject shares its parent's build type, and Meson's default of -O0 would cripple the kernels.
 if meson.is_subproject() and get_option('optimization') == '0'
   add_project_arguments('-O2', language: 'c')
 endif
 
-# A wheel or a parent project wants the library alone, unless it asks for more.
-embedded = get_option('python') or meson.is_subproject()
-tools = get_option('tools').disable_auto_if(embedded)
-tests = get_option('tests').disable_auto_if(embedded)
+# A parent project wants the library alone, unless it asks for more.
+tools = get_option('tools').disable_auto_if(meson.is_subproject())
+tests = get_option('tests').disable_auto_if(meson.is_subproject() or get_option('python'))
+
+builds_python = get_option('python') or tests.enabled()
+if builds_python
+  python = import('python').find_installation(pure: false)
+  wheel_prefix = python.get_install_dir() / 'lowtri'
+endif
+tool_dir = get_option('python') ? wheel_prefix / 'bin' : get_option('bindir')
 
 public_include = include_directories('include')
 internal_include = include_directories('.', 'include')
 
-sleef = dependency('sleef')
-hwloc = dependency('hwloc')
-json_c = dependency('json-c')
-library_dependencies = [sleef, hwloc, json_c, dependency('threads'), dependency('dl'), cc.find_library('m')]
+system_libraries = system == 'windows' ? ['synchronization'] : ['m', 'dl', 'pthread']
+library_dependencies = [sleef, hwloc, json_c]
+foreach name : system_libraries
+  library_dependencies += cc.find_library(name)
+endforeach
+
+# For a module that holds a copy of lowtri, so that it cannot clash with another.
+keep_private = system == 'linux' ? ['-Wl,--exclude-libs,ALL'] : []
 
 subdir('kernels')
 subdir('dispatch')
@@ -72,9 +105,14 @@ endif
 if tools.allowed()
   subdir('measure')
   subdir('tune')
+endif
+if tools.allowed() and system != 'windows'
   subdir('bench')
 endif
-if get_option('python') or tests.enabled()
+if get_option('onnxruntime') != ''
+  subdir('integrations/onnxruntime')
+endif
+if builds_python
   subdir('integrations/python')
 endif
 if get_option('llama_cpp') != ''

@@ -10,5 +10,6 @@ if report_sources.length() > 0
     # None of this code is timed, and optimising it would triple its build.
     override_options: ['optimization=0', 'cpp_std=c++17'],
     install: true,
+    install_dir: tool_dir,
   )
 endif

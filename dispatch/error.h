@@ -2,10 +2,18 @@
 #ifndef LOWTRI_DISPATCH_ERROR_H
 #define LOWTRI_DISPATCH_ERROR_H
 
+#include <stdio.h>
+
 #include "lowtri.h"
 
-__attribute__((format(printf, 2, 3))) void lowtri_describe(lowtri_error *error, const char *format,
-                                                           ...);
+/* For a function whose second argument is a format. To MinGW, plain printf is Microsoft's. */
+#ifdef __MINGW_PRINTF_FORMAT
+#define LIKE_PRINTF __attribute__((format(__MINGW_PRINTF_FORMAT, 2, 3)))
+#else
+#define LIKE_PRINTF __attribute__((format(printf, 2, 3)))
+#endif
+
+LIKE_PRINTF void lowtri_describe(lowtri_error *error, const char *format, ...);
 
 /* A macro, so that compilers and analysers see which status comes back. */
 #define lowtri_fail(error, status, ...) (lowtri_describe(error, __VA_ARGS__), (status))

@@ -7,6 +7,7 @@
  *   written nothing. The library never prints or aborts.
  * - Any number of threads may use one context at once.
  * - The caller's floating-point control state is kept, and does not affect results.
+ * - Paths are UTF-8 on Windows.
  */
 #ifndef LOWTRI_H
 #define LOWTRI_H
@@ -18,7 +19,13 @@
 extern "C" {
 #endif
 
+#if !defined(_WIN32)
 #define LOWTRI_API __attribute__((visibility("default")))
+#elif defined(LOWTRI_IS_BEING_BUILT)
+#define LOWTRI_API __declspec(dllexport)
+#else
+#define LOWTRI_API
+#endif
 
 #define LOWTRI_MAX_WIDTH 1024
 #define LOWTRI_MAX_TOKENS INT32_MAX
@@ -50,7 +57,7 @@ typedef struct lowtri_options {
     int64_t threads;
 } lowtri_options;
 
-/* `options` may be NULL. No thread starts until a call needs it. */
+/* `options` may be NULL. No thread starts until a call needs it. A bad LOWTRI_RECORD fails it. */
 LOWTRI_API lowtri_status lowtri_context_create(const lowtri_options *options,
                                                lowtri_context **context, lowtri_error *error);
 LOWTRI_API void lowtri_context_destroy(lowtri_context *context);
@@ -81,6 +88,11 @@ typedef enum lowtri_type {
     LOWTRI_Q4_0 = 4, /* K and V only: ggml's blocks of 32 elements in 18 bytes */
     LOWTRI_FP8 = 5,  /* K and V only: e4m3, with NaN and no infinity */
     LOWTRI_BOOL = 6, /* masks only: one byte, true unless zero */
+    /* K and V only: more of ggml's blocks of 32 elements. */
+    LOWTRI_Q4_1 = 7,    /* in 20 bytes */
+    LOWTRI_Q5_0 = 8,    /* in 22 bytes */
+    LOWTRI_Q5_1 = 9,    /* in 24 bytes */
+    LOWTRI_IQ4_NL = 10, /* in 18 bytes */
 } lowtri_type;
 
 typedef enum lowtri_layout {
@@ -92,14 +104,27 @@ typedef enum lowtri_layout {
 /* Four axes: batch, heads, tokens, width. The call gives their extents. Data needs only the
  * alignment of one element, and nothing outside the elements is read.
  *
- * Strides are in bytes, may be negative, and broadcast an input when zero. For q8_0 and q4_0,
- * `element_stride` is the size of one block. Only a call's outputs are written through `data`. */
+ * Strides are in bytes, may be negative, and broadcast an input when zero. So does a zero
+ * `element_stride`, which repeats a row's first element: lowtri_strided sets it for you. For ggml's
+ * blocks it is the size of one block. Only a call's outputs are written through `data`. */
 typedef struct lowtri_tensor {
     const void *data;
     int32_t type;   /* lowtri_type */
     int32_t layout; /* lowtri_layout */
     int64_t batch_stride, head_stride, token_stride, element_stride;
 } lowtri_tensor;
+
+/* Rows that lie as the strides say, each with its elements side by side. */
+LOWTRI_API lowtri_tensor lowtri_strided(const void *data, int32_t type, int64_t batch_stride,
+                                        int64_t head_stride, int64_t token_stride);
+
+/* A packed batch's [tokens][heads][width], which is LOWTRI_TOKEN_MAJOR. The default layout would
+ * read it as [heads][tokens][width]. */
+LOWTRI_API lowtri_tensor lowtri_packed(const void *data, int32_t type);
+
+/* The size of `width` elements side by side. Zero if `type` is no lowtri_type, if it cannot store
+ * that width, or if the width is not from 1 to LOWTRI_MAX_TOKENS. */
+LOWTRI_API int64_t lowtri_row_bytes(int32_t type, int64_t width);
 
 /* A paged cache. The batch axis of K and V then counts pages and their token axis is `page_size`
  * long. Column c of sequence s is token c % page_size of page table[s * stride + c / page_size].
@@ -191,13 +216,28 @@ typedef struct lowtri_attention {
 
     /* Packed batches, each [batch + 1], rising from 0. Sequence s owns tokens cu[s] to cu[s + 1].
      * `queries` (or `keys`) is then the total, cu[batch], and what is indexed by that axis has a
-     * batch extent of one: Q, out, lse and q_positions (or K, V and key_positions). Masks keep
+     * batch extent of one: Q, out, lse and q_positions (or K, V and key_positions). Each tensor
+     * keeps its own layout, so make one of [tokens][heads][width] with lowtri_packed. Masks keep
      * their batch axis, are indexed by a sequence's own rows and columns, extend to the longest
      * sequence, and must be LOWTRI_STRIDED. */
     const int32_t *cu_seqlens_q;
     const int32_t *cu_seqlens_k;
 
     lowtri_pages pages; /* `keys` is then the most that one sequence can hold */
+
+    /* Visible: the two are equal. Both or neither, each laid out as the positions are. */
+    const int32_t *q_segments;
+    const int32_t *key_segments;
+
+    /* Each weight is dropped with this probability, after the softmax, and the others are divided
+     * by 1 - dropout. Which ones follows from the seed and the sequence, head, query and column. */
+    uint64_t dropout_seed;
+    float dropout;
+
+    /* A row's bits then depend only on its query and on its visible keys, values and positions: not
+     * on the other rows, the padding, the cache's layout, the profile or the vector ISA. Products
+     * are f32. Any key_positions must count up by one over a sequence's live columns. */
+    int32_t reproducible;
 } lowtri_attention;
 
 /* Level 1: run on the context's threads. A small call wakes none and allocates nothing. */
@@ -240,11 +280,44 @@ LOWTRI_API int64_t lowtri_plan_tasks(const lowtri_plan *plan, int64_t phase);
 LOWTRI_API lowtri_status lowtri_plan_run(lowtri_plan *plan, int64_t phase, int64_t task,
                                          int64_t worker);
 
+/* ---- The backward pass ----------------------------------------------------------------------- */
+
+/* The gradients of a loss with respect to a call's tensors, each shaped like its tensor and in f32,
+ * f16 or bf16. Leave out any output that you do not need; the others are overwritten whole. A key
+ * or a bias that no row sees gets zero, and reaches no other gradient even as NaN. */
+typedef struct lowtri_gradients {
+    size_t size;
+    lowtri_tensor d_out; /* input */
+    const float *d_lse;  /* optional input */
+
+    lowtri_tensor d_q, d_k, d_v;
+    lowtri_tensor d_bias; /* summed over each axis that LOWTRI_STRIDED gives a stride of zero */
+    float *d_sinks;
+} lowtri_gradients;
+
+/* `call` is that of the forward pass, with the `out` and `lse` that it wrote. Quantised, fp8 and
+ * paged caches are refused. The three levels are those of attention, and give the same bits. */
+LOWTRI_API lowtri_status lowtri_backward(lowtri_context *context, const lowtri_attention *call,
+                                         const lowtri_gradients *gradients, lowtri_error *error);
+LOWTRI_API lowtri_status lowtri_backward_on(lowtri_context *context, const lowtri_attention *call,
+                                            const lowtri_gradients *gradients,
+                                            const lowtri_runner *runner, lowtri_error *error);
+LOWTRI_API lowtri_status lowtri_backward_plan_size(const lowtri_context *context,
+                                                   const lowtri_attention *call,
+                                                   const lowtri_gradients *gradients,
+                                                   int64_t workers, size_t *bytes,
+                                                   lowtri_error *error);
+LOWTRI_API lowtri_status lowtri_backward_plan_init(const lowtri_context *context,
+                                                   const lowtri_attention *call,
+                                                   const lowtri_gradients *gradients,
+                                                   int64_t workers, void *memory, size_t bytes,
+                                                   lowtri_plan **plan, lowtri_error *error);
+
 /* ---- KV caches ------------------------------------------------------------------------------- */
 
 /* Converts new tokens to a cache's type and stores them so that they end at `cache_lens`: the same
  * array then serves the attention call. fp8 saturates at its largest finite value, and so do
- * the finite values of a q8_0 or q4_0 block. */
+ * the finite values of a block. */
 typedef struct lowtri_append {
     size_t size;
     int64_t batch, kv_heads;
@@ -258,7 +331,7 @@ typedef struct lowtri_append {
 
     const int32_t *cache_lens; /* [batch]: filled columns, the new tokens included */
     const int32_t *token_lens; /* optional, [batch]: how many of the new tokens are real */
-    const int32_t *cu_seqlens; /* optional, [batch + 1]: the new tokens are packed */
+    const int32_t *cu_seqlens; /* optional, [batch + 1]: k and v are packed; see lowtri_packed */
     const float *k_descale;    /* optional, [batch][kv_heads]: K is divided by this */
     const float *v_descale;
     lowtri_pages pages;
@@ -296,7 +369,7 @@ typedef struct lowtri_row {
 } lowtri_row;
 
 /* Writes the attention weights of the chosen rows to weights[row_count][keys], by the sequence's
- * own columns. Hidden keys get exactly zero. The data of v, out and lse may be NULL. */
+ * own columns. Hidden and dropped keys get exactly zero. The data of v, out and lse may be NULL. */
 LOWTRI_API lowtri_status lowtri_weights(lowtri_context *context, const lowtri_attention *call,
                                         const lowtri_row *rows, int64_t row_count, float *weights,
                                         lowtri_error *error);

@@ -1,5 +1,6 @@
 #include "kernels/contract/kernel_set.h"
 
+#include "kernels/contract/backward.h"
 #include "kernels/contract/features.h"
 #include "kernels/decode/decode.h"
 #include "kernels/few_rows/int8_engine.h"
@@ -11,6 +12,8 @@
 
 #define DECLARE(name, id) extern const struct algorithm name##_algorithm PER_SIMD(name##_algorithm);
 FOR_EACH_ALGORITHM(DECLARE)
+extern const struct backward_kernels backward_kernels PER_SIMD(backward_kernels);
+extern const struct decode_engine ordered_stream PER_SIMD(ordered_stream);
 
 /* Weights are too coarse in eight bits, so int8 QK goes with another PV. */
 #if HAS_BF16_DOT
@@ -40,6 +43,8 @@ const struct kernel_set kernels PER_TIER(kernels) = {
     .int8_stream = &int8_stream,
 #endif
     .int16_pays_with = INT16_PAYS_WITH,
+    .ordered_stream = &ordered_stream,
+    .backward = &backward_kernels,
     .scan_mask = scan_mask,
     .add_part = add_part,
     .finish_row = finish_row,

@@ -4,6 +4,10 @@ subdir('contract')
 
 # Built once for each folder of vector operations, with the flags of the tier of that name.
 simd_sources = files(
+  'backward/backward.c',
+  'backward/key_sums.c',
+  'backward/rows.c',
+  'backward/scores.c',
   'base/cache_rows.c',
   'decode/decode.c',
   'decode/pv.c',
@@ -11,6 +15,7 @@ simd_sources = files(
   'decode/softmax.c',
   'decode/stream.c',
   'few_rows/few_rows.c',
+  'few_rows/ordered.c',
   'few_rows/products.c',
   'formats/convert.c',
   'masks/classify.c',

@@ -19,16 +19,16 @@ static lowtri_row row_at(const lowtri_attention *call, int64_t index) {
                         .query = index % call->queries};
 }
 
-/* Relative L2, of the output as it stands. */
-static double sampled_error(const lowtri_attention *call) {
+double lowtri_sampled_error(const lowtri_attention *call, const lowtri_attention *truth,
+                            int samples) {
     const int64_t rows = row_count(call);
     uint64_t state = 0;
     double error_squared = 0, size_squared = 0;
-    for (int sample = 0; sample < CHECKED_ROWS; sample++) {
+    for (int sample = 0; sample < samples; sample++) {
         /* Not the first row: it sees one key, and its size would drown the error of the rest. */
         const lowtri_row row = row_at(call, sample == 0 ? rows - 1 : random_below(&state, rows));
         double exact[LOWTRI_MAX_WIDTH], found[LOWTRI_MAX_WIDTH];
-        lowtri_exact_rows(call, &row, 1, exact);
+        lowtri_exact_rows(truth, &row, 1, exact);
         lowtri_output_row(call, row, found);
         for (int64_t i = 0; i < call->value_width; i++) {
             error_squared += (found[i] - exact[i]) * (found[i] - exact[i]);
@@ -63,7 +63,8 @@ lowtri_status lowtri_check_call(lowtri_context *context, const lowtri_attention 
         if (!isfinite(sum))
             return REFUSE(error, "wrong output: row %lld is not finite", (long long)row);
     }
-    const double found = sampled_error(call), bound = lowtri_error_bound(call);
+    const double found = lowtri_sampled_error(call, call, CHECKED_ROWS),
+                 bound = lowtri_error_bound(call);
     if (!(found <= bound))
         return REFUSE(error, "wrong output: its error against float64 is %.2g, above %.2g", found,
                       bound);

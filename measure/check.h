@@ -14,6 +14,11 @@ enum { CHECKED_ROWS = 8 };
 lowtri_status lowtri_check_call(lowtri_context *context, const lowtri_attention *call,
                                 const struct tiling *tiling, lowtri_error *error);
 
+/* Relative L2, of some rows of the output as it stands, against float64 attention on the inputs of
+ * `truth`, which has the same extents. */
+double lowtri_sampled_error(const lowtri_attention *call, const lowtri_attention *truth,
+                            int samples);
+
 /* The most relative L2 error that the call's output may have. */
 double lowtri_error_bound(const lowtri_attention *call);
 

@@ -1,33 +1,66 @@
-/* The values of a model config, for model.c and model_layers.c. */
+/* The values of a model config, and the parts of the reader that share them. */
 #ifndef LOWTRI_MEASURE_CONFIG_H
 #define LOWTRI_MEASURE_CONFIG_H
 
+#include "dispatch/error.h"
 #include "dispatch/profile/json_file.h"
 #include "measure/model.h"
 
 /* Getters record the first bad value and carry on, so that a reader checks `status` once. */
-struct config {
-    json_object *object;
-    json_object *defaults; /* what the model's family implies; may be NULL */
+struct reading {
+    struct model *model;
+    json_object *asked; /* has every key that a getter has looked for */
     lowtri_status status;
     lowtri_error *error;
 };
 
+/* One stack of layers. A key is sought in `own`, under each prefix, as it is, and in `defaults`. */
+struct config {
+    struct reading *reading;
+    json_object *object;
+    json_object *own; /* one layer's values; may be NULL */
+    const char
+        *prefixes[3];      /* "decoder_" finds decoder_layers and num_decoder_layers; may be NULL */
+    json_object *defaults; /* what the model's family implies; may be NULL */
+};
+
 /* The spellings of one key, the usual one first. */
 #define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define HEAD_KEYS KEYS("num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads")
 
-/* NULL when the key is missing or null. */
-json_object *lowtri_config_value(const struct config *config, const char *key);
+/* The first of `keys` that is set, or NULL. Its name goes in `found`, unless that is NULL. */
+json_object *lowtri_config_value(const struct config *config, const char *const *keys,
+                                 const char **found);
 
-/* The first of `keys` that is set, which must be a whole number from 0 to INT32_MAX. */
-int64_t lowtri_config_count(struct config *config, const char *const *keys, int64_t otherwise);
-bool lowtri_config_flag(struct config *config, const char *key, bool otherwise);
-const char *lowtri_config_text(struct config *config, const char *const *keys); /* or "" */
+/* Each of these refuses a value of another type. A count is from 0 to INT32_MAX. */
+int64_t lowtri_config_count(const struct config *config, const char *const *keys,
+                            int64_t otherwise);
+bool lowtri_config_flag(const struct config *config, const char *key, bool otherwise);
+const char *lowtri_config_text(const struct config *config, const char *const *keys); /* or "" */
+json_object *lowtri_config_list(const struct config *config, const char *const *keys);
+/* Its `object` is NULL if there is none. */
+struct config lowtri_config_part(const struct config *config, const char *const *keys);
 
-void lowtri_config_reject(struct config *config, const char *key, json_object *value,
+void lowtri_config_reject(const struct config *config, const char *key, json_object *value,
                           const char *expected);
 
-/* Fills `layers`, `window` and `chunk`. */
-void lowtri_config_layers(struct config *config, struct model *model);
+/* Adds "assumed: WHAT." and the way to do without guesses. */
+LIKE_PRINTF void lowtri_assume(const struct config *config, const char *what, ...);
+
+/* Whether `name` is among the words of `patterns`, each of which may start or end with a "*". */
+bool lowtri_is_among(const char *name, const char *patterns);
+
+/* model_heads.c: fills the heads and widths of the layer at `index`, whose role and kind are set.
+ */
+void lowtri_read_heads(struct config config, int64_t index, struct layer *layer);
+
+/* model_layers.c: adds the stack's layers to the model. */
+void lowtri_read_layers(const struct config *config, enum layer_role role);
+
+/* model_families.c. The caller frees the defaults, which may be NULL. */
+json_object *lowtri_family_defaults(const char *model_type);
+enum layer_role lowtri_role_of(const struct config *config); /* of a model with one stack */
+/* Refuses a family without attention, and assumes where the config or family is not understood. */
+void lowtri_state_doubts(const struct config *config);
 
 #endif

@@ -12,16 +12,22 @@ enum { USUAL_WIDTH = 128 };
 static const struct {
     const char *name, *value;
 } spellings[SHAPE_FLAG_COUNT] = {
-    [FLAG_MODEL] = {"--model", "PATH"},          [FLAG_HEADS] = {"--heads", "N"},
-    [FLAG_KV_HEADS] = {"--kv-heads", "N"},       [FLAG_WIDTH] = {"--width", "N"},
-    [FLAG_VALUE_WIDTH] = {"--value-width", "N"}, [FLAG_TYPE] = {"--type", "TYPE"},
-    [FLAG_KV_TYPE] = {"--kv-type", "TYPE"},      [FLAG_PRECISION] = {"--precision", "MODE"},
+    [FLAG_CALLS] = {"--calls", "PATH"},
+    [FLAG_MODEL] = {"--model", "PATH"},
+    [FLAG_HEADS] = {"--heads", "N"},
+    [FLAG_KV_HEADS] = {"--kv-heads", "N"},
+    [FLAG_WIDTH] = {"--width", "N"},
+    [FLAG_VALUE_WIDTH] = {"--value-width", "N"},
+    [FLAG_TYPE] = {"--type", "TYPE"},
+    [FLAG_KV_TYPE] = {"--kv-type", "TYPE"},
+    [FLAG_PRECISION] = {"--precision", "MODE"},
 };
 
 struct flag_help lowtri_shape_flag_help(enum shape_flag flag, struct usual_heads usual) {
     struct flag_help help = {spellings[flag].name, spellings[flag].value, ""};
 #define SAY(...) (void)snprintf(help.text, sizeof help.text, __VA_ARGS__)
     switch (flag) {
+    case FLAG_CALLS: SAY("The calls that a program made under LOWTRI_RECORD=PATH"); break;
     case FLAG_MODEL:
         SAY("A Hugging Face config.json or its folder, for the heads and widths");
         break;
@@ -58,6 +64,7 @@ lowtri_status lowtri_read_shape_flag(struct shape_flags *flags, enum shape_flag 
     const char *name = spellings[flag].name;
     flags->is_given[flag] = true;
     switch (flag) {
+    case FLAG_CALLS: return lowtri_read_path(name, text, &flags->calls_path, error);
     case FLAG_MODEL: return lowtri_read_path(name, text, &flags->model_path, error);
     case FLAG_HEADS: return lowtri_read_count(name, text, INT32_MAX, &flags->heads, error);
     case FLAG_KV_HEADS: return lowtri_read_count(name, text, INT32_MAX, &flags->kv_heads, error);
@@ -83,6 +90,19 @@ bool lowtri_flags_give_extents(const struct shape_flags *flags) {
     return flags->model_path || first_extent(flags);
 }
 
+lowtri_status lowtri_flags_calls(const struct shape_flags *flags, struct recording *recording,
+                                 lowtri_error *error) {
+    if (lowtri_flags_give_extents(flags))
+        return REFUSE(error, "--calls excludes %s: it gives the heads and widths",
+                      flags->model_path ? "--model" : first_extent(flags));
+    TRY(lowtri_read_recording(flags->calls_path, recording, error));
+    for (int i = 0; i < recording->summary.count; i++) {
+        lowtri_apply_type_flags(flags, &recording->shapes[i]);
+        TRY(lowtri_shape_validate(&recording->shapes[i], error));
+    }
+    return LOWTRI_OK;
+}
+
 lowtri_status lowtri_flags_model(const struct shape_flags *flags, struct usual_heads usual,
                                  struct model *model, lowtri_error *error) {
     if (flags->model_path && first_extent(flags))
@@ -90,19 +110,19 @@ lowtri_status lowtri_flags_model(const struct shape_flags *flags, struct usual_h
             error, "--model excludes %s: it gives the heads and widths, so leave their flags out",
             first_extent(flags));
     if (flags->model_path) return lowtri_model_read(flags->model_path, model, error);
-    *model = (struct model){
-        .layers[LAYER_GLOBAL] = 1,
+    struct layer layer = {
         .heads = flags->heads ? flags->heads : usual.heads,
         .kv_heads = flags->heads ? flags->heads : usual.kv_heads,
         .width = flags->width ? flags->width : USUAL_WIDTH,
     };
-    if (flags->kv_heads) model->kv_heads = flags->kv_heads;
-    model->value_width = flags->value_width ? flags->value_width : model->width;
+    if (flags->kv_heads) layer.kv_heads = flags->kv_heads;
+    layer.value_width = flags->value_width ? flags->value_width : layer.width;
+    *model = (struct model){.group_count = 1, .groups = {{layer, 1}}};
     return LOWTRI_OK;
 }
 
 void lowtri_apply_type_flags(const struct shape_flags *flags, struct shape *shape) {
-    if (flags->is_given[FLAG_TYPE]) shape->query_type = shape->key_type = flags->query_type;
-    if (flags->is_given[FLAG_KV_TYPE]) shape->key_type = flags->key_type;
-    shape->precision = flags->precision;
+    if (flags->is_given[FLAG_TYPE]) set_cache_type(shape, shape->query_type = flags->query_type);
+    if (flags->is_given[FLAG_KV_TYPE]) set_cache_type(shape, flags->key_type);
+    if (flags->is_given[FLAG_PRECISION]) shape->precision = flags->precision;
 }

@@ -5,8 +5,10 @@
 
 #include "dispatch/error.h"
 #include "measure/model.h"
+#include "measure/recording.h"
 
 enum shape_flag {
+    FLAG_CALLS,
     FLAG_MODEL,
     FLAG_HEADS,
     FLAG_KV_HEADS,
@@ -34,7 +36,7 @@ struct flag_help lowtri_shape_flag_help(enum shape_flag flag, struct usual_heads
 /* Starts as zero. */
 struct shape_flags {
     bool is_given[SHAPE_FLAG_COUNT];
-    const char *model_path;
+    const char *calls_path, *model_path;
     int64_t heads, kv_heads, width, value_width;
     lowtri_type query_type, key_type;
     lowtri_precision precision;
@@ -46,6 +48,10 @@ lowtri_status lowtri_read_shape_flag(struct shape_flags *flags, enum shape_flag 
 
 /* Whether a model, heads or widths were given, and not only types. */
 bool lowtri_flags_give_extents(const struct shape_flags *flags);
+
+/* Reads --calls, and applies the type flags to its shapes. */
+lowtri_status lowtri_flags_calls(const struct shape_flags *flags, struct recording *recording,
+                                 lowtri_error *error);
 
 /* Reads --model, or makes a model of one layer from the heads and widths. */
 lowtri_status lowtri_flags_model(const struct shape_flags *flags, struct usual_heads usual,

@@ -34,11 +34,15 @@ double lowtri_forecast_call(const struct shape *shape, double peak_flops) {
            lowtri_forecast_read(lowtri_shape_cache_bytes(shape));
 }
 
-double lowtri_forecast_workload(const struct shape *shape) {
+double lowtri_forecast_drawing(const struct shape *shape) {
     const double key_rows = (double)shape->batch * (double)shape->kv_heads * (double)shape->keys;
     const double drawn = query_rows(shape) * (double)shape->width +
                          key_rows * (double)(shape->width + shape->value_width);
-    return DRAW_SECONDS * drawn + TOUCH_SECONDS * lowtri_workload_bytes(shape);
+    return DRAW_SECONDS * drawn;
+}
+
+double lowtri_forecast_workload(const struct shape *shape) {
+    return lowtri_forecast_drawing(shape) + TOUCH_SECONDS * lowtri_workload_bytes(shape);
 }
 
 double lowtri_forecast_check(const struct shape *shape) {

@@ -8,8 +8,9 @@
 /* One call, on threads whose probed peak is `peak_flops`. */
 double lowtri_forecast_call(const struct shape *shape, double peak_flops);
 
-/* lowtri_workload_create. */
+/* lowtri_workload_create, and the part of it that draws the inputs. */
 double lowtri_forecast_workload(const struct shape *shape);
+double lowtri_forecast_drawing(const struct shape *shape);
 
 /* What lowtri_check_call takes beside its call. */
 double lowtri_forecast_check(const struct shape *shape);

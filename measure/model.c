@@ -4,39 +4,10 @@
 #include <string.h>
 
 #include "dispatch/error.h"
-#include "dispatch/os/tool_files.h"
+#include "dispatch/os/writing.h"
+#include "measure/blame.h"
 #include "measure/config.h"
 #include "measure/weights_file.h"
-
-/* A nested text_config is saved without the values that its class in transformers defaults to. */
-static const struct {
-    const char *model_type, *defaults;
-} families[] = {
-    {"llama", "{'num_attention_heads': 32, 'hidden_size': 4096, 'num_hidden_layers': 32}"},
-    {"mistral", "{'num_attention_heads': 32, 'num_key_value_heads': 8, 'hidden_size': 4096,"
-                " 'num_hidden_layers': 32, 'sliding_window': 4096}"},
-    {"qwen2", "{'num_attention_heads': 32, 'hidden_size': 4096, 'num_hidden_layers': 32,"
-              " 'use_sliding_window': false, 'sliding_window': 4096, 'max_window_layers': 28}"},
-    {"qwen3", "{'head_dim': 128, 'use_sliding_window': false, 'max_window_layers': 28}"},
-    {"gemma", "{'head_dim': 256}"},
-    {"gemma2", "{'num_attention_heads': 8, 'num_key_value_heads': 4, 'head_dim': 256,"
-               " 'num_hidden_layers': 26, 'sliding_window': 4096, 'sliding_window_pattern': 2,"
-               " 'attn_logit_softcapping': 50}"},
-    {"gemma3_text", "{'num_attention_heads': 8, 'num_key_value_heads': 4, 'head_dim': 256,"
-                    " 'num_hidden_layers': 26, 'sliding_window': 4096,"
-                    " 'sliding_window_pattern': 6}"},
-    {"cohere2", "{'sliding_window': 4096, 'sliding_window_pattern': 4}"},
-    {"gpt_oss", "{'sliding_window': 128, 'sliding_window_pattern': 2}"},
-    {"falcon", "{'multi_query': true}"},
-    {"gpt_bigcode", "{'multi_query': true}"},
-};
-
-static json_object *family_defaults(const char *model_type) {
-    for (size_t i = 0; i < sizeof families / sizeof *families; i++)
-        if (strcmp(model_type, families[i].model_type) == 0)
-            return json_tokener_parse(families[i].defaults);
-    return NULL;
-}
 
 static void copy_name(const char *name, struct model *model) {
     size_t length = strnlen(name, sizeof model->name - 1);
@@ -45,110 +16,141 @@ static void copy_name(const char *name, struct model *model) {
         model->name[i] = (char)((unsigned char)name[i] < ' ' || name[i] == 0x7f ? ' ' : name[i]);
 }
 
-static void read_type(struct config *config, struct model *model) {
+static void read_type(const struct config *config) {
+    struct model *model = config->reading->model;
     const char *name = lowtri_config_text(config, KEYS("dtype", "torch_dtype"));
     if (strcmp(name, "float32") == 0) model->type = LOWTRI_F32;
     if (strcmp(name, "float16") == 0) model->type = LOWTRI_F16;
     if (strcmp(name, "bfloat16") == 0) model->type = LOWTRI_BF16;
 }
 
-static int64_t read_kv_heads(struct config *config, int64_t heads) {
-    if (lowtri_config_flag(config, "multi_query", false) &&
-        !lowtri_config_flag(config, "new_decoder_architecture", false))
-        return 1;
-    if (lowtri_config_flag(config, "multi_query_attention", false))
-        return lowtri_config_count(config, KEYS("multi_query_group_num"), 1);
-    struct config nested = {lowtri_config_value(config, "attn_config"), NULL, config->status,
-                            config->error};
-    heads = lowtri_config_count(&nested, KEYS("kv_n_heads"), heads);
-    config->status = nested.status;
-    return lowtri_config_count(config, KEYS("num_key_value_heads", "num_kv_heads", "n_head_kv"),
-                               heads);
-}
-
-static lowtri_status read_latent_heads(struct config *config, int64_t rank, struct model *model) {
-    const int64_t plain = lowtri_config_count(config, KEYS("qk_nope_head_dim"), 0);
-    const int64_t rotary = lowtri_config_count(config, KEYS("qk_rope_head_dim"), 0);
-    model->kv_heads = model->heads;
-    model->width = plain + rotary;
-    model->value_width = lowtri_config_count(config, KEYS("v_head_dim"), plain);
-    model->latent_width = rank + rotary;
-    model->latent_value_width = rank;
-    TRY(config->status);
-    if (!plain) return REFUSE(config->error, "kv_lora_rank is set, but qk_nope_head_dim is not");
-    return LOWTRI_OK;
-}
-
-static lowtri_status read_heads(struct config *config, struct model *model) {
-    model->heads = lowtri_config_count(
-        config, KEYS("num_attention_heads", "n_head", "n_heads", "num_heads"), 0);
-    const int64_t rank = lowtri_config_count(config, KEYS("kv_lora_rank"), 0);
-    TRY(config->status);
-    if (!model->heads)
-        return REFUSE(config->error, "num_attention_heads (or n_head) is missing or zero");
-    if (rank) return read_latent_heads(config, rank, model);
-
-    model->kv_heads = read_kv_heads(config, model->heads);
-    model->width = lowtri_config_count(
-        config, KEYS("head_dim", "attention_head_dim", "kv_channels", "d_kv"), 0);
-    if (!model->width) {
-        const int64_t hidden =
-            lowtri_config_count(config, KEYS("hidden_size", "n_embd", "n_embed", "d_model"), 0);
-        TRY(config->status);
-        if (!hidden) return REFUSE(config->error, "it has neither head_dim nor hidden_size");
-        if (hidden % model->heads)
-            return REFUSE(config->error,
-                          "it has no head_dim, and %lld heads do not divide hidden_size %lld",
-                          (long long)model->heads, (long long)hidden);
-        model->width = hidden / model->heads;
-    }
-    model->value_width = lowtri_config_count(config, KEYS("v_head_dim"), model->width);
-    return config->status;
-}
-
-static void read_softcap(struct config *config, struct model *model) {
-    json_object *value = lowtri_config_value(config, "attn_logit_softcapping");
+static void read_softcap(const struct config *config) {
+    json_object *value = lowtri_config_value(config, KEYS("attn_logit_softcapping"), NULL);
     const double softcap = json_object_get_double(value);
     if (softcap >= 1e-3 && softcap <= 1e6)
-        model->softcap = (float)softcap;
+        config->reading->model->softcap = (float)softcap;
     else if (softcap != 0 || json_object_is_type(value, json_type_string))
         lowtri_config_reject(config, "attn_logit_softcapping", value, "0.001 to 1000000");
 }
 
-static lowtri_status read_text_model(struct config *config, struct model *model) {
-    read_type(config, model);
-    TRY(read_heads(config, model));
-    lowtri_config_layers(config, model);
-    read_softcap(config, model);
-    /* Only a hint, so that a huge or infinite value means no limit. */
-    struct config hints = {.object = config->object};
-    model->max_tokens = lowtri_config_count(
-        &hints, KEYS("max_position_embeddings", "n_positions", "max_seq_len", "seq_length"), 0);
-    TRY(config->status);
-    const struct shape prefill = lowtri_model_shape(model, LAYER_GLOBAL, MAX_STEP_QUERIES + 1, 64);
-    const struct shape decode = lowtri_model_shape(model, LAYER_GLOBAL, 1, 64);
-    TRY(lowtri_shape_validate(&prefill, config->error));
-    return lowtri_shape_validate(&decode, config->error);
+/* Only a hint, so that a huge or infinite value means no limit. */
+static void read_most_tokens(const struct config *config) {
+    const struct config hints = {.reading = &(struct reading){.asked = config->reading->asked},
+                                 .object = config->object};
+    const int64_t patch = lowtri_config_count(&hints, KEYS("patch_size"), 0);
+    const int64_t side = patch ? lowtri_config_count(&hints, KEYS("image_size"), 0) / patch : 0;
+    config->reading->model->max_tokens =
+        lowtri_config_count(&hints,
+                            KEYS("max_position_embeddings", "n_positions", "max_seq_len",
+                                 "seq_length", "max_target_positions"),
+                            side ? side * side + 1 : 0);
+}
+
+static bool has(const struct config *config, const char *const *keys) {
+    return lowtri_config_value(config, keys, NULL) != NULL;
+}
+
+static bool has_heads(struct config config, const char *prefix) {
+    config.prefixes[2] = prefix;
+    return has(&config, HEAD_KEYS);
+}
+
+static void read_stack(struct config config, const char *prefix, enum layer_role role) {
+    config.prefixes[2] = prefix;
+    config.defaults = lowtri_family_defaults(lowtri_config_text(&config, KEYS("model_type")));
+    lowtri_read_layers(&config, role);
+    read_softcap(&config);
+    json_object_put(config.defaults);
+}
+
+/* Steps into each of these that is there, and notes the last. */
+static void descend(struct config *config, const char *const *keys) {
+    for (; *keys; keys++) {
+        const struct config part = lowtri_config_part(config, KEYS(*keys));
+        if (!part.object) continue;
+        *config = part;
+        config->reading->model->part = *keys;
+    }
+}
+
+/* Each side has a config of its own, or keys with a prefix. */
+static void read_encoder_and_decoder(const struct config *config) {
+    struct config encoder =
+        lowtri_config_part(config, KEYS("encoder", "encoder_config", "text_encoder"));
+    struct config decoder = lowtri_config_part(config, KEYS("decoder", "decoder_config"));
+    if (encoder.object && has(&encoder, KEYS("text_config")))
+        encoder = lowtri_config_part(&encoder, KEYS("text_config"));
+    if (!has_heads(encoder, "encoder_")) encoder = *config;
+    if (!has_heads(decoder, "decoder_")) decoder = *config;
+    read_stack(encoder, "encoder_", ROLE_ENCODER);
+    if (has_heads(decoder, "decoder_")) { /* a transducer's has none */
+        read_stack(decoder, "decoder_", ROLE_DECODER);
+        read_stack(decoder, "decoder_", ROLE_CROSS);
+    }
+    lowtri_state_doubts(&encoder);
+    lowtri_state_doubts(&decoder);
+}
+
+static void read_stacks(const struct config *config) {
+    const bool has_encoder = has(config, KEYS("encoder_layers")),
+               has_decoder = has(config, KEYS("decoder_layers"));
+    const bool is_decoder =
+        lowtri_config_flag(config, "is_decoder", false) ||
+        lowtri_is_among(lowtri_config_text(config, KEYS("model_type")), "*_decoder");
+    const bool crosses = lowtri_config_flag(config, "add_cross_attention", false);
+    const char *classes = json_object_get_string(lowtri_config_list(config, KEYS("architectures")));
+    if (classes && strstr(classes, "EncoderModel\"")) {
+        read_stack(*config, "encoder_", ROLE_ENCODER);
+    } else if (!is_decoder && (lowtri_config_flag(config, "is_encoder_decoder", false) ||
+                               (has_encoder && has_decoder))) {
+        read_encoder_and_decoder(config);
+    } else if (has_heads(*config, NULL) || !(has_encoder || has_decoder)) {
+        read_stack(*config, NULL, lowtri_role_of(config));
+        if (crosses) read_stack(*config, NULL, ROLE_CROSS);
+    } else {
+        read_stack(*config, has_decoder ? "decoder_" : "encoder_",
+                   has_decoder ? ROLE_DECODER : ROLE_ENCODER);
+    }
+    lowtri_state_doubts(config);
+}
+
+static lowtri_status read_root(struct config config) {
+    struct model *model = config.reading->model;
+    copy_name(lowtri_config_text(&config, KEYS("_name_or_path", "model_type")), model);
+    read_type(&config);
+    descend(&config,
+            KEYS("vlm_config", "thinker_config", "text_config", "llm_config", "language_config"));
+    /* Without a language model, a head for some task sits on one encoder. */
+    for (const char *const *key =
+             KEYS("encoder_config", "audio_config", "vision_config", "backbone_config");
+         *key; key++)
+        if (!model->part && !has_heads(config, "encoder_") &&
+            !lowtri_config_flag(&config, "is_encoder_decoder", false))
+            descend(&config, KEYS(*key));
+    read_type(&config);
+    read_most_tokens(&config);
+    read_stacks(&config);
+    TRY(config.reading->status);
+    if (!model->group_count)
+        return REFUSE(config.reading->error, "none of its layers has softmax attention");
+    for (int i = 0; i < model->group_count; i++) {
+        for (int64_t queries = 1; queries <= 64; queries *= 64) {
+            const struct shape shape =
+                lowtri_layer_shape(model, &model->groups[i].layer, queries, 64);
+            TRY(lowtri_shape_validate(&shape, config.reading->error));
+        }
+    }
+    return LOWTRI_OK;
 }
 
 /* Takes ownership of `root`. */
 static lowtri_status read_model(json_object *root, struct model *result, lowtri_error *error) {
     struct model model = {0};
-    struct config config = {.object = root, .error = error};
-    copy_name(lowtri_config_text(&config, KEYS("_name_or_path", "model_type")), &model);
-    read_type(&config, &model);
-    for (const char *const *key =
-             KEYS("thinker_config", "text_config", "llm_config", "language_config");
-         *key; key++) {
-        json_object *nested = lowtri_config_value(&config, *key);
-        if (json_object_is_type(nested, json_type_object))
-            config.object = nested;
-        else if (nested)
-            lowtri_config_reject(&config, *key, nested, "an object");
-    }
-    config.defaults = family_defaults(lowtri_config_text(&config, KEYS("model_type")));
-    const lowtri_status status = read_text_model(&config, &model);
-    json_object_put(config.defaults);
+    struct reading reading = {&model, json_object_new_object(), LOWTRI_OK, error};
+    const lowtri_status status =
+        reading.asked ? read_root((struct config){.reading = &reading, .object = root})
+                      : lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory to read it");
+    json_object_put(reading.asked);
     json_object_put(root);
     if (status == LOWTRI_OK) *result = model;
     return status;
@@ -172,30 +174,42 @@ lowtri_status lowtri_model_read(const char *path, struct model *model, lowtri_er
         lowtri_describe(&cause, "it is %s, not a config.json; give that, or the heads and widths",
                         weights);
     if (status == LOWTRI_OK) status = read_model(root, model, &cause);
-    if (status == LOWTRI_OK) return status;
-    /* A long path loses its start, and the cause stays whole. */
-    const size_t length = strlen(file), most = sizeof cause.message / 2;
-    return lowtri_fail(error, status, "%s%s: %s", length > most ? "..." : "",
-                       file + (length > most ? length - most : 0), cause.message);
+    return status == LOWTRI_OK ? status : blame_file(file, status, &cause, error);
 }
 
-struct shape lowtri_model_shape(const struct model *model, enum layer_kind kind, int64_t queries,
-                                int64_t keys) {
-    const bool latent = model->latent_width && is_generation_step(queries);
+int64_t lowtri_count_layers(const struct model *model, enum layer_kind kind) {
+    int64_t count = 0;
+    for (int i = 0; i < model->group_count; i++)
+        if (model->groups[i].layer.kind == kind) count += model->groups[i].count;
+    return count;
+}
+
+bool lowtri_layer_runs(const struct model *model, const struct layer *layer, bool is_prompt) {
+    if (layer->role == ROLE_ENCODER) return is_prompt;
+    return !is_prompt || model->groups[0].layer.role != ROLE_ENCODER;
+}
+
+struct shape lowtri_layer_shape(const struct model *model, const struct layer *layer,
+                                int64_t queries, int64_t keys) {
+    if (layer->fixed_keys) keys = layer->fixed_keys;
+    if (layer->role == ROLE_ENCODER) queries = keys;
+    const bool latent = layer->latent_width && is_generation_step(queries);
     return (struct shape){
         .batch = 1,
-        .heads = model->heads,
-        .kv_heads = latent ? 1 : model->kv_heads,
+        .heads = layer->heads,
+        .kv_heads = latent ? 1 : layer->kv_heads,
         .queries = queries,
         .keys = keys,
-        .width = latent ? model->latent_width : model->width,
-        .value_width = latent ? model->latent_value_width : model->value_width,
+        .width = latent ? layer->latent_width : layer->width,
+        .value_width = latent ? layer->latent_value_width : layer->value_width,
         .query_type = model->type,
         .key_type = model->type,
-        .causal = true,
+        .causal = layer->role == ROLE_DECODER || layer->kind == LAYER_WINDOW,
         .value_in_key = latent,
-        .window = kind == LAYER_WINDOW ? model->window : 0,
-        .chunk = kind == LAYER_CHUNKED ? model->chunk : 0,
+        .window = layer->kind == LAYER_WINDOW ? layer->reach : 0,
+        .chunk = layer->kind == LAYER_CHUNKED ? layer->reach : 0,
         .softcap = model->softcap,
+        .has_dense_mask = layer->picked_keys > 0,
+        .mask_type = LOWTRI_BOOL,
     };
 }

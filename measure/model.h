@@ -1,23 +1,50 @@
-/* The attention layers of a Hugging Face config.json. */
+/* The attention layers of a Hugging Face config.json, or of a params.json. */
 #ifndef LOWTRI_MEASURE_MODEL_H
 #define LOWTRI_MEASURE_MODEL_H
 
 #include "measure/shape.h"
 
-enum { MAX_CONFIG_BYTES = 4 << 20 };
+enum { MAX_CONFIG_BYTES = 4 << 20, MAX_LAYERS = 4096, MAX_LAYER_GROUPS = 16, MAX_ASSUMPTIONS = 8 };
 
 enum layer_kind { LAYER_GLOBAL, LAYER_WINDOW, LAYER_CHUNKED, LAYER_KINDS };
 
-struct model {
-    char name[128];              /* UTF-8 without control characters; may be empty */
-    int64_t layers[LAYER_KINDS]; /* how many of each; layers without attention are left out */
+enum layer_role {
+    ROLE_DECODER,
+    ROLE_ENCODER,
+    ROLE_CROSS, /* a decoder's queries on the encoder's output */
+};
+
+/* Every member has one size, so that two layers compare as bytes. */
+struct layer {
+    int64_t role, kind;
     int64_t heads, kv_heads;
     int64_t width, value_width;
     int64_t latent_width, latent_value_width; /* of an MLA cache; zero for other models */
-    int64_t window, chunk;                    /* zero unless some layer is of that kind */
-    int64_t max_tokens;                       /* zero when the config does not say */
-    lowtri_type type;                         /* f32 when the config does not say */
+    int64_t reach;                            /* the keys of its window or chunk */
+    int64_t picked_keys; /* that an indexer shows to each query, through a dense mask; or zero */
+    int64_t fixed_keys;  /* such as Whisper's frames; zero if they vary */
+};
+
+struct layer_group {
+    struct layer layer;
+    int64_t count;
+};
+
+/* Whole sentences, each of which starts "assumed:". */
+struct assumptions {
+    int count;
+    char lines[MAX_ASSUMPTIONS][320];
+};
+
+struct model {
+    char name[128];   /* UTF-8 without control characters; may be empty */
+    const char *part; /* the nested config that was read, such as "text_config", or NULL */
+    int group_count;
+    struct layer_group groups[MAX_LAYER_GROUPS]; /* an encoder's first; none without attention */
+    int64_t max_tokens;                          /* zero when the config does not say */
+    lowtri_type type;                            /* f32 when the config does not say */
     float softcap;
+    struct assumptions assumptions;
 };
 
 /* `path` is the file or its folder. Messages start with it. */
@@ -27,9 +54,15 @@ lowtri_status lowtri_model_read(const char *path, struct model *model, lowtri_er
 lowtri_status lowtri_model_parse(const char *text, size_t length, struct model *model,
                                  lowtri_error *error);
 
-/* One causal layer at batch 1 in the model's type. An MLA model decodes from its latent cache, and
- * prefills with K and V expanded for each head. */
-struct shape lowtri_model_shape(const struct model *model, enum layer_kind kind, int64_t queries,
-                                int64_t keys);
+/* Of every role. */
+int64_t lowtri_count_layers(const struct model *model, enum layer_kind kind);
+
+/* A model with an encoder gives it the prompt, and only the other layers generate. */
+bool lowtri_layer_runs(const struct model *model, const struct layer *layer, bool is_prompt);
+
+/* At batch 1 in the model's type. An MLA model decodes from its latent cache, and prefills with K
+ * and V expanded for each head. An encoder's window is given as a causal one of as many keys. */
+struct shape lowtri_layer_shape(const struct model *model, const struct layer *layer,
+                                int64_t queries, int64_t keys);
 
 #endif

@@ -4,114 +4,156 @@
 #include "dispatch/error.h"
 #include "measure/config.h"
 
-enum { NO_ATTENTION = LAYER_KINDS };
+enum { NO_ATTENTION = LAYER_KINDS, INDEXED };
 
-static int kind_named(const char *name) {
-    static const struct {
-        const char *name;
-        int kind;
-    } kinds[] = {
-        {"full_attention", LAYER_GLOBAL},
-        {"attention", LAYER_GLOBAL},
-        {"global", LAYER_GLOBAL},
-        {"hybrid", LAYER_GLOBAL},
-        {"sliding_attention", LAYER_WINDOW},
-        {"local", LAYER_WINDOW},
-        {"chunked_attention", LAYER_CHUNKED},
-        {"linear_attention", NO_ATTENTION},
-        {"mamba", NO_ATTENTION},
-        {"conv", NO_ATTENTION},
-    };
-    for (size_t i = 0; name && i < sizeof kinds / sizeof *kinds; i++)
-        if (strcmp(name, kinds[i].name) == 0) return kinds[i].kind;
-    return -1;
+struct stack {
+    const struct config *config;
+    int64_t depth, window, chunk;
+    json_object *types;  /* a name for each layer, or a cycle of them; may be NULL */
+    const char *pattern; /* a character for each layer; may be empty */
+};
+
+static int kind_named(const struct config *config, json_object *entry) {
+    const char *name =
+        json_object_is_type(entry, json_type_string) ? json_object_get_string(entry) : "";
+    if (lowtri_is_among(name, "full_attention attention global hybrid")) return LAYER_GLOBAL;
+    if (lowtri_is_among(name, "sliding_attention hybrid_sliding local")) return LAYER_WINDOW;
+    if (lowtri_is_among(name, "chunked_attention")) return LAYER_CHUNKED;
+    if (lowtri_is_among(name, "indexed_attention deepseek_sparse_attention")) return INDEXED;
+    if (lowtri_is_among(name, "linear_attention mamba conv recurrent mlp moe")) return NO_ATTENTION;
+    if (lowtri_is_among(name, "*_attention"))
+        lowtri_assume(config, "its %.60s layers see every key", name);
+    else
+        lowtri_config_reject(config, "a layer's type", entry,
+                             "full, sliding, chunked or linear_attention");
+    return LAYER_GLOBAL;
 }
 
-/* False when the config has no list of layers. */
-static bool count_listed(struct config *config, int64_t total, struct model *model) {
-    const char *const *key = KEYS("layer_types", "attention_layers", "layers_block_type");
-    while (*key && !lowtri_config_value(config, *key)) key++;
-    if (!*key) return false;
-    json_object *list = lowtri_config_value(config, *key);
-    if (!json_object_is_type(list, json_type_array) ||
-        (int64_t)json_object_array_length(list) != total) {
-        lowtri_config_reject(config, *key, list, "a list with one entry for each layer");
-        return true;
-    }
-    for (int64_t layer = 0; layer < total; layer++) {
-        json_object *entry = json_object_array_get_idx(list, (size_t)layer);
-        const int kind = kind_named(json_object_get_string(entry));
-        if (kind < 0)
-            lowtri_config_reject(config, "a layer's type", entry,
-                                 "full, sliding, chunked or linear_attention");
-        else if (kind != NO_ATTENTION)
-            model->layers[kind]++;
-    }
-    return true;
-}
-
-static int64_t count_windowed(struct config *config, int64_t total) {
-    /* Every so many layers, one is global. */
-    const int64_t period =
-        lowtri_config_count(config, KEYS("_sliding_window_pattern", "sliding_window_pattern"), 0);
-    if (period) return total - total / period;
-    /* Despite its name, this counts the global layers that come first. */
-    const int64_t global = lowtri_config_count(config, KEYS("max_window_layers"), 0);
-    return global < total ? total - global : 0;
+static bool has_index(json_object *list, int64_t index) {
+    for (size_t i = 0; list && i < json_object_array_length(list); i++)
+        if (json_object_get_int64(json_object_array_get_idx(list, i)) == index) return true;
+    return false;
 }
 
 /* Hybrids attend in some layers only: those starred, those listed, or one in so many. */
-static int64_t count_attending(struct config *config, int64_t total) {
-    const char *pattern = lowtri_config_text(config, KEYS("hybrid_override_pattern"));
-    if (*pattern) {
-        for (total = 0; *pattern; pattern++) total += *pattern == '*';
-        return total;
-    }
-    for (const char *const *key = KEYS("attn_layer_indices", "full_attn_idxs"); *key; key++) {
-        json_object *list = lowtri_config_value(config, *key);
-        if (json_object_is_type(list, json_type_array))
-            return (int64_t)json_object_array_length(list);
-        if (list) lowtri_config_reject(config, *key, list, "a list");
-    }
-    const int64_t period =
-        lowtri_config_count(config, KEYS("attn_layer_period", "full_attention_interval"), 0);
-    if (!period) return total;
+static bool attends(const struct stack *stack, int64_t index) {
+    const struct config *config = stack->config;
+    const struct config linear = lowtri_config_part(config, KEYS("linear_attn_config"));
+    json_object *from_one = lowtri_config_list(&linear, KEYS("full_attn_layers"));
+    json_object *from_zero =
+        lowtri_config_list(config, KEYS("attn_layer_indices", "full_attn_idxs"));
+    const int64_t period = lowtri_config_count(
+        config, KEYS("attn_layer_period", "full_attention_interval", "layer_group_size"), 0);
     const int64_t first = lowtri_config_count(config, KEYS("attn_layer_offset"), period - 1);
-    return first < total ? (total - first + period - 1) / period : 0;
+    if (*stack->pattern) return stack->pattern[index] == '*';
+    if (from_one) return has_index(from_one, index + 1);
+    /* Null in Bamba's list means none. */
+    if (from_zero || json_object_object_get_ex(config->object, "attn_layer_indices", NULL))
+        return has_index(from_zero, index);
+    return !period || index % period == first;
 }
 
-static void count_by_rule(struct config *config, int64_t total, struct model *model) {
-    if (model->chunk) {
-        const int64_t global_period =
-            lowtri_config_count(config, KEYS("no_rope_layer_interval"), 4);
-        model->layers[LAYER_CHUNKED] = total - (global_period ? total / global_period : 0);
-    } else if (model->window) {
-        model->layers[LAYER_WINDOW] = count_windowed(config, total);
+static int kind_by_rule(const struct stack *stack, int64_t index) {
+    const struct config *config = stack->config;
+    const int64_t unchunked = lowtri_config_count(config, KEYS("no_rope_layer_interval"), 4);
+    const int64_t period = lowtri_config_count(
+        config,
+        KEYS("_sliding_window_pattern", "global_attn_every_n_layers", "sliding_window_pattern"), 0);
+    /* Despite its name, this counts the global layers that come first. */
+    const int64_t leading = lowtri_config_count(config, KEYS("max_window_layers"), 0);
+    const int64_t first_global =
+        lowtri_config_count(config, KEYS("first_global_layer"), period - 1);
+    if (!attends(stack, index)) return NO_ATTENTION;
+    if (stack->chunk)
+        return unchunked && (index + 1) % unchunked == 0 ? LAYER_GLOBAL : LAYER_CHUNKED;
+    return (period ? index % period == first_global : index < leading) ? LAYER_GLOBAL
+                                                                       : LAYER_WINDOW;
+}
+
+static int kind_of(const struct stack *stack, int64_t index) {
+    /* These see an image, and are skipped for text. */
+    if (has_index(lowtri_config_list(stack->config, KEYS("cross_attention_layers")), index))
+        return NO_ATTENTION;
+    if (!stack->types) return kind_by_rule(stack, index);
+    const size_t place = (size_t)index % json_object_array_length(stack->types);
+    return kind_named(stack->config, json_object_array_get_idx(stack->types, place));
+}
+
+static lowtri_status read_stack(const struct config *config, struct stack *stack) {
+    *stack = (struct stack){.config = config};
+    const char *const *type_keys = KEYS("layer_types", "attention_layers", "layers_block_type");
+    stack->types = lowtri_config_list(config, type_keys);
+    stack->pattern = lowtri_config_text(config, KEYS("hybrid_override_pattern"));
+    const int64_t listed = stack->types ? (int64_t)json_object_array_length(stack->types) : 0;
+    stack->depth = lowtri_config_count(
+        config, KEYS("num_hidden_layers", "n_layer", "n_layers", "num_layers", "layers", "depth"),
+        listed);
+    if (stack->types && listed != stack->depth) {
+        const char *key = NULL;
+        lowtri_config_value(config, type_keys, &key);
+        lowtri_config_reject(config, key, stack->types, "a list with one entry for each layer");
     }
-    model->layers[LAYER_GLOBAL] =
-        total - model->layers[LAYER_WINDOW] - model->layers[LAYER_CHUNKED];
+    if (!stack->types && *stack->pattern) stack->depth = (int64_t)strlen(stack->pattern);
+    if (!stack->types) stack->types = lowtri_config_list(config, KEYS("block_types"));
+    if (stack->types && !json_object_array_length(stack->types)) stack->types = NULL;
+
+    stack->window = lowtri_config_count(
+        config,
+        KEYS("sliding_window", "sliding_window_size", "attention_window_size", "window_size"), 0);
+    if (!lowtri_config_flag(config, "use_sliding_window", true)) stack->window = 0;
+    stack->chunk = lowtri_config_count(config, KEYS("attention_chunk_size"), 0);
+    TRY(config->reading->status);
+    if (stack->depth >= 1 && stack->depth <= MAX_LAYERS) return LOWTRI_OK;
+    return REFUSE(config->reading->error,
+                  "num_hidden_layers (or n_layer) is missing, zero or over %d", MAX_LAYERS);
 }
 
-/* Layers with no reach set are global, and a reach with no layers is none. */
-static void settle(struct model *model, enum layer_kind kind, int64_t *reach) {
-    if (*reach && model->layers[kind]) return;
-    model->layers[LAYER_GLOBAL] += model->layers[kind];
-    model->layers[kind] = *reach = 0;
+static void add_layer(struct reading *reading, const struct layer *layer, int64_t count) {
+    struct model *model = reading->model;
+    int i = 0;
+    while (i < model->group_count && memcmp(&model->groups[i].layer, layer, sizeof *layer) != 0)
+        i++;
+    if (i == MAX_LAYER_GROUPS) {
+        reading->status =
+            REFUSE(reading->error, "its layers have more than %d shapes", MAX_LAYER_GROUPS);
+        return;
+    }
+    model->group_count += i == model->group_count;
+    model->groups[i] = (struct layer_group){*layer, model->groups[i].count + count};
 }
 
-void lowtri_config_layers(struct config *config, struct model *model) {
-    const int64_t total = lowtri_config_count(
-        config, KEYS("num_hidden_layers", "n_layer", "n_layers", "num_layers"), 0);
-    if (!total && config->status == LOWTRI_OK)
-        config->status = REFUSE(config->error, "num_hidden_layers (or n_layer) is missing or zero");
-    if (lowtri_config_flag(config, "use_sliding_window", true))
-        model->window = lowtri_config_count(config, KEYS("sliding_window", "window_size"), 0);
-    model->chunk = lowtri_config_count(config, KEYS("attention_chunk_size"), 0);
-    if (!count_listed(config, total, model))
-        count_by_rule(config, count_attending(config, total), model);
-    settle(model, LAYER_WINDOW, &model->window);
-    settle(model, LAYER_CHUNKED, &model->chunk);
-    if (!model->layers[LAYER_GLOBAL] && !model->window && !model->chunk &&
-        config->status == LOWTRI_OK)
-        config->status = REFUSE(config->error, "none of its layers has softmax attention");
+void lowtri_read_layers(const struct config *config, enum layer_role role) {
+    struct reading *reading = config->reading;
+    if (reading->status != LOWTRI_OK) return;
+    if (!lowtri_config_value(config, HEAD_KEYS, NULL)) {
+        reading->status =
+            REFUSE(reading->error, "it has no attention, or none under keys that are known here, "
+                                   "such as num_attention_heads; if it has, give --calls");
+        return;
+    }
+    struct stack stack;
+    reading->status = read_stack(config, &stack);
+    const int64_t both_sides = lowtri_config_count(config, KEYS("local_attention"), 0);
+    const int64_t repeats = lowtri_config_count(config, KEYS("attentions_in_a_layer"), 1);
+    const bool is_always_local = lowtri_config_flag(config, "attention_is_local", false);
+    for (int64_t index = 0; reading->status == LOWTRI_OK && index < stack.depth; index++) {
+        struct layer layer = {.role = role, .kind = kind_of(&stack, index)};
+        if (layer.kind == NO_ATTENTION || !repeats) continue;
+        if (layer.kind == INDEXED) {
+            layer.kind = LAYER_GLOBAL;
+            layer.picked_keys =
+                lowtri_config_count(config, KEYS("index_topk", "indexer_budget"), 0);
+            if (!layer.picked_keys) lowtri_assume(config, "its indexer picks every key");
+        }
+        if (is_always_local) layer.kind = LAYER_WINDOW;
+        if (layer.kind == LAYER_WINDOW) layer.reach = stack.window ? stack.window : both_sides / 2;
+        if (layer.kind == LAYER_CHUNKED) layer.reach = stack.chunk;
+        if (role == ROLE_CROSS || !layer.reach) layer.kind = layer.reach = LAYER_GLOBAL;
+        lowtri_read_heads(*config, index, &layer);
+        if (!layer.reach) layer.kind = LAYER_GLOBAL;
+        if (role == ROLE_ENCODER && layer.kind == LAYER_WINDOW) layer.reach = 2 * layer.reach + 1;
+        if (role != ROLE_DECODER && lowtri_config_flag(config, "fills_source_positions", false))
+            layer.fixed_keys = lowtri_config_count(config, KEYS("max_source_positions"), 0);
+        if (reading->status == LOWTRI_OK) add_layer(reading, &layer, repeats);
+    }
 }

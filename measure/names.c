@@ -2,14 +2,8 @@
 
 #include <string.h>
 
-static const char *const precisions[] = {[LOWTRI_PRECISION_DEFAULT] = "default",
-                                         [LOWTRI_PRECISION_FAST] = "fast",
-                                         [LOWTRI_PRECISION_F32] = "f32",
-                                         [LOWTRI_PRECISION_HALF] = "half"};
-enum { PRECISION_COUNT = sizeof precisions / sizeof *precisions };
-
 const char *lowtri_precision_name(lowtri_precision precision) {
-    return precisions[precision];
+    return lowtri_precision_names[precision];
 }
 
 struct name_list lowtri_list_types(int types) {
@@ -17,7 +11,7 @@ struct name_list lowtri_list_types(int types) {
 }
 
 struct name_list lowtri_list_precisions(void) {
-    return lowtri_list_names(precisions, PRECISION_COUNT, "");
+    return lowtri_list_names(lowtri_precision_names, PRECISION_COUNT, "");
 }
 
 static lowtri_status choose(const char *source, const char *name, const char *const *names,
@@ -39,7 +33,7 @@ lowtri_status lowtri_read_type(const char *source, const char *name, lowtri_type
 lowtri_status lowtri_read_precision(const char *source, const char *name,
                                     lowtri_precision *precision, lowtri_error *error) {
     int chosen = 0;
-    TRY(choose(source, name, precisions, PRECISION_COUNT, &chosen, error));
+    TRY(choose(source, name, lowtri_precision_names, PRECISION_COUNT, &chosen, error));
     *precision = (lowtri_precision)chosen;
     return LOWTRI_OK;
 }

@@ -3,6 +3,7 @@
 #define LOWTRI_MEASURE_NAMES_H
 
 #include "dispatch/error.h"
+#include "dispatch/profile/names.h"
 #include "kernels/contract/formats.h"
 
 const char *lowtri_precision_name(lowtri_precision precision);

@@ -38,16 +38,30 @@ static double single(const void *bytes) {
     return value;
 }
 
+static int nibble(const uint8_t *bytes, int64_t lane) {
+    return bytes[lane % 16] >> (lane / 16 * 4) & 15;
+}
+
+static int five_bits(const uint8_t *bytes, int64_t lane) {
+    return (bytes[lane / 8] >> lane % 8 & 1) * 16 + nibble(bytes + 4, lane);
+}
+
 /* `stride` is from one element to the next, or from one quantised block to the next. */
 static double element(const uint8_t *row, lowtri_type type, int64_t stride, int64_t i) {
-    const int64_t lane = i % QUANT_BLOCK, block = i / QUANT_BLOCK * stride, plain = i * stride;
+    static const int levels[] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                 1,    13,   25,  38,  53,  69,  89,  113};
+    const int64_t lane = i % QUANT_BLOCK, plain = i * stride;
+    const uint8_t *block = row + i / QUANT_BLOCK * stride;
     switch (type) {
     case LOWTRI_F32: return single(row + plain);
     case LOWTRI_F16: return half(row + plain);
     case LOWTRI_BF16: return single(&(uint32_t){load_16(row + plain) << 16});
-    case LOWTRI_Q8_0: return half(row + block) * (int8_t)row[block + 2 + lane];
-    case LOWTRI_Q4_0:
-        return half(row + block) * ((row[block + 2 + lane % 16] >> (lane / 16 * 4) & 15) - 8);
+    case LOWTRI_Q8_0: return half(block) * (int8_t)block[2 + lane];
+    case LOWTRI_Q4_0: return half(block) * (nibble(block + 2, lane) - 8);
+    case LOWTRI_Q4_1: return half(block) * nibble(block + 4, lane) + half(block + 2);
+    case LOWTRI_Q5_0: return half(block) * (five_bits(block + 2, lane) - 16);
+    case LOWTRI_Q5_1: return half(block) * five_bits(block + 4, lane) + half(block + 2);
+    case LOWTRI_IQ4_NL: return half(block) * levels[nibble(block + 2, lane)];
     case LOWTRI_FP8: return small_float(row[plain], 4, 3);
     case LOWTRI_BOOL: return row[plain] != 0;
     }

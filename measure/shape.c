@@ -30,6 +30,13 @@ static lowtri_status within(const char *name, int64_t value, int64_t least, int6
                   most);
 }
 
+static lowtri_status check_blocks(lowtri_type type, int64_t width, lowtri_error *error) {
+    const struct format format = format_of(type);
+    if (width % format.unit_elements == 0) return LOWTRI_OK;
+    return REFUSE(error, "%s needs widths that are multiples of %d, not %" PRId64, format.name,
+                  format.unit_elements, width);
+}
+
 lowtri_status lowtri_shape_validate(const struct shape *shape, lowtri_error *error) {
     TRY(within("batch", shape->batch, 1, INT32_MAX, error));
     TRY(within("heads", shape->heads, 1, INT32_MAX, error));
@@ -47,13 +54,8 @@ lowtri_status lowtri_shape_validate(const struct shape *shape, lowtri_error *err
     if (!has_trait(shape->query_type, FORMAT_FLOAT))
         return REFUSE(error, "queries cannot be %s, only %s", format_of(shape->query_type).name,
                       lowtri_list_types(FLOAT_TYPES).text);
-    const int64_t block = format_of(shape->key_type).unit_elements;
-    if (shape->width % block || shape->value_width % block)
-        return REFUSE(error,
-                      "%s needs widths that are multiples of %" PRId64 ", not %" PRId64
-                      " and %" PRId64,
-                      format_of(shape->key_type).name, block, shape->width, shape->value_width);
-    return LOWTRI_OK;
+    TRY(check_blocks(shape->key_type, shape->width, error));
+    return check_blocks(value_type_of(shape), shape->value_width, error);
 }
 
 lowtri_attention lowtri_shape_call(const struct shape *shape) {
@@ -66,10 +68,10 @@ lowtri_attention lowtri_shape_call(const struct shape *shape) {
         .keys = shape->keys,
         .width = shape->width,
         .value_width = shape->value_width,
-        .q.type = shape->query_type,
-        .k.type = shape->key_type,
-        .v.type = shape->key_type,
-        .out.type = shape->query_type,
+        .q = {.type = shape->query_type, .layout = shape->query_layout},
+        .k = {.type = shape->key_type, .layout = shape->cache_layout},
+        .v = {.type = value_type_of(shape), .layout = shape->cache_layout},
+        .out = {.type = shape->query_type, .layout = shape->query_layout},
         .precision = shape->precision,
         .causal = shape->causal,
         .softcap = shape->softcap,
@@ -120,9 +122,7 @@ double lowtri_shape_flops(const struct shape *shape) {
 }
 
 double lowtri_shape_cache_bytes(const struct shape *shape) {
-    const int64_t elements = shape->width + (shape->value_in_key ? 0 : shape->value_width);
-    return (double)bytes_in(shape->key_type, elements) *
-           (double)(shape->keys - keys_seen_by(shape, 0).first) *
+    return (double)token_bytes(shape) * (double)(shape->keys - keys_seen_by(shape, 0).first) *
            (double)(shape->batch * shape->kv_heads);
 }
 
@@ -137,6 +137,10 @@ struct problem lowtri_shape_problem(const struct shape *shape) {
         .queries = shape->queries,
         .keys = shape->keys,
     };
-    lowtri_allow_engines(&problem, shape->precision, shape->key_type, shape->query_type);
+    lowtri_allow_engines(&problem, shape->precision, value_type_of(shape), shape->query_type);
+    struct shape by_rule = *shape;
+    by_rule.causal &= !shape->has_dense_mask;
+    const struct key_range seen = keys_seen_by(&by_rule, shape->queries / 2);
+    problem.typical_keys = max64(seen.end - seen.first, 1);
     return problem;
 }

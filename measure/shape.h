@@ -16,14 +16,34 @@ struct shape {
     int64_t queries, keys;
     int64_t width, value_width;
     lowtri_type query_type; /* of the output too */
-    lowtri_type key_type;   /* of V too */
+    lowtri_type key_type;   /* of V too, unless it has its own */
     lowtri_precision precision;
     bool causal;
     bool value_in_key; /* V is the first `value_width` elements of K, as in a latent cache */
     int64_t window;    /* the keys that a row sees, its own included; zero is off */
     int64_t chunk;     /* zero is off */
     float softcap;     /* zero is off */
+
+    /* How a host lays its calls out. */
+    bool has_value_type, has_dense_mask; /* that mask then spells `causal` out */
+    lowtri_type value_type, mask_type;
+    lowtri_layout query_layout, cache_layout;
 };
+
+static inline lowtri_type value_type_of(const struct shape *shape) {
+    return shape->has_value_type ? shape->value_type : shape->key_type;
+}
+
+static inline void set_cache_type(struct shape *shape, lowtri_type type) {
+    shape->key_type = type;
+    shape->has_value_type = false;
+}
+
+/* Of K and V, for one token of one KV head. */
+static inline int64_t token_bytes(const struct shape *shape) {
+    return bytes_in(shape->key_type, shape->width) +
+           (shape->value_in_key ? 0 : bytes_in(value_type_of(shape), shape->value_width));
+}
 
 /* A step of generation finds K and V in memory and not in a CPU cache, and reads an MLA model's
  * latent cache. This describes the host: which algorithm runs is the library's choice. */

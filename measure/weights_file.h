@@ -1,4 +1,4 @@
-/* A model's weights, given where its config.json was wanted. */
+/* A model's weights, given where a JSON file was wanted. */
 #ifndef LOWTRI_MEASURE_WEIGHTS_FILE_H
 #define LOWTRI_MEASURE_WEIGHTS_FILE_H
 

@@ -14,7 +14,7 @@ enum { ALIGNMENT = 64, TOKENS_PER_FILL = 256 };
 
 /* Doubles, so that an absurd shape is measured and refused instead of overflowing. */
 struct sizes {
-    double q, out, k, cache, cache_count;
+    double q, out, mask, k, cache, cache_count;
 };
 
 static double tensor_bytes(const struct shape *shape, lowtri_type type, int64_t heads,
@@ -24,27 +24,35 @@ static double tensor_bytes(const struct shape *shape, lowtri_type type, int64_t 
     return ceil(bytes / ALIGNMENT) * ALIGNMENT;
 }
 
-static struct sizes sizes_of(const struct shape *s) {
+static struct sizes sizes_of(const struct shape *s, int sharers) {
     struct sizes sizes = {
         .q = tensor_bytes(s, s->query_type, s->heads, s->queries, s->width),
         .out = tensor_bytes(s, s->query_type, s->heads, s->queries, s->value_width),
         .k = tensor_bytes(s, s->key_type, s->kv_heads, s->keys, s->width),
         .cache_count = 1,
     };
+    if (s->has_dense_mask)
+        sizes.mask =
+            ceil((double)s->queries * (double)bytes_in(s->mask_type, s->keys) / ALIGNMENT) *
+            ALIGNMENT;
     sizes.cache = sizes.k;
     if (!s->value_in_key)
-        sizes.cache += tensor_bytes(s, s->key_type, s->kv_heads, s->keys, s->value_width);
+        sizes.cache += tensor_bytes(s, value_type_of(s), s->kv_heads, s->keys, s->value_width);
     if (is_generation_step(s->queries)) {
         /* A window reads little of each cache, so it takes more of them, up to a point. */
-        sizes.cache_count = ceil(fmin((double)ROTATION_BYTES / lowtri_shape_cache_bytes(s),
-                                      4 * (double)ROTATION_BYTES / sizes.cache));
+        const double rotation = (double)ROTATION_BYTES / sharers;
+        sizes.cache_count =
+            ceil(fmin(rotation / lowtri_shape_cache_bytes(s), 4 * rotation / sizes.cache));
     }
     return sizes;
 }
 
+static double total_of(struct sizes sizes) {
+    return sizes.q + sizes.out + sizes.mask + sizes.cache * sizes.cache_count;
+}
+
 double lowtri_workload_bytes(const struct shape *shape) {
-    const struct sizes sizes = sizes_of(shape);
-    return sizes.q + sizes.out + sizes.cache * sizes.cache_count;
+    return total_of(sizes_of(shape, 1));
 }
 
 lowtri_status lowtri_workload_validate(const struct shape *shape, lowtri_error *error) {
@@ -110,13 +118,38 @@ static lowtri_status fill_inputs(const lowtri_context *context, const struct wor
     return LOWTRI_OK;
 }
 
+/* Puts the mask in place of the causal rule. */
+static void spell_out_mask(struct workload *workload, char *entries) {
+    static const uint32_t minus_infinity[TYPE_COUNT] = {
+        [LOWTRI_F32] = 0xff800000, [LOWTRI_F16] = 0xfc00, [LOWTRI_BF16] = 0xff80};
+    const struct shape *shape = &workload->shape;
+    const lowtri_type type = shape->mask_type;
+    const int64_t step = unit_bytes(type), row_bytes = step * shape->keys;
+    memset(entries, type == LOWTRI_BOOL, (size_t)(shape->queries * row_bytes));
+    for (int64_t query = 0; shape->causal && query < shape->queries; query++) {
+        const int64_t first_hidden = query + 1 + shape->keys - shape->queries;
+        for (int64_t key = first_hidden > 0 ? first_hidden : 0; key < shape->keys; key++)
+            memcpy(entries + query * row_bytes + key * step, &minus_infinity[type], (size_t)step);
+    }
+    lowtri_attention *call = &workload->call;
+    call->causal = false;
+    *(type == LOWTRI_BOOL ? &call->visible : &call->bias) =
+        (lowtri_tensor){entries, type, LOWTRI_STRIDED, 0, 0, row_bytes, step};
+}
+
 lowtri_status lowtri_workload_create(const lowtri_context *context, const struct shape *shape,
                                      uint64_t seed, struct workload *workload,
                                      lowtri_error *error) {
+    return lowtri_workload_create_among(context, shape, seed, 1, workload, error);
+}
+
+lowtri_status lowtri_workload_create_among(const lowtri_context *context, const struct shape *shape,
+                                           uint64_t seed, int sharers, struct workload *workload,
+                                           lowtri_error *error) {
     *workload = (struct workload){0};
     TRY(lowtri_workload_validate(shape, error));
-    const struct sizes sizes = sizes_of(shape);
-    const double bytes = lowtri_workload_bytes(shape);
+    const struct sizes sizes = sizes_of(shape, sharers);
+    const double bytes = total_of(sizes);
     char *memory = lowtri_allocate_aligned(ALIGNMENT, (size_t)bytes);
     if (!memory)
         return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "cannot allocate %.1f GiB of test data",
@@ -128,11 +161,13 @@ lowtri_status lowtri_workload_create(const lowtri_context *context, const struct
         .cache_count = (int64_t)sizes.cache_count,
         .cache_bytes = (int64_t)sizes.cache,
     };
-    const char *after_caches = memory + workload->cache_count * workload->cache_bytes;
+    char *after_caches = memory + workload->cache_count * workload->cache_bytes;
     workload->call.k.data = memory;
     workload->call.v.data = shape->value_in_key ? memory : memory + (size_t)sizes.k;
     workload->call.q.data = after_caches;
     workload->call.out.data = after_caches + (size_t)sizes.q;
+    if (shape->has_dense_mask)
+        spell_out_mask(workload, after_caches + (size_t)(sizes.q + sizes.out));
     const lowtri_status status = fill_inputs(context, workload, seed, error);
     if (status != LOWTRI_OK) lowtri_workload_destroy(workload);
     return status;

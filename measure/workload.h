@@ -25,6 +25,10 @@ lowtri_status lowtri_workload_validate(const struct shape *shape, lowtri_error *
 /* Inputs have mean 0 and variance 1 before they are rounded to their type. */
 lowtri_status lowtri_workload_create(const lowtri_context *context, const struct shape *shape,
                                      uint64_t seed, struct workload *workload, lowtri_error *error);
+/* One of `sharers` workloads that take turns, and so rotate through that memory together. */
+lowtri_status lowtri_workload_create_among(const lowtri_context *context, const struct shape *shape,
+                                           uint64_t seed, int sharers, struct workload *workload,
+                                           lowtri_error *error);
 void lowtri_workload_destroy(struct workload *workload);
 
 /* Points `call`, which is the workload's own or a variant of it, at the next cache. */

@@ -26,9 +26,10 @@ KERNEL_LAYERS = [
     "prefill",
     "decode",
     "few_rows",
+    "backward",
     "",
 ]
-DISPATCH_LAYERS = ["error", "os", "machine", "profile", "validate", "plan", "api"]
+DISPATCH_LAYERS = ["error", "os", "machine", "profile", "record", "validate", "plan", "api"]
 LAYERS = [
     *(f"kernels/{name}" for name in KERNEL_LAYERS),
     *(f"dispatch/{name}" for name in DISPATCH_LAYERS),
@@ -68,6 +69,11 @@ def include_faults() -> Iterator[str]:
         yield f"includes form a cycle: {cycle.args[1]}"
 
 
+def is_ours(header: Path) -> bool:
+    fetched_or_built = (ROOT / ".venv", ROOT / "build")
+    return header.is_relative_to(ROOT) and not any(map(header.is_relative_to, fetched_or_built))
+
+
 def header_commands(build: Path) -> dict[Path, list[str]]:
     """For each of our headers, the compiler and flags of one file that includes it."""
     units = json.loads((build / "compile_commands.json").read_text(encoding="utf-8"))
@@ -77,7 +83,7 @@ def header_commands(build: Path) -> dict[Path, list[str]]:
     for output, *lines in (block.split() for block in listing.split("\n\n") if block.strip()):
         command = commands.get(output.rstrip(":"))
         for header in (Path(os.path.normpath(build / line)) for line in lines if line[-2:] == ".h"):
-            if command and header.is_relative_to(ROOT) and not header.is_relative_to(build):
+            if command and is_ours(header):
                 is_c = command[-1].endswith(".c")
                 if header not in found or is_c:
                     language = "c" if is_c else "c++"

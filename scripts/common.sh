@@ -6,6 +6,7 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$root/build
 venv=$root/.venv
+onnxruntime_headers=${LOWTRI_ONNXRUNTIME_HEADERS:-$venv/onnxruntime-headers}
 
 library_packages=(gcc libc6-dev meson ninja-build pkgconf libsleef-dev libhwloc-dev libjson-c-dev)
 report_packages=(g++ libcli11-dev libjs-chart.js)
@@ -14,7 +15,7 @@ test_packages=("${library_packages[@]}" "${report_packages[@]}" "${python_packag
 
 # For tests, which a developer's own settings must not reach.
 forget_settings() {
-    unset LOWTRI_ISA LOWTRI_THREADS
+    unset LOWTRI_ISA LOWTRI_THREADS LOWTRI_RECORD
     export LOWTRI_PROFILE=$build/no-profile.json
 }
 
@@ -44,6 +45,9 @@ as_root() {
     fi
 }
 
+# Before a command that installs, so that jobs which run side by side take turns.
+in_turn=(flock --close "$root/scripts/common.sh")
+
 # need_packages DEBIAN_PACKAGE...
 need_packages() {
     [[ -z ${LOWTRI_SKIP_PACKAGES-} ]] || return 0
@@ -59,8 +63,8 @@ need_packages() {
     ((${#missing[@]})) || return 0
     say "installing ${missing[*]}"
     # One unreachable source fails the update; the install says whether that matters.
-    as_root apt-get update -qq >&2 || true
-    quietly as_root env DEBIAN_FRONTEND=noninteractive apt-get install --yes \
+    as_root "${in_turn[@]}" apt-get update -qq >&2 || true
+    quietly as_root "${in_turn[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install --yes \
         --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}"
 }
 
@@ -70,7 +74,7 @@ need_pip() {
     shift
     plan=$("${pip[@]}" --dry-run --no-index "$@" 2>&1) && [[ $plan != *"Would install"* ]] && return
     say "installing $*"
-    quietly "${pip[@]}" "$@"
+    quietly "${in_turn[@]}" "${pip[@]}" "$@"
 }
 
 # The system's Python, since Meson builds the extension for that one.
@@ -85,10 +89,20 @@ need_python_tools() {
     need_pip "$venv" "$@"
 }
 
+use_newest_meson() {
+    need_venv "$venv/meson"
+    need_pip "$venv/meson" meson
+    mkdir -p "$venv/meson/alone" # without that environment's Python
+    ln -sf ../bin/meson "$venv/meson/alone/"
+    export PATH=$venv/meson/alone:$PATH
+}
+
 # configure DIRECTORY MESON_OPTION...
 configure() {
-    local directory=$1 again=()
+    local directory=$1 again=() oldest_meson=1.0.1
     shift
+    printf '%s\n' $oldest_meson "$(meson --version 2>/dev/null)" | sort --version-sort --check=quiet ||
+        use_newest_meson
     if [[ -f $directory/build.ninja ]]; then
         again=(--reconfigure)
         # Meson 1.0's --reconfigure keeps the old compiler flags. It does report any bad option.
@@ -104,10 +118,15 @@ compile() {
     ninja -j "$(nproc)" -C "$@" >&2
 }
 
+# The Meson option that builds ONNX Runtime's provider if its headers are here, and else does not.
+onnxruntime_option() {
+    echo "-Donnxruntime=$([[ ! -d $onnxruntime_headers ]] || realpath "$onnxruntime_headers")"
+}
+
 # Everything, in build/. The Python package is then importable from there.
 build_all() {
     need_packages "${test_packages[@]}"
-    configure "$build" -Dtools=enabled -Dtests=enabled
+    configure "$build" -Dtools=enabled -Dtests=enabled -Dllama_cpp= "$(onnxruntime_option)"
     compile "$build"
     export PYTHONPATH=$build/integrations/python${PYTHONPATH:+:$PYTHONPATH}
 }
@@ -115,7 +134,29 @@ build_all() {
 # conda_create DIRECTORY PACKAGE...
 conda_create() {
     say "installing ${*:2} from conda-forge"
-    quietly micromamba create --yes --override-channels --channel conda-forge --prefix "$@"
+    quietly "${in_turn[@]}" micromamba create --yes --override-channels --channel conda-forge \
+        --prefix "$@"
+}
+
+# Debian and PyPI do not have them, so without micromamba this may leave them missing.
+fetch_onnxruntime_headers() {
+    if [[ -n ${LOWTRI_ONNXRUNTIME_HEADERS-} ]]; then
+        [[ -d $onnxruntime_headers ]] ||
+            die "LOWTRI_ONNXRUNTIME_HEADERS is $onnxruntime_headers, which is not a folder"
+    elif [[ ! -d $onnxruntime_headers/include ]] && command -v micromamba >/dev/null; then
+        conda_create "$onnxruntime_headers" onnxruntime-cpp=1.24.2 --no-deps
+    fi
+}
+
+missing_onnxruntime_headers="ONNX Runtime's provider needs its C headers: put micromamba on your \
+PATH, or set LOWTRI_ONNXRUNTIME_HEADERS to a folder that has them"
+
+# need_onnxruntime [REQUIREMENT...]: the headers, and the runtime in `torch_env`. Build after this.
+need_onnxruntime() {
+    fetch_onnxruntime_headers
+    [[ -d $onnxruntime_headers ]] || die "$missing_onnxruntime_headers"
+    need_torch 'onnxruntime>=1.32' "$@"
+    export LOWTRI_ONNXRUNTIME_HEADERS=$onnxruntime_headers ORT_DISABLE_TELEMETRY=1
 }
 
 # need_torch [REQUIREMENT...]: sets `torch_env` to an environment with PyTorch and the rest.
@@ -148,10 +189,15 @@ configure_asan() {
     configure_sanitized asan address,undefined "-fno-sanitize-recover=all $coverage" -Dtools=enabled
 }
 
+# need_architecture DEBIAN_ARCHITECTURE
+need_architecture() {
+    { dpkg --print-architecture && dpkg --print-foreign-architectures; } | grep -x "$1" >/dev/null ||
+        as_root "${in_turn[@]}" dpkg --add-architecture "$1"
+}
+
 # The cross build, in build/arm.
 configure_arm() {
-    dpkg --print-foreign-architectures | grep -x arm64 >/dev/null ||
-        as_root dpkg --add-architecture arm64
+    need_architecture arm64
     need_packages "${library_packages[@]}" qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross \
         lib{sleef,hwloc,json-c,cmocka}-dev:arm64
     configure "$build/arm" --cross-file "$root/.ci/aarch64.ini" -Dwerror=true -Dtools=auto

@@ -2,18 +2,18 @@
 # Runs libFuzzer under ASan and UBSan. Corpora and findings stay in build/asan/fuzz/.
 source "$(dirname "$0")/common.sh"
 
-usage="usage: scripts/fuzz.sh SECONDS [descriptor | profile | model]... [-LIBFUZZER_FLAG...]"
+usage="usage: scripts/fuzz.sh SECONDS [descriptor | profile | model | calls]... [-LIBFUZZER_FLAG...]"
 [[ ${1-} =~ ^[1-9][0-9]*$ ]] || die "$usage"
 flags=("-max_total_time=$1" -timeout=60 -rss_limit_mb=2048 -verbosity=0 -print_funcs=0 -print_final_stats=1)
 targets=()
 for argument in "${@:2}"; do
     case $argument in
-    descriptor | profile | model) targets+=("$argument") ;;
+    descriptor | profile | model | calls) targets+=("$argument") ;;
     -*) flags+=("$argument") ;;
     *) die "$usage" ;;
     esac
 done
-((${#targets[@]})) || targets=(descriptor profile model)
+((${#targets[@]})) || targets=(descriptor profile model calls)
 
 configure_asan
 compile "$build/asan" "${targets[@]/#/tests/fuzz/fuzz_}"

@@ -3,10 +3,12 @@
 source "$(dirname "$0")/common.sh"
 source "$root/scripts/llama-common.sh"
 
+need_onnxruntime pytest transformers onnx onnxscript gguf diffusers
 build_all
+library_build=$build
 need_llama test-backend-ops llama-perplexity llama-server
+need_ggml_cmake
 need_lowtri_ggml
 need_gguf f16
-need_torch pytest transformers onnx gguf diffusers
 cd "$root"
-exec "$torch_env/bin/python" -m pytest tests/torch tests/transformers tests/llama.cpp "$@"
+exec "$torch_env/bin/python" -m pytest tests/{torch,transformers,onnxruntime,llama.cpp} "$@"

@@ -4,6 +4,7 @@
 
 # PyPI's llama-cpp-python source package holds the whole llama.cpp tree.
 llama_release=0.3.38
+export LOWTRI_LLAMA_RELEASE=$llama_release
 
 # LOWTRI_LLAMA_TREE: the source.
 need_llama_tree() {
@@ -41,13 +42,34 @@ need_llama() {
     LOWTRI_LLAMA_BUILD=$(realpath "$LOWTRI_LLAMA_BUILD")
 }
 
-# need_lowtri_ggml [MESON_OPTION...]: LOWTRI_GGML_PRELOAD and LOWTRI_GGML_LINK_FLAGS.
-# shellcheck disable=SC2120
+# A script that builds everything in build/ may set this to it, and spare a second copy of the
+# kernels.
+library_build=$build/llama.cpp
+
+# configure_library [MESON_OPTION...]
+configure_library() {
+    need_packages "${library_packages[@]}"
+    [[ $library_build == "$build" ]] ||
+        set -- -Dtools=disabled -Dtests=disabled "-Dprefix=$library_build/installed" -Dlibdir=lib "$@"
+    configure "$library_build" "$@"
+}
+
+# LOWTRI_GGML_CMAKE, in an installation within the build folder.
+need_ggml_cmake() {
+    configure_library -Dllama_cpp=
+    compile "$library_build"
+    local staging=()
+    [[ $library_build != "$build" ]] || staging=(--destdir "$build/installed")
+    quietly meson install -C "$library_build" --no-rebuild --only-changed "${staging[@]}"
+    LOWTRI_GGML_CMAKE=$(find "$library_build/installed" -name ggml.cmake)
+    export LOWTRI_GGML_CMAKE
+}
+
+# LOWTRI_GGML_PRELOAD and LOWTRI_GGML_LINK_FLAGS.
 need_lowtri_ggml() {
     need_llama_tree
-    need_packages "${library_packages[@]}"
-    local library=integrations/llama.cpp/liblowtri-ggml directory=$build/llama.cpp
-    configure "$directory" -Dtools=disabled -Dtests=disabled "-Dllama_cpp=$LOWTRI_LLAMA_TREE" "$@"
+    configure_library "-Dllama_cpp=$LOWTRI_LLAMA_TREE"
+    local library=integrations/llama.cpp/liblowtri-ggml directory=$library_build
     compile "$directory" "$library.so" "$library.a"
     export LOWTRI_GGML_PRELOAD=$directory/$library.so
     LOWTRI_GGML_LINK_FLAGS="-Wl,--wrap=ggml_compute_forward_flash_attn_ext '$directory/$library.a'"

@@ -16,7 +16,9 @@ need_vllm_tree() {
     rm "$venv/$release.tar.gz"
 }
 
+[[ $* != *--against* ]] || need_packages git
 build_all
+library_build=$build
 need_python_tools numpy
 python=$venv/bin/python
 

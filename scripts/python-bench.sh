@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# ./run python-bench models | overhead | prefill [ARGUMENT...]
+# ./run python-bench models | onnx | overhead | prefill | training [ARGUMENT...]
 source "$(dirname "$0")/common.sh"
 
 case ${1-} in
@@ -7,15 +7,20 @@ models)
     need_torch transformers diffusers
     environment=$torch_env
     ;;
+onnx)
+    need_onnxruntime onnx onnxscript transformers
+    environment=$torch_env
+    set -- onnx_models "${@:2}" # a script named onnx would hide the package
+    ;;
 overhead)
     need_python_tools numpy
     environment=$venv
     ;;
-prefill)
+prefill | training)
     need_torch transformers
     environment=$torch_env
     ;;
-*) die "usage: ./run python-bench models | overhead | prefill [ARGUMENT...]" ;;
+*) die "usage: ./run python-bench models | onnx | overhead | prefill | training [ARGUMENT...]" ;;
 esac
 build_all
 PYTHONPATH=$PYTHONPATH:$root/bench/peers # the timer and the statistics

@@ -1,39 +1,121 @@
 #!/usr/bin/env bash
-# ./run wheel [DIRECTORY]: a wheel that carries its own SLEEF, hwloc and json-c, in dist/ by default.
+# ./run wheel [--aarch64 | --sdist] [DIRECTORY]
 source "$(dirname "$0")/common.sh"
+source "$root/scripts/cross-common.sh"
 
-# add_licences UNPACKED_WHEEL: Debian's copyright file for each bundled library, and the common
-# licences that those refer to. auditwheel names a library NAME-HASH.so.VERSION.
-add_licences() {
-    if ! command -v dpkg-query >/dev/null; then
-        say "add the bundled libraries' licences before you pass this wheel on"
-        return
-    fi
-    local libraries=$1/lowtri.libs library package
-    mkdir "$libraries/licences"
-    for library in "$libraries"/*.so*; do
-        library=${library##*/}
-        package=$(dpkg-query --search "*/${library%-*}.so.${library#*.so.}" | sed 's/[:,].*//;q')
-        cp "/usr/share/doc/$package/copyright" "$libraries/licences/$package"
-    done
-    cp /usr/share/common-licenses/{BSD,LGPL-2.1} "$libraries/licences/"
+usage="usage: ./run wheel [--aarch64 | --sdist] [DIRECTORY]
+
+Builds a wheel that needs only NumPy, or the source package, into dist/ by default."
+
+# Sets `python`, and the compilers of conda-forge, whose C library is that of manylinux_2_28.
+use_old_c_library() {
+    local tools=$venv/wheel-tools-$architecture platform=linux-${architecture/x86_/}
+    [[ -d $tools ]] ||
+        conda_create "$tools" python=3.10 pip "gxx_impl_$platform=14" "sysroot_$platform=2.28"
+    host=$architecture-conda-linux-gnu python=$tools/bin/python
+    export CC=$tools/bin/$host-gcc CXX=$tools/bin/$host-g++ AR=$tools/bin/$host-ar
+    STRIP=$tools/bin/$host-strip promised_glibc=28
 }
 
-[[ $# -le 1 && ${1-} != -* ]] || die "usage: ./run wheel [DIRECTORY]"
+use_own_c_library() {
+    [[ $architecture == "$(uname -m)" ]] || die "a wheel for $architecture needs micromamba on your PATH"
+    say "without micromamba, this wheel needs a C library as new as this system's"
+    host=$(gcc -dumpmachine) python=$venv/bin/python STRIP=strip
+    export CC=gcc CXX=g++ AR=ar
+}
+
+# borrow NAME DEBIAN_PACKAGE HEADER [LIBRARY_FLAG]: Debian's build, apart from its other headers.
+borrow() {
+    cp --recursive "$(dpkg --listfiles "$2" | grep "/include/\(.*/\)\?$3$")" "$prefix/include/"
+    printf 'Name: %s\nDescription:\nVersion: 0\nCflags: -isystem %s\nLibs: %s\n' \
+        "$1" "$prefix/include" "${4:+-L$prefix/lib $4}" >"$prefix/lib/pkgconfig/$1.pc"
+}
+
+need_libraries() {
+    local debian=${architecture/x86_64/amd64}
+    debian=${debian/aarch64/arm64}
+    need_architecture "$debian"
+    need_packages "libsleef-dev:$debian"
+    need_hwloc
+    need_json_c Linux
+    borrow CLI11 libcli11-dev CLI
+    borrow sleef "libsleef-dev:$debian" sleef.h -lsleef
+    cp --no-dereference "/usr/lib/$architecture-linux-gnu"/libsleef.so* "$prefix/lib/"
+}
+
+# add_licences FOLDER
+add_licences() {
+    mkdir "$1"
+    cp "$venv/sources/hwloc/COPYING" "$1/hwloc"
+    cp "$venv/sources/json-c/COPYING" "$1/json-c"
+    cp /usr/share/doc/libsleef-dev/copyright "$1/sleef"
+    cp /usr/share/doc/libcli11-dev/copyright "$1/cli11"
+    cp /usr/share/doc/libjs-chart.js/copyright "$1/chart.js"
+}
+
+# retag WHEEL: auditwheel finds the oldest glibc that would do, but can be told none for another CPU.
+retag() {
+    [[ $1 =~ manylinux_2_([0-9]+)_ ]] || die "auditwheel gave $1 no manylinux tag"
+    local needed=${BASH_REMATCH[1]}
+    local promised=${promised_glibc:-$needed}
+    ((needed <= promised)) || die "the wheel needs glibc 2.$needed, not 2.$promised"
+    quietly wheel tags --remove --python-tag cp310 \
+        --platform-tag "manylinux_2_${promised}_$architecture" "$1"
+}
+
+build_wheel() {
+    local python host prefix promised_glibc=
+    if command -v micromamba >/dev/null; then use_old_c_library; else use_own_c_library; fi
+    prefix=$venv/wheel-$host
+    need_libraries
+    fetch_onnxruntime_headers
+    local options=(-Dtools=enabled -Dsleef=enabled "$(onnxruntime_option)"
+        '-Dcpp_link_args=-static-libstdc++ -static-libgcc')
+    if [[ $architecture != "$(uname -m)" ]]; then
+        write_cross_file linux "cpp=$CXX" "python=$python" "strip=$STRIP"
+        options+=("--cross-file=$prefix/cross.ini")
+        unset CC CXX AR
+    fi
+
+    say "building the wheel"
+    PKG_CONFIG_LIBDIR=$prefix/lib/pkgconfig _PYTHON_HOST_PLATFORM=linux-$architecture \
+        quietly "$python" -m pip wheel --no-deps --wheel-dir "$scratch/built" "$root" \
+        "${options[@]/#/--config-settings=setup-args=}"
+    LD_LIBRARY_PATH=$prefix/lib quietly auditwheel repair --plat auto --only-plat \
+        --wheel-dir "$scratch/repaired" "$scratch"/built/*.whl
+    quietly wheel unpack --dest "$scratch/unpacked" "$scratch"/repaired/*.whl
+    local contents=("$scratch"/unpacked/*)
+    add_licences "${contents[0]}/lowtri.libs/licences"
+    if [[ -d $onnxruntime_headers ]]; then
+        [[ -f ${contents[0]}/lowtri/liblowtri-onnxruntime.so ]] || die "the wheel lacks the provider"
+    else
+        say "this wheel has no lowtri.onnxruntime. $missing_onnxruntime_headers"
+    fi
+    quietly wheel pack --dest-dir "$scratch/result" "${contents[0]}"
+    retag "$scratch"/result/*.whl
+}
+
+build_sdist() {
+    need_packages git
+    quietly "$venv/bin/python" -m build --sdist --outdir "$scratch/result" "$root"
+}
+
+architecture=$(uname -m) job=build_wheel
+case ${1-} in
+--aarch64) architecture=aarch64 && shift ;;
+--sdist) job=build_sdist && shift ;;
+-h | --help) echo "$usage" && exit ;;
+esac
+[[ $# -le 1 && ${1-} != -* ]] || die "$usage"
 destination=${1:-$root/dist}
-need_packages "${library_packages[@]}"
-need_python_tools auditwheel patchelf wheel
+
+need_packages "${library_packages[@]}" "${report_packages[@]}"
+need_python_tools 'auditwheel>=6.4' build patchelf wheel
+PATH=$venv/bin:$PATH
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-
-say "building the wheel"
-quietly "$venv/bin/python" -m pip wheel --no-deps --wheel-dir "$scratch" "$root"
-PATH=$venv/bin:$PATH quietly auditwheel repair --wheel-dir "$scratch/repaired" "$scratch"/*.whl
-quietly "$venv/bin/wheel" unpack --dest "$scratch/unpacked" "$scratch"/repaired/*.whl
-contents=("$scratch"/unpacked/*)
-add_licences "${contents[0]}"
-quietly "$venv/bin/wheel" pack --dest-dir "$scratch/unpacked" "${contents[0]}"
-wheel=("$scratch"/unpacked/*.whl)
-mkdir -p "$destination"
-mv "${wheel[0]}" "$destination/"
-echo "$destination/${wheel[0]##*/}"
+mkdir -p "$scratch/result" "$destination"
+$job
+result=("$scratch"/result/*)
+mv "${result[0]}" "$destination/"
+echo "$destination/${result[0]##*/}"

@@ -2,18 +2,78 @@
 
 #include "dispatch/api/context.h"
 #include "dispatch/machine/tiers.h"
+#include "kernels/contract/range.h"
+
+enum {
+    MOST_TRIED_COUNT = 16, /* of parts, or of heads in a job */
+    LEAST_PART_KEYS = 128,
+    SHORT_HEAD_PAIRS = 256 * 256, /* a longer head is a job's worth by itself */
+};
 
 bool lowtri_is_same_tiling(const struct tiling *a, const struct tiling *b) {
     return a->kernels == b->kernels && a->query_tile == b->query_tile &&
            a->key_tile == b->key_tile && a->prefetch == b->prefetch && a->threads == b->threads &&
-           a->placement == b->placement;
+           a->placement == b->placement && a->overrules_algorithm == b->overrules_algorithm &&
+           (!a->overrules_algorithm || a->algorithm == b->algorithm) &&
+           a->overrules_engine == b->overrules_engine &&
+           (!a->overrules_engine || a->engine == b->engine) && a->key_parts == b->key_parts &&
+           a->job_heads == b->job_heads;
 }
 
 static void offer(struct candidates *candidates, const struct tiling *tiling) {
+    if (candidates->count == MAX_CANDIDATES) return;
     for (int i = 0; i < candidates->count; i++) {
         if (lowtri_is_same_tiling(tiling, &candidates->tilings[i])) return;
     }
     candidates->tilings[candidates->count++] = *tiling;
+}
+
+/* The planner's own, and any other that could be near it. What was tuned for one is undone. */
+static void vary_algorithm(struct candidates *candidates, const struct problem *problem) {
+    static const int64_t most_rows[ALGORITHM_COUNT] = {
+        [ALGORITHM_DECODE] = 48, [ALGORITHM_FEW_ROWS] = 192, [ALGORITHM_PREFILL] = INT64_MAX};
+    static const int64_t least_rows[ALGORITHM_COUNT] = {
+        [ALGORITHM_FEW_ROWS] = 2, [ALGORITHM_PREFILL] = 4};
+    struct tiling tiling = candidates->tilings[0];
+    const enum algorithm_id current = algorithm_for(&tiling, problem)->id;
+    const enum algorithm_id usual = fastest_algorithm(tiling.kernels, problem)->id;
+    const int64_t rows = folded_rows(problem);
+    tiling.overrules_engine = false;
+    tiling.key_parts = tiling.job_heads = 0;
+    for (enum algorithm_id id = 0; id < ALGORITHM_COUNT; id++) {
+        tiling.overrules_algorithm = id != usual;
+        tiling.algorithm = id;
+        if (id != current && (id == usual || (least_rows[id] <= rows && rows <= most_rows[id])))
+            offer(candidates, &tiling);
+    }
+}
+
+/* The chooser never goes beyond the precision, so an engine that it turns down is not offered. */
+static void vary_engine(struct candidates *candidates, const struct chooser *chooser,
+                        const struct problem *problem) {
+    struct tiling tiling = candidates->tilings[0];
+    const struct algorithm *algorithm = algorithm_for(&tiling, problem);
+    const enum engine_id current = lowtri_choose_engine(chooser, &tiling, algorithm, problem);
+    tiling.overrules_engine = false;
+    const enum engine_id usual = lowtri_choose_engine(chooser, &tiling, algorithm, problem);
+    for (enum engine_id engine = 0; engine < ENGINE_COUNT; engine++) {
+        tiling.overrules_engine = engine != usual;
+        tiling.engine = engine;
+        if (engine != current &&
+            lowtri_choose_engine(chooser, &tiling, algorithm, problem) == engine)
+            offer(candidates, &tiling);
+    }
+}
+
+/* The planner's own choice, then 1, 2, 4 and so on, and the most. */
+static void vary_count(struct candidates *candidates, struct tiling *tiling, int32_t *count,
+                       int64_t most) {
+    *count = 0;
+    offer(candidates, tiling);
+    for (int64_t doubled = 1; most > 1 && doubled < 2 * most; doubled *= 2) {
+        *count = (int32_t)min64(doubled, most);
+        offer(candidates, tiling);
+    }
 }
 
 /* The portable kernels, which come last, never win. In f32, tiers with the same vectors are the
@@ -73,15 +133,24 @@ struct candidates lowtri_candidates(const lowtri_context *context, const struct 
     struct candidates candidates = {0};
     offer(&candidates, current);
     struct tiling tiling = *current;
-    const bool decodes = algorithm_for(current, problem)->streams_cache;
+    const struct algorithm *algorithm = algorithm_for(current, problem);
+    const bool decodes = algorithm->streams_cache;
     const int team = current->threads ? current->threads : lowtri_context_threads(context);
 
+    if (axis == AXIS_ALGORITHM) vary_algorithm(&candidates, problem);
+    if (axis == AXIS_ENGINE) vary_engine(&candidates, lowtri_context_chooser(context), problem);
     if (axis == AXIS_KERNELS && !lowtri_context_settings(context)->isa_is_fixed)
         vary_kernels(&candidates, problem);
     if (axis == AXIS_KEY_TILE && !decodes)
         vary_tile(&candidates, &tiling, &tiling.key_tile, MAX_KEY_TILE, problem->keys);
     if (axis == AXIS_QUERY_TILE && !decodes)
         vary_tile(&candidates, &tiling, &tiling.query_tile, MAX_QUERY_TILE, folded_rows(problem));
+    if (axis == AXIS_KEY_PARTS && problem->queries <= MAX_SPLIT_QUERIES)
+        vary_count(&candidates, &tiling, &tiling.key_parts,
+                   min64(problem->keys / LEAST_PART_KEYS, MOST_TRIED_COUNT));
+    if (axis == AXIS_JOB_HEADS && (decodes || problem->queries * problem->keys <= SHORT_HEAD_PAIRS))
+        vary_count(&candidates, &tiling, &tiling.job_heads,
+                   min64(min64(problem->kv_heads, algorithm->most_heads), MOST_TRIED_COUNT));
     if (axis == AXIS_PREFETCH) vary_prefetch(&candidates, decodes);
     if (axis == AXIS_THREADS) vary_threads(&candidates, lowtri_context_threads(context));
     /* Placement matters only to a team that has domains to choose from. */

@@ -6,17 +6,21 @@
 
 /* In the order of the search: the best value of each depends mostly on those before it. */
 enum axis {
+    AXIS_ALGORITHM,
+    AXIS_ENGINE,
     AXIS_KERNELS,
     AXIS_KEY_TILE,
     AXIS_QUERY_TILE,
+    AXIS_KEY_PARTS,
+    AXIS_JOB_HEADS,
     AXIS_PREFETCH,
-    AXIS_THREADS,
+    AXIS_THREADS, /* this and the next are of the context's own pool */
     AXIS_PLACEMENT,
     AXIS_COUNT,
 };
 
 enum {
-    MAX_CANDIDATES = 8,
+    MAX_CANDIDATES = 9,
     PREFILL_PREFETCH = 32, /* in prefill, any value but zero means on */
 };
 
@@ -28,6 +32,12 @@ struct candidates {
 /* `current` first, then the tilings that differ from it along `axis` in a way that could matter. */
 struct candidates lowtri_candidates(const lowtri_context *context, const struct problem *problem,
                                     const struct tiling *current, enum axis axis);
+
+/* Whether a change along the axis overrules the planner, which knows more lengths than one. */
+static inline bool overrules_planner(enum axis axis) {
+    return axis == AXIS_ALGORITHM || axis == AXIS_ENGINE || axis == AXIS_KEY_PARTS ||
+           axis == AXIS_JOB_HEADS;
+}
 
 bool lowtri_is_same_tiling(const struct tiling *a, const struct tiling *b);
 

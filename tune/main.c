@@ -5,6 +5,7 @@
 
 #include "dispatch/api/context.h"
 #include "dispatch/error.h"
+#include "dispatch/os/environment.h"
 #include "dispatch/os/tool_console.h"
 #include "measure/timing.h"
 #include "tune/progress.h"
@@ -54,6 +55,7 @@ int main(int argc, char **argv) {
     const double start = lowtri_now();
     lowtri_error error;
     struct tune_options options;
+    if (lowtri_use_utf8(&argc, &argv, &error) != LOWTRI_OK) return fail(EXIT_FAILURE, &error);
     if (lowtri_parse_tune_options(argc, argv, &options, &error) != LOWTRI_OK)
         return fail(EXIT_USAGE, &error);
     if (options.action == ACTION_HELP || options.action == ACTION_VERSION) {
@@ -64,6 +66,12 @@ int main(int argc, char **argv) {
         return EXIT_SUCCESS;
     }
 
+    static struct recording calls;
+    const struct recording *recording = options.shape.calls_path ? &calls : NULL;
+    if (recording && lowtri_flags_calls(&options.shape, &calls, &error) != LOWTRI_OK)
+        return fail(EXIT_USAGE, &error);
+    if (recording && !options.threads) options.threads = lowtri_recorded_threads(recording);
+
     const lowtri_options settings = {
         .size = sizeof settings, .profile = options.profile, .threads = options.threads};
     lowtri_context *context = NULL;
@@ -72,7 +80,11 @@ int main(int argc, char **argv) {
 
     struct targets targets;
     int exit_status = EXIT_SUCCESS;
-    if (lowtri_list_targets(context, &options, &targets, &error) != LOWTRI_OK)
+    const lowtri_status status =
+        lowtri_list_targets(context, &options, recording, &targets, &error);
+    for (int i = 0; status == LOWTRI_OK && i < targets.model.assumptions.count; i++)
+        printf("%s\n", targets.model.assumptions.lines[i]);
+    if (status != LOWTRI_OK)
         exit_status = fail(EXIT_USAGE, &error);
     else if (options.action == ACTION_SHOW)
         lowtri_show(context, &targets);

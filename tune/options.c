@@ -26,7 +26,7 @@ static const struct flag_help own_flags[FLAG_COUNT] = {
     [QUERIES] = {"--queries", "N", "Tune for one length (--keys; with neither, several lengths)"},
     [KEYS] = {"--keys", "N", "Its keys (--queries)"},
     [BUDGET] = {"--budget", "SECONDS", "Take no longer than this (60)"},
-    [THREADS] = {"--threads", "N", "Tune for a host's pool of N threads"},
+    [THREADS] = {"--threads", "N", "Tune for a host's pool of N threads (as --calls had)"},
     [PROFILE] = {"--profile", "PATH", "The file (LOWTRI_PROFILE, else in the user's cache folder)"},
     [SHOW] = {"--show", NULL, "Tune nothing: explain the machine, the profile and any shape"},
     [HELP] = {"--help", NULL, "Print this"},
@@ -39,10 +39,11 @@ static struct flag_help help_of(int flag) {
 }
 
 void lowtri_print_tune_usage(void) {
-    printf("usage: lowtri-tune [OPTION...]\n\n"
-           "Finds this machine's fastest kernels, tiles and threads, and records them in a profile "
-           "that\nlowtri loads. With no model or shape, it tunes for a range of common ones.\n"
-           "Defaults are in brackets.\n\n");
+    printf(
+        "usage: lowtri-tune [OPTION...]\n\n"
+        "Finds this machine's fastest kernels, tiles and threads, and records them in a profile "
+        "that\nlowtri loads. With no calls, model or shape, it tunes for a range of common ones.\n"
+        "Defaults are in brackets.\n\n");
     for (int flag = 0; flag < FLAG_COUNT; flag++) {
         const struct flag_help help = help_of(flag);
         printf("%s  %-13s %-8s %s\n", flag == BUDGET ? "\n" : "", help.name,

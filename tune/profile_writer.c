@@ -1,13 +1,11 @@
 #include "tune/profile_writer.h"
 
-#include <json.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "dispatch/api/context.h"
 #include "dispatch/error.h"
-#include "dispatch/os/tool_files.h"
+#include "dispatch/os/writing.h"
+#include "dispatch/profile/json_file.h"
 
 static bool supersedes(const struct profile_entry *entry, const struct profile_entry *old,
                        const struct profile_user *user) {
@@ -17,35 +15,19 @@ static bool supersedes(const struct profile_entry *entry, const struct profile_e
            lowtri_is_same_class(user, &entry->problem, &old->problem);
 }
 
-/* Edits the document itself, so that whatever this version does not understand survives. Returns
- * its text, or NULL when memory is short. */
-static const char *insert_entry(json_object *document, const struct profile_entries *old,
-                                const struct profile_entry *entry,
-                                const struct profile_user *user) {
+/* Edits the document itself, so that whatever this version does not understand survives. False when
+ * memory is short. */
+static bool insert_entry(json_object *document, const struct profile_entries *old,
+                         const struct profile_entry *entry, const struct profile_user *user) {
     json_object *encoded = document ? lowtri_encode_entry(entry) : NULL;
-    if (!encoded) return NULL;
+    if (!encoded) return false;
     json_object *list = json_object_object_get(document, "entries");
     for (int i = old->count - 1; i >= 0; i--) {
         if (supersedes(entry, &old->items[i], user)) json_object_array_del_idx(list, (size_t)i, 1);
     }
-    if (json_object_array_add(list, encoded) != 0) {
-        json_object_put(encoded);
-        return NULL;
-    }
-    return json_object_to_json_string_ext(document, JSON_C_TO_STRING_PRETTY |
-                                                        JSON_C_TO_STRING_SPACED |
-                                                        JSON_C_TO_STRING_NOSLASHESCAPE);
-}
-
-static lowtri_status replace_file(const char *path, const char *json, lowtri_error *error) {
-    const size_t bytes = strlen(json) + sizeof "\n";
-    char *text = malloc(bytes);
-    if (!text) return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory to write the profile");
-    (void)snprintf(text, bytes, "%s\n", json);
-    struct draft draft;
-    const lowtri_status status = lowtri_write_draft(path, text, DRAFT_UNDER_LOCK, &draft, error);
-    free(text);
-    return status == LOWTRI_OK ? lowtri_publish_draft(&draft, error) : status;
+    if (json_object_array_add(list, encoded) == 0) return true;
+    json_object_put(encoded);
+    return false;
 }
 
 static lowtri_status update(const lowtri_context *context, struct profile *profile,
@@ -57,15 +39,10 @@ static lowtri_status update(const lowtri_context *context, struct profile *profi
         return REFUSE(error, "will not overwrite a rejected profile: %s", profile->reason.message);
     if (!document) document = lowtri_encode_empty_profile(&identity);
 
-    const char *text =
+    const bool is_inserted =
         insert_entry(document, &profile->entries, entry, lowtri_context_settings(context));
-    lowtri_status status;
-    if (!text)
-        status = lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory to write the profile");
-    else if (strlen(text) >= MAX_PROFILE_BYTES)
-        status = REFUSE(error, "the profile would pass 1 MiB; remove entries, or use --profile");
-    else
-        status = replace_file(profile->path, text, error);
+    const lowtri_status status =
+        lowtri_json_write(profile->path, is_inserted ? document : NULL, MAX_PROFILE_BYTES, error);
     json_object_put(document);
     free(profile->entries.items);
     return status;

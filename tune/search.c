@@ -8,41 +8,48 @@
 #include "dispatch/error.h"
 #include "measure/forecast.h"
 #include "tune/candidates.h"
-#include "tune/targets.h"
+#include "tune/stand_in.h"
 
 enum { MAX_PASSES = 3, HEAT_ROUNDS = 3, FINALISTS = 2, FINAL_ROUNDS = 64, CONTEST_ROUNDS = 256 };
-static const double LEAST_GAIN = 1.01;    /* anything less is not worth a change */
+static const double LEAST_GAIN = 1.01; /* anything less is not worth a change */
+static const double LEAST_OVERRULING_GAIN = 1.03;
 static const double HOPELESS = 0.96;      /* a speedup in the heat that earns no final */
 static const double CONTEST_SHARE = 0.35; /* of the search's time */
 static const double STAND_IN_SECONDS = 0.01;
 
-/* About how many candidates one pass over all the axes times, and the turns that a pass takes. */
-enum { CANDIDATES_A_PASS = 20, TURNS_A_PASS = 50 };
+enum { TURNS_A_CANDIDATE = HEAT_ROUNDS + 2 }; /* with its share of a final, and of checks */
 static const double LEAST_TURN_SECONDS = 0.002;
 
 static bool is_stopped(const struct search *search) {
     return search->should_stop && search->should_stop();
 }
 
-/* A long prefill repeats the same work over heads and keys, so the descent times fewer of them.
- * Every thread keeps several tasks of the largest tile, and K and V still overflow an L2 cache. */
+/* The descent times less of a long shape. Every thread keeps several tasks of the largest tile. */
 static struct shape stand_in_for(const struct search *search) {
     struct shape shape = search->shape;
-    const int64_t group = shape.heads / shape.kv_heads;
     const int64_t least_rows =
         INT64_C(4) * MAX_QUERY_TILE * lowtri_context_threads(search->context);
-    while (!is_generation_step(shape.queries) &&
-           lowtri_forecast_call(&shape, search->peak_flops) > STAND_IN_SECONDS) {
-        if (shape.kv_heads / 2 * group * shape.queries >= least_rows) {
-            shape.kv_heads /= 2;
-            shape.heads = shape.kv_heads * group;
-        } else if (shape.keys / 2 >= shape.queries && shape.keys / 2 >= 2048) {
-            shape.keys /= 2;
-        } else {
-            break;
-        }
-    }
+    while (lowtri_forecast_call(&shape, search->peak_flops) > STAND_IN_SECONDS &&
+           lowtri_halve_work(&shape, least_rows))
+        continue;
     return shape;
+}
+
+static struct candidates candidates_along(const struct search *search, const struct tiling *current,
+                                          enum axis axis) {
+    if (search->has_host_threads && axis >= AXIS_THREADS) return (struct candidates){{*current}, 1};
+    const struct problem problem = lowtri_shape_problem(&search->shape);
+    return lowtri_candidates(search->context, &problem, current, axis);
+}
+
+/* How many one pass over all the axes would time. */
+static int candidates_in_a_pass(const struct search *search, const struct tiling *current) {
+    int total = 0;
+    for (enum axis axis = 0; axis < AXIS_COUNT; axis++) {
+        const int count = candidates_along(search, current, axis).count;
+        total += count > 1 ? count : 0;
+    }
+    return total;
 }
 
 double lowtri_least_search_seconds(const struct search *search) {
@@ -50,8 +57,8 @@ double lowtri_least_search_seconds(const struct search *search) {
     const double peak = search->peak_flops;
     const double setup =
         lowtri_forecast_workload(&search->shape) + 2 * lowtri_forecast_check(&search->shape);
-    const double descent =
-        TURNS_A_PASS * fmax(lowtri_forecast_call(&stand_in, peak), LEAST_TURN_SECONDS);
+    const double descent = TURNS_A_CANDIDATE * candidates_in_a_pass(search, &search->start) *
+                           fmax(lowtri_forecast_call(&stand_in, peak), LEAST_TURN_SECONDS);
     /* Two sides take the fewest rounds, after a check of each and one call that sets the pace. */
     const double contest =
         (2 * MIN_ROUNDS + 3) * fmax(lowtri_forecast_call(&search->shape, peak), LEAST_TURN_SECONDS);
@@ -113,7 +120,8 @@ struct descent {
 };
 
 /* Times all candidates briefly, then the best few for longer. True if one replaces the current. */
-static bool step(struct descent *descent, const struct candidates *candidates, double deadline) {
+static bool step(struct descent *descent, const struct candidates *candidates, double least_gain,
+                 double deadline) {
     const struct search *search = descent->search;
     struct race race = {.count = candidates->count};
     for (int i = 0; i < race.count; i++) {
@@ -134,7 +142,7 @@ static bool step(struct descent *descent, const struct candidates *candidates, d
     if (finalists == 0) return false;
     race.count = 1 + finalists;
     budget = budget_until(deadline, HEAT_ROUNDS, FINAL_ROUNDS);
-    run_race(search, &race, budget, LEAST_GAIN);
+    run_race(search, &race, budget, least_gain);
     if (race.count > 1) descent->current = race.trials[1];
     return race.count > 1;
 }
@@ -146,17 +154,19 @@ static struct tiling descend(const struct search *search, struct workload *workl
                               .current = {search->context, workload, search->start, false},
                               .finding = finding};
     (void)lowtri_time_trial(&descent.current); /* warms it up */
-    const struct problem problem = lowtri_shape_problem(&search->shape);
     for (int turn = 0, settled = 0; turn < MAX_PASSES * AXIS_COUNT && settled < AXIS_COUNT;
-         turn++) {
+         turn++, settled++) {
         const double now = lowtri_now();
         if (is_stopped(search) || (turn >= AXIS_COUNT && now > deadline)) break;
-        const struct candidates candidates = lowtri_candidates(
-            search->context, &problem, &descent.current.tiling, (enum axis)(turn % AXIS_COUNT));
+        const enum axis axis = turn % AXIS_COUNT;
+        const struct tiling *current = &descent.current.tiling;
+        const struct candidates candidates = candidates_along(search, current, axis);
+        if (candidates.count == 1) continue;
         /* A share of what remains, so that some is always left for the next pass. */
-        const double share = (deadline - now) * candidates.count / CANDIDATES_A_PASS;
-        settled =
-            candidates.count > 1 && step(&descent, &candidates, now + share) ? 1 : settled + 1;
+        const double share =
+            (deadline - now) * candidates.count / (1.25 * candidates_in_a_pass(search, current));
+        const double gain = overrules_planner(axis) ? LEAST_OVERRULING_GAIN : LEAST_GAIN;
+        if (step(&descent, &candidates, gain, now + share)) settled = 0;
     }
     return descent.current.tiling;
 }
@@ -200,7 +210,7 @@ static lowtri_status search_workload(const struct search *search, struct workloa
         fmax(CONTEST_SHARE * search->seconds, (2 * MIN_ROUNDS + 1) * finding->baseline_seconds);
 
     const struct shape shape = stand_in_for(search);
-    const bool is_whole = shape.heads == search->shape.heads && shape.keys == search->shape.keys;
+    const bool is_whole = lowtri_shape_flops(&shape) == lowtri_shape_flops(&search->shape);
     struct workload stand_in = {0};
     if (!is_whole) TRY(lowtri_workload_create(search->context, &shape, 1, &stand_in, error));
     const struct tiling pick =

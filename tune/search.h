@@ -12,6 +12,7 @@ struct search {
     double peak_flops;         /* of the context's threads, for guessing how long a call takes */
     double seconds;            /* an aim: the fewest rounds that prove anything may overrun it */
     bool (*should_stop)(void); /* optional, asked between calls; once true, it stays true */
+    bool has_host_threads;     /* so no thread limit or placement would apply */
 };
 
 struct finding {

@@ -7,9 +7,11 @@
 #include <string.h>
 
 #include "dispatch/api/context.h"
-#include "tune/candidates.h"
+#include "dispatch/error.h"
+#include "dispatch/profile/names.h"
+#include "tune/coverage.h"
 
-__attribute__((format(printf, 2, 3))) static void add(struct text *text, const char *format, ...) {
+LIKE_PRINTF static void add(struct text *text, const char *format, ...) {
     const size_t used = strlen(text->chars);
     va_list arguments;
     va_start(arguments, format);
@@ -36,11 +38,20 @@ struct text lowtri_problem_text(const struct problem *problem) {
 
 struct text lowtri_tiling_text(const struct problem *problem, const struct tiling *tiling) {
     struct text text = {""};
-    if (algorithm_for(tiling, problem)->streams_cache)
-        add(&text, "%s, decode, prefetch %d", tiling->kernels->name, tiling->prefetch);
+    const struct algorithm *algorithm = algorithm_for(tiling, problem);
+    add(&text, "%s", tiling->kernels->name);
+    if (algorithm->streams_cache || tiling->overrules_algorithm)
+        add(&text, ", %s", lowtri_algorithm_names[algorithm->id]);
+    if (tiling->overrules_engine) add(&text, ", %s products", lowtri_engine_names[tiling->engine]);
+    if (algorithm->streams_cache)
+        add(&text, ", prefetch %d", tiling->prefetch);
     else
-        add(&text, "%s, tiles %d x %d, prefetch %s", tiling->kernels->name, tiling->query_tile,
-            tiling->key_tile, tiling->prefetch ? "on" : "off");
+        add(&text, ", tiles %d x %d, prefetch %s", tiling->query_tile, tiling->key_tile,
+            tiling->prefetch ? "on" : "off");
+    if (tiling->key_parts)
+        add(&text, ", keys in %d part%s", tiling->key_parts, plural(tiling->key_parts));
+    if (tiling->job_heads)
+        add(&text, ", %d head%s a job", tiling->job_heads, plural(tiling->job_heads));
     if (tiling->threads)
         add(&text, ", %d thread%s", tiling->threads, plural(tiling->threads));
     else
@@ -128,15 +139,39 @@ static void show_choice(const lowtri_context *context, const struct problem *pro
         printf("threads are the default, as no entry this large was tuned on these cores\n");
 }
 
+static void show_layers(const struct model *model) {
+    static const char *const roles[] = {
+        [ROLE_DECODER] = "decoder", [ROLE_ENCODER] = "encoder", [ROLE_CROSS] = "cross"};
+    printf("\nLayers with attention%s%s\n", model->part ? ", of its " : "",
+           model->part ? model->part : "");
+    for (int i = 0; i < model->group_count; i++) {
+        const struct layer *layer = &model->groups[i].layer;
+        printf("  %4" PRId64 " %-7s  %" PRId64 "/%" PRId64 " heads, width %" PRId64,
+               model->groups[i].count, roles[layer->role], layer->heads, layer->kv_heads,
+               layer->width);
+        if (layer->value_width != layer->width) printf("/%" PRId64, layer->value_width);
+        if (layer->reach)
+            printf(", %s of %" PRId64, layer->kind == LAYER_WINDOW ? "window" : "chunks",
+                   layer->reach);
+        if (layer->picked_keys) printf(", a pick of %" PRId64, layer->picked_keys);
+        printf("\n");
+    }
+}
+
 void lowtri_show(const lowtri_context *context, const struct targets *targets) {
     show_machine(context);
     show_profile(context);
+    if (targets->model.group_count) show_layers(&targets->model);
     if (targets->is_default) {
-        printf("\nAdd --model or a shape to see what it would run with.\n");
+        printf("\nAdd --calls, --model or a shape to see what it would run with.\n");
         return;
     }
     for (int i = 0; i < targets->count; i++) {
         const struct problem problem = lowtri_shape_problem(&targets->shapes[i]);
         show_choice(context, &problem);
     }
+    if (targets->recording)
+        printf("\n%.1f%% of the recorded time finds an entry now, and %.1f%% did when it ran.\n",
+               100 * lowtri_covered_share(context, targets->recording),
+               100 * targets->recording->tuned_seconds / targets->recording->seconds);
 }

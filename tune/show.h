@@ -5,7 +5,7 @@
 #include "tune/targets.h"
 
 struct text {
-    char chars[128];
+    char chars[160];
 };
 
 enum { PROBLEM_COLUMNS = 46 }; /* enough for the usual problems */

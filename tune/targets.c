@@ -17,7 +17,7 @@ static lowtri_status add(const lowtri_context *context, const struct tune_option
         if (lowtri_is_same_class(lowtri_context_settings(context), &problem, &listed))
             return LOWTRI_OK;
     }
-    targets->shapes[targets->count++] = shape;
+    if (targets->count < MAX_TARGETS) targets->shapes[targets->count++] = shape;
     return LOWTRI_OK;
 }
 
@@ -41,37 +41,73 @@ static int64_t at_most(int64_t length, int64_t limit) {
     return limit && limit < length ? limit : length;
 }
 
+/* A class does not tell masks apart, and the first layers of a class speak for it. */
+static lowtri_status add_layers(const lowtri_context *context, const struct tune_options *options,
+                                const struct model *model, int64_t queries, int64_t keys,
+                                struct targets *targets, lowtri_error *error) {
+    const bool is_asked = options->queries || options->keys;
+    for (int i = 0; i < model->group_count; i++) {
+        const struct layer *layer = &model->groups[i].layer;
+        if (!is_asked && layer->role == ROLE_ENCODER && queries != keys) continue;
+        if (!is_asked && !lowtri_layer_runs(model, layer, !is_generation_step(queries))) continue;
+        struct shape shape = lowtri_layer_shape(model, layer, queries, keys);
+        if (is_asked) shape.queries = queries, shape.keys = keys;
+        TRY(add(context, options, shape, targets, error));
+    }
+    return LOWTRI_OK;
+}
+
 static lowtri_status add_model(const lowtri_context *context, const struct tune_options *options,
                                const struct model *model, struct targets *targets,
                                lowtri_error *error) {
-    /* A class does not tell masks apart. Global layers cost the most, so they speak for it. */
-    const enum layer_kind kind = model->layers[LAYER_GLOBAL]   ? LAYER_GLOBAL
-                                 : model->layers[LAYER_WINDOW] ? LAYER_WINDOW
-                                                               : LAYER_CHUNKED;
     const int64_t queries = options->queries, keys = options->keys;
     if (queries || keys)
-        return add(context, options,
-                   lowtri_model_shape(model, kind, queries ? queries : keys, keys ? keys : queries),
-                   targets, error);
+        return add_layers(context, options, model, queries ? queries : keys, keys ? keys : queries,
+                          targets, error);
 
     static const struct {
         int64_t queries, keys;
-    } lengths[] = {{1, 4096}, {1024, 1024}, {1, 512},   {256, 256},
-                   {8, 4096}, {256, 8192},  {1, 32768}, {2048, 2048}};
+    } lengths[] = {{1, 4096},   {1024, 1024}, {1, 512},     {256, 256}, {8, 4096},
+                   {256, 8192}, {1, 32768},   {2048, 2048}, {32, 32}};
     for (size_t i = 0; i < sizeof lengths / sizeof *lengths; i++)
-        TRY(add(context, options,
-                lowtri_model_shape(model, kind, at_most(lengths[i].queries, model->max_tokens),
-                                   at_most(lengths[i].keys, model->max_tokens)),
-                targets, error));
+        TRY(add_layers(context, options, model, at_most(lengths[i].queries, model->max_tokens),
+                       at_most(lengths[i].keys, model->max_tokens), targets, error));
+    return LOWTRI_OK;
+}
+
+/* The costliest first, until what is left could not matter. */
+static lowtri_status add_calls(const lowtri_context *context, const struct tune_options *options,
+                               struct targets *targets, lowtri_error *error) {
+    const double negligible_share = 0.01;
+    if (options->queries || options->keys)
+        return REFUSE(error, "--calls excludes --queries and --keys: it gives the lengths");
+    const struct recording *recording = targets->recording;
+    const struct call_tally *tallies = recording->summary.tallies;
+    double tunable = 0, listed = 0;
+    for (int i = 0; i < recording->summary.count; i++)
+        if (is_plain_inference(&tallies[i].kind)) tunable += seconds_of(&tallies[i]);
+    if (tunable == 0)
+        return REFUSE(error, "no recorded call can be tuned: they are all backward passes, "
+                             "reproducible or with dropout");
+    for (int i = 0; i < recording->summary.count && listed < (1 - negligible_share) * tunable;
+         i++) {
+        if (!is_plain_inference(&tallies[i].kind)) continue;
+        TRY(add(context, options, recording->shapes[i], targets, error));
+        listed += seconds_of(&tallies[i]);
+    }
     return LOWTRI_OK;
 }
 
 lowtri_status lowtri_list_targets(const lowtri_context *context, const struct tune_options *options,
-                                  struct targets *targets, lowtri_error *error) {
-    *targets = (struct targets){.is_default = !lowtri_flags_give_extents(&options->shape) &&
-                                              !options->queries && !options->keys};
+                                  const struct recording *recording, struct targets *targets,
+                                  lowtri_error *error) {
+    *targets = (struct targets){.recording = recording};
+    if (recording) return add_calls(context, options, targets, error);
+    targets->is_default =
+        !lowtri_flags_give_extents(&options->shape) && !options->queries && !options->keys;
     if (targets->is_default) return add_suite(context, options, targets, error);
     struct model model;
     TRY(lowtri_flags_model(&options->shape, TUNER_USUAL_HEADS, &model, error));
+    if (options->shape.model_path) targets->model = model;
     return add_model(context, options, &model, targets, error);
 }

@@ -11,10 +11,14 @@ enum { MAX_TARGETS = TYPE_COUNT * SUITE_SIZE };
 struct targets {
     struct shape shapes[MAX_TARGETS];
     int count;
-    bool is_default; /* no model or shape was given */
+    bool is_default;                   /* no calls, model or shape were given */
+    const struct recording *recording; /* or NULL */
+    struct model model;                /* of --model; otherwise it has no layers */
 };
 
+/* `recording` is that of --calls, or NULL. */
 lowtri_status lowtri_list_targets(const lowtri_context *context, const struct tune_options *options,
-                                  struct targets *targets, lowtri_error *error);
+                                  const struct recording *recording, struct targets *targets,
+                                  lowtri_error *error);
 
 #endif

@@ -1,25 +1,17 @@
 #include "tune/tuning.h"
 
 #include <math.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "dispatch/api/context.h"
 #include "dispatch/error.h"
 #include "dispatch/os/tool_console.h"
 #include "measure/probe.h"
+#include "tune/crossover.h"
+#include "tune/outcome.h"
 #include "tune/profile_writer.h"
 #include "tune/progress.h"
-#include "tune/search.h"
 #include "tune/show.h"
-
-struct row {
-    struct problem problem;
-    struct search search;
-    double least_seconds;
-    struct finding finding;
-    lowtri_error shortage; /* why there was no memory for it, or empty */
-};
+#include "tune/stand_in.h"
 
 /* The best of a few samples, since the first also starts the threads. */
 static double probe_peak(lowtri_context *context) {
@@ -33,6 +25,9 @@ static double probe_peak(lowtri_context *context) {
 
 static void plan_rows(lowtri_context *context, const struct targets *targets, struct row *rows) {
     const double peak = probe_peak(context);
+    const bool has_host_threads =
+        targets->recording &&
+        has_call_trait(&targets->recording->summary.tallies[0].kind, CALL_HOST_THREADS);
     for (int i = 0; i < targets->count; i++) {
         struct row *row = &rows[i];
         *row = (struct row){.problem = lowtri_shape_problem(&targets->shapes[i])};
@@ -43,10 +38,42 @@ static void plan_rows(lowtri_context *context, const struct targets *targets, st
             .baseline = lowtri_default_tiling(lowtri_context_chooser(context), &row->problem),
             .start = lowtri_choose_tiling(lowtri_context_chooser(context), &row->problem),
             .peak_flops = peak,
-            .should_stop = lowtri_should_stop};
+            .should_stop = lowtri_should_stop,
+            .has_host_threads = has_host_threads};
         const bool fits_memory =
             lowtri_workload_validate(&row->search.shape, &row->shortage) == LOWTRI_OK;
         row->least_seconds = fits_memory ? lowtri_least_search_seconds(&row->search) : INFINITY;
+    }
+}
+
+static bool cut_down(struct row *row) {
+    const int64_t least_rows =
+        (int64_t)MAX_QUERY_TILE * lowtri_context_threads(row->search.context);
+    const int most_halvings = 4; /* a smaller part would say too little about the whole */
+    if (isinf(row->least_seconds) || row->halvings == most_halvings ||
+        !lowtri_halve_work(&row->search.shape, least_rows))
+        return false;
+    row->halvings++;
+    row->least_seconds = lowtri_least_search_seconds(&row->search);
+    return true;
+}
+
+/* Times less of the costliest rows until all fit, with room for forecasts that are too low. */
+static void fit_to_budget(struct row *rows, int count) {
+    const double margin = 1.5;
+    bool is_smallest[MAX_TARGETS] = {0};
+    for (;;) {
+        double needed = 0;
+        int costliest = -1;
+        for (int i = 0; i < count; i++) {
+            if (isinf(rows[i].least_seconds)) continue;
+            needed += rows[i].least_seconds;
+            if (!is_smallest[i] &&
+                (costliest < 0 || rows[i].least_seconds > rows[costliest].least_seconds))
+                costliest = i;
+        }
+        if (costliest < 0 || margin * needed <= lowtri_seconds_left()) return;
+        is_smallest[costliest] = !cut_down(&rows[costliest]);
     }
 }
 
@@ -71,72 +98,20 @@ static lowtri_status tune_row(const lowtri_context *context, struct row *row, co
         return LOWTRI_OK;
     }
     if (status != LOWTRI_OK || !row->finding.is_finished) return status;
+    if (row->finding.tiling.overrules_algorithm) {
+        const struct range wins = lowtri_find_crossovers(&row->search, &row->finding.tiling);
+        row->least_rows = (int32_t)min64(wins.begin, INT32_MAX);
+        row->most_rows = (int32_t)min64(wins.end - 1, INT32_MAX);
+    }
     const struct profile_entry entry = {
+        .least_rows = row->least_rows,
+        .most_rows = row->most_rows,
         .problem = row->problem,
         .tiling = row->finding.tiling,
         .cores = lowtri_default_threads(lowtri_context_topology(context)),
         .pool_threads = lowtri_context_threads(context),
         .isa_is_fixed = lowtri_context_settings(context)->isa_is_fixed};
     return lowtri_record_entry(context, path, &entry, error);
-}
-
-static void print_row(const struct row *row) {
-    const struct finding *finding = &row->finding;
-    const double milliseconds = 1e3 * finding->baseline_seconds;
-    printf("%-*s ", PROBLEM_COLUMNS, lowtri_problem_text(&row->problem).chars);
-    if (*row->shortage.message)
-        printf("not tuned: %s\n", row->shortage.message);
-    else if (!finding->is_finished && lowtri_caught_signal())
-        printf("not tuned: interrupted\n");
-    else if (!finding->is_finished)
-        printf("not tuned: out of time; it needs about %.0f s of the --budget\n",
-               ceil(row->least_seconds));
-    else if (!finding->beats_baseline)
-        printf("%10.3f %10.3f %7s  the default was already best\n", milliseconds, milliseconds,
-               "-");
-    else
-        printf("%10.3f %10.3f %6.2fx  %s\n", milliseconds, milliseconds / finding->speedup.median,
-               finding->speedup.median, lowtri_tiling_text(&row->problem, &finding->tiling).chars);
-    if (finding->wrong_candidates)
-        printf("  dropped for wrong output, which is a bug in lowtri: %d of the candidates\n",
-               finding->wrong_candidates);
-}
-
-static void print_table(const lowtri_context *context, const struct row *rows, int count) {
-    printf("%s, %s, threads: %d\n\n", lowtri_context_topology(context)->cpu_name,
-           lowtri_context_kernels(context)->name, lowtri_context_threads(context));
-    printf("%-*s %10s %10s %7s  %s\n", PROBLEM_COLUMNS, "problem", "default ms", "tuned ms",
-           "speedup", "choice");
-    for (int i = 0; i < count; i++) print_row(&rows[i]);
-}
-
-/* Single quotes keep a shell from reading anything into a path. */
-static void print_for_shell(const char *path) {
-    putchar('\'');
-    for (; *path; path++) {
-        if (*path == '\'') printf("'\\'");
-        putchar(*path);
-    }
-    putchar('\'');
-}
-
-static void print_deployment(const lowtri_context *context, const char *path, int recorded) {
-    const struct identity identity = lowtri_identify(lowtri_context_topology(context));
-    char user_path[MAX_PATH_BYTES], system_path[MAX_PATH_BYTES];
-    const bool is_users =
-        lowtri_user_profile_path(&identity, user_path) && strcmp(path, user_path) == 0;
-    lowtri_profile_path_in(SYSTEM_PROFILE_FOLDER, &identity, system_path);
-
-    printf("\nWrote %d entr%s to %s\n", recorded, recorded == 1 ? "y" : "ies", path);
-    printf("Programs load it when they start, %s.\n", is_users ? "if this user runs them"
-                                                      : strcmp(path, system_path) == 0
-                                                          ? "unless their user has a profile"
-                                                          : "if LOWTRI_PROFILE names it");
-    if (strcmp(path, system_path) == 0) return;
-    printf("To deploy it for services and other users, on any machine like this one:\n"
-           "  sudo install -D -m 644 -- ");
-    print_for_shell(path);
-    printf(" %s\n", system_path);
 }
 
 lowtri_status lowtri_tune(lowtri_context *context, const struct targets *targets, const char *path,
@@ -149,6 +124,7 @@ lowtri_status lowtri_tune(lowtri_context *context, const struct targets *targets
     int reached = 0, recorded = 0;
     for (; reached < targets->count && status == LOWTRI_OK; reached++) {
         struct row *row = &rows[reached];
+        fit_to_budget(row, targets->count - reached);
         row->search.seconds = share_of_budget(row, targets->count - reached);
         if (row->search.seconds == 0 || lowtri_caught_signal()) continue;
         lowtri_progress_step(reached + 1, targets->count, lowtri_problem_text(&row->problem).chars);
@@ -157,8 +133,10 @@ lowtri_status lowtri_tune(lowtri_context *context, const struct targets *targets
     }
     lowtri_clear_status();
 
-    print_table(context, rows, status == LOWTRI_OK ? reached : reached - 1);
-    if (recorded) print_deployment(context, path, recorded);
+    lowtri_print_table(context, rows, status == LOWTRI_OK ? reached : reached - 1);
+    if (recorded) lowtri_print_deployment(context, path, recorded);
+    if (recorded && targets->recording && status == LOWTRI_OK)
+        return lowtri_print_workload_gain(context, path, targets->recording, rows, reached, error);
     if (recorded || status != LOWTRI_OK) return status;
     return REFUSE(error, "nothing was tuned, so nothing was written%s",
                   lowtri_caught_signal()      ? ""

@@ -34,6 +34,7 @@ SECTIONS: dict[str, Callable[[Settings], None]] = {
     "caches": partial(comparisons.run, "Caches", comparisons.caches),
     "half": partial(comparisons.run, 'precision="half"', comparisons.half),
     "fast": partial(comparisons.run, 'precision="fast"', comparisons.fast),
+    "reproducible": partial(comparisons.run, "reproducible=True", comparisons.reproducible),
     "awkward": section_awkward.run,
     "memory": section_small.memory,
     "tiny": section_small.tiny_call,

@@ -115,6 +115,9 @@ def caches() -> Iterator[Group]:
             Variant("q8_0", partial(Call, _at(row), "q8_0")),
             Variant("f16 in shuffled pages of 16", paged),
         )
+    for row in ("1b-1k", "8b-2k", "dec-8b"):
+        smaller = ("q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl", "fp8")
+        yield _plain(row, "q8_0", *(Variant(k, partial(Call, _at(row), k)) for k in smaller))
     lengths = [_at("long")._replace(keys=keys << 10) for keys in (16, 32, 64, 128)]
     variants = [
         Variant(f"{shape.keys} keys", partial(Call, shape, "f16"), per_pair=True)
@@ -136,6 +139,13 @@ def fast() -> Iterator[Group]:
     yield _plain("8b-2k", "f32", *variants("8b-2k", "f16", "q8_0"))
     for row in ("dec-8b", "dec-qwen", "verify"):
         yield _plain(row, "f16", *variants(row, "q8_0"))
+
+
+def reproducible() -> Iterator[Group]:
+    for row in ("1b-1k", "8b-2k", "dec-8b", "dec-qwen", "dec-mha", "verify"):
+        for kind in ("f32", "f16"):
+            call = partial(Call, _at(row), kind, rules={"causal": True, "reproducible": True})
+            yield _plain(row, kind, Variant("reproducible", call))
 
 
 def heading(title: str) -> None:

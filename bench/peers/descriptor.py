@@ -48,6 +48,10 @@ class Attention(ctypes.Structure):
         (c_float, "mask_below"),
         (c_void_p, "cu_seqlens_q cu_seqlens_k"),
         (Pages, "pages"),
+        (c_void_p, "q_segments key_segments"),
+        (c_int64, "dropout_seed"),
+        (c_float, "dropout"),
+        (c_int32, "reproducible"),
     )
 
 

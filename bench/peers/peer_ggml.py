@@ -17,7 +17,7 @@ import numpy as np
 from data import Array
 from problem import Form, Problem, Runner
 
-TYPES = ("f32", "f16", "bf16", "q8_0")
+TYPES = tuple(name for name in native.FORMATS if name != "bool")
 LIBRARY = Path(os.environ["LOWTRI_LLAMA_BUILD"], "bin/libggml-cpu.so")
 
 
@@ -39,9 +39,10 @@ def version() -> str:
 
 @functools.cache
 def _type(dtype: np.dtype[Any]) -> c_int:
-    name = next(kind for kind, known in data.DTYPES.items() if known == dtype).encode()
+    name = next(kind for kind, known in data.DTYPES.items() if known == dtype)
+    theirs = b"f8_e4m3" if name == "fp8" else name.encode()
     codes = map(c_int, itertools.count())
-    return next(code for code in codes if ggml("type_name", code, result=c_char_p) == name)
+    return next(code for code in codes if ggml("type_name", code, result=c_char_p) == theirs)
 
 
 @functools.cache
@@ -128,6 +129,6 @@ def forms(problem: Problem) -> Iterator[Form]:
     for folded in foldings:
         yield "flash folded" if folded else "flash", partial(_flash, problem, folded)
     # llama.cpp cannot transpose a quantised V, and the products would skip nothing of a window.
-    if problem.kind != "q8_0" and not problem.shape.window:
+    if problem.kind in native.FLOAT_TYPES and not problem.shape.window:
         folded = foldings[0]
         yield "matmul folded" if folded else "matmul", partial(_matmul, problem, folded)

@@ -53,8 +53,9 @@ def _print_row(row: str, kind: str, work: str, flags: str, effort: float) -> Non
 
 
 def run(settings: Settings) -> None:
+    model, precision = Path(os.environ["LOWTRI_GGUF"]).stem, os.getenv("LOWTRI_GGML_PRECISION")
     output.heading(
-        f"llama.cpp on {Path(os.environ['LOWTRI_GGUF']).stem}, in tokens a second",
+        f"llama.cpp on {model}, at {precision or 'default'} precision, in tokens a second",
         *("Row", "Cache", "Work", "With lowtri", "Without, at best", "Speed-up"),
     )
     for row in filter(settings.wants, ROWS):

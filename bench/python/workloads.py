@@ -40,7 +40,7 @@ def _pretrained(name: str, kind: str = "AutoModel") -> Any:
     return getattr(transformers, kind).from_pretrained(name, dtype=torch.float32)
 
 
-def _prose(name: str, count: int) -> torch.Tensor:
+def prose(name: str, count: int) -> torch.Tensor:
     """Tokens of English that every Python has: its language reference."""
     text = " ".join(topics[topic] for topic in ("execmodel", "objects", "types", "specialnames"))
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
@@ -63,7 +63,7 @@ def decode(heads: int, kv_heads: int, keys: int) -> Iterator[Row]:
 def minilm(lengths: list[int]) -> Iterator[Row]:
     model, longest = _pretrained(MINILM), max(lengths)
     real = torch.arange(longest) < torch.tensor(lengths)[:, None]
-    tokens = _prose(MINILM, real.numel()).view(real.shape) * real
+    tokens = prose(MINILM, real.numel()).view(real.shape) * real
     mask = real.long()
 
     def embeddings() -> torch.Tensor:
@@ -92,7 +92,7 @@ def _generation(model: Any, name: str, cache: Any, prompt: torch.Tensor) -> Side
 
 
 def smollm(keys: int) -> Iterator[Row]:
-    model, prompt = _pretrained(SMOLLM, "AutoModelForCausalLM"), _prose(SMOLLM, keys)[None]
+    model, prompt = _pretrained(SMOLLM, "AutoModelForCausalLM"), prose(SMOLLM, keys)[None]
     theirs = _generation(model, "sdpa", transformers.DynamicCache(config=model.config), prompt)
     ours = _generation(model, "lowtri", lowtri.torch.Cache(model.config), prompt)
     yield Row(f"SmolLM2-135M, a token after {keys} keys, Cache", theirs, ours, steps=NEW_TOKENS)
@@ -130,7 +130,7 @@ def encoder() -> Iterator[Row]:
 
 def cache_quality(count: int = 4096, piece: int = 512) -> None:
     """Prints a table of its own: SmolLM2's perplexity through each cache, and the cache's size."""
-    model, tokens = _pretrained(SMOLLM, "AutoModelForCausalLM"), _prose(SMOLLM, count + 1)
+    model, tokens = _pretrained(SMOLLM, "AutoModelForCausalLM"), prose(SMOLLM, count + 1)
 
     def perplexity(name: str, cache: Any) -> float:
         loss = 0.0

@@ -25,5 +25,5 @@ page=$(chromium --headless "${sandbox[@]}" --user-data-dir="$scratch/profile" --
     2>"$scratch/log") || die "chromium failed: $(tail -n 1 "$scratch/log")"
 
 [[ $page == *'<body class="alone">'* ]] ||
-    die "there is no chart '$2'; this report has: $(grep -o 'data-chart="[a-z]*' <<<"$page" | cut -d'"' -f2 | xargs)"
+    die "there is no chart '$2'; this report has: $(grep -o 'data-chart="[a-z-]*' <<<"$page" | cut -d'"' -f2 | xargs)"
 cp -- "$scratch/chart.png" "$3"

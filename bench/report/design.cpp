@@ -2,41 +2,90 @@
 
 #include <algorithm>
 
+#include "bench/report/cache_choices.h"
 #include "bench/report/text.h"
 
 namespace {
 
+int64_t nearest(const std::vector<int64_t> &lengths, int64_t wanted) {
+    return *std::min_element(lengths.begin(), lengths.end(), [=](int64_t a, int64_t b) {
+        return std::abs(a - wanted) < std::abs(b - wanted);
+    });
+}
+
 class Designer {
 public:
     Designer(const Options &options, lowtri_context *context)
-        : options_(options), context_(context), info_(info_of(context)) {}
+        : options_(options), subject_(options.subject), context_(context), info_(info_of(context)) {
+    }
 
     std::vector<Experiment> experiments;
+
+    /* The costliest, until the rest could hardly matter. */
+    void add_calls() {
+        constexpr int MOST_ROWS = 12;
+        const recording *calls = subject_.calls();
+        double covered = 0;
+        for (int i = 0, rows = 0; calls && i < calls->summary.count && rows < MOST_ROWS; i++) {
+            const call_tally &tally = calls->summary.tallies[i];
+            if (!is_plain_inference(&tally.kind)) continue;
+            Experiment &experiment = add(Section::Calls, calls->shapes[i]);
+            experiment.tally = &tally;
+            enter(experiment, "skipping");
+            rows++;
+            covered += seconds_of(&tally);
+            if (covered >= 0.98 * calls->seconds) break;
+        }
+    }
+
+    void add_caches() {
+        std::vector<struct shape> shapes = prompt_and_step(512, nearest(options_.contexts, 8192));
+        for (struct shape &shape : shapes) shape = within_reach(shape);
+        const std::vector<CacheChoice> choices = cache_choices(context_, shapes);
+        for (size_t i = 0; i < shapes.size(); i++) {
+            Experiment &experiment = add(Section::Caches, shapes[i]);
+            for (const CacheChoice &choice : choices)
+                enter(experiment, choice.name, choice.shapes[i]);
+        }
+    }
 
     void add_masks() {
         for (const Mask &mask : options_.masks) {
             for (const int64_t length : options_.lengths) {
-                Experiment &experiment = add(Section::Masks, length, length, mask);
-                enter(experiment, "full").is_masked = false;
+                struct shape shape = options_.shape;
+                shape.queries = shape.keys = length;
+                Experiment &experiment = add(Section::Masks, shape);
+                experiment.mask = mask;
+                enter(experiment, "full");
                 enter(experiment, "dense").tiles.computes_hidden = true;
                 enter(experiment, "skipping");
+                for (const int entry : {DENSE, SKIPPING})
+                    experiment.contenders[entry].is_masked = true;
             }
         }
     }
 
     void add_prompts() {
-        for (const int64_t length : options_.lengths) add_layers(Section::Prompt, length, length);
+        if (!subject_.model()) return;
+        int64_t previous = 0;
+        for (const int64_t length : options_.lengths) {
+            const std::vector<Layers> layers = subject_.prompt_layers(length);
+            /* Some encoders take one length only. */
+            if (layers.empty() || layers.front().shape.keys == previous) return;
+            previous = layers.front().shape.keys;
+            add_layers(Section::Prompt, layers, previous);
+        }
     }
 
     void add_decode() {
         for (const int64_t keys : options_.contexts)
-            add_layers(Section::Decode, std::min(options_.queries, keys), keys);
+            add_layers(Section::Decode, subject_.step_layers(options_.queries, keys), keys);
     }
 
     /* The portable kernels come first, as the baseline. They are slow, so the length is short. */
     void add_isas() {
-        const int64_t length = length_near(512);
-        Experiment &experiment = add(Section::Isa, length, length);
+        const struct shape shape = prompt_and_step(512, options_.contexts.front()).front();
+        Experiment &experiment = add(Section::Isa, subject_.calls() ? within_reach(shape) : shape);
         const problem asked = lowtri_shape_problem(&experiment.shape);
         for (const char *const *isa = info_.usable_isas; *isa; isa++) {
             const Context fixed = make_context(*isa, options_.profile, options_.threads);
@@ -47,95 +96,78 @@ public:
     }
 
     void add_threads() {
-        const int64_t length = length_near(2048);
-        Experiment &experiment = add(Section::Threads, length, length);
-        for (int64_t doubled = 1; doubled < 2 * info_.threads; doubled *= 2) {
-            const auto threads = static_cast<int>(std::min(doubled, info_.threads));
-            Contender &contender = enter(experiment, plural(threads, "thread"));
-            contender.threads = threads;
-            contender.tiles.threads = 0;
+        for (const struct shape &shape : prompt_and_step(2048, nearest(options_.contexts, 8192))) {
+            Experiment &experiment = add(Section::Threads, shape);
+            for (int64_t doubled = 1; doubled < 2 * info_.threads; doubled *= 2) {
+                const auto threads = static_cast<int>(std::min(doubled, info_.threads));
+                Contender &contender = enter(experiment, plural(threads, "thread"));
+                contender.threads = threads;
+                contender.tiles.threads = 0;
+            }
         }
     }
 
     void add_tuning() {
         if (info_.profile_status != std::string("loaded")) return;
-        const int64_t length = length_near(2048), keys = options_.contexts.back();
-        add_tuned_against_default(length, length);
-        add_tuned_against_default(std::min(options_.queries, keys), keys);
+        for (const struct shape &shape : prompt_and_step(2048, options_.contexts.back())) {
+            Experiment &experiment = add(Section::Tuning, shape);
+            const problem asked = lowtri_shape_problem(&shape);
+            Contender &untuned = enter(experiment, "default");
+            untuned.tiles = lowtri_default_tiling(lowtri_context_chooser(context_), &asked);
+            untuned.threads = static_cast<int>(info_.threads);
+            enter(experiment, "tuned");
+        }
     }
 
     void add_self_check() {
-        const int64_t length = length_near(512);
-        Experiment &experiment = add(Section::SelfCheck, length, length);
+        Experiment &experiment =
+            add(Section::SelfCheck, prompt_and_step(512, options_.contexts.front()).front());
         enter(experiment, "first");
         enter(experiment, "second");
     }
 
 private:
-    int64_t length_near(int64_t wanted) const {
-        return *std::min_element(
-            options_.lengths.begin(), options_.lengths.end(),
-            [=](int64_t a, int64_t b) { return std::abs(a - wanted) < std::abs(b - wanted); });
+    /* A subject has at least one of the two. */
+    std::vector<struct shape> prompt_and_step(int64_t near_length, int64_t context) const {
+        std::vector<struct shape> shapes;
+        for (const auto &shape : {subject_.prompt(nearest(options_.lengths, near_length)),
+                                  subject_.step(options_.queries, context)})
+            if (shape) shapes.push_back(*shape);
+        return shapes;
     }
 
-    Experiment &add(Section section, int64_t queries, int64_t keys, const Mask &mask = {}) {
+    Experiment &add(Section section, const struct shape &shape) {
+        must(lowtri_workload_validate, &shape);
         Experiment &experiment = experiments.emplace_back();
         experiment.section = section;
-        experiment.mask = mask;
-        struct shape &shape = experiment.shape = options_.shape;
-        shape.queries = queries;
-        shape.keys = keys;
-        if (options_.model) {
-            const auto layer = lowtri_model_shape(&*options_.model, LAYER_GLOBAL, queries, keys);
-            shape.kv_heads = layer.kv_heads;
-            shape.width = layer.width;
-            shape.value_width = layer.value_width;
-            shape.value_in_key = layer.value_in_key;
-        }
-        /* How much of a cache is read decides how many are needed to keep them cold. */
-        if (section == Section::Decode && mask.kind == MaskKind::Window) shape.window = mask.span;
-        if (section == Section::Decode && mask.kind == MaskKind::Chunked) shape.chunk = mask.span;
-        must(lowtri_workload_validate, &shape);
+        experiment.shape = shape;
+        experiment.mask = mask_of(shape);
         return experiment;
     }
 
-    Contender &enter(Experiment &experiment, const std::string &name) const {
-        const problem asked = lowtri_shape_problem(&experiment.shape);
+    Contender &enter(Experiment &experiment, const std::string &name,
+                     const std::optional<struct shape> &own_shape = {}) const {
         Contender &contender = experiment.contenders.emplace_back();
         contender.name = name;
+        contender.own_shape = own_shape;
+        const problem asked = lowtri_shape_problem(&experiment.shape_of(contender));
         contender.tiles = lowtri_choose_tiling(lowtri_context_chooser(context_), &asked);
         const int limit = contender.tiles.threads ? contender.tiles.threads : LOWTRI_MAX_THREADS;
         contender.threads = std::min(static_cast<int>(info_.threads), limit);
         return contender;
     }
 
-    /* One experiment for each kind of layer that the model has. */
-    void add_layers(Section section, int64_t queries, int64_t keys) {
-        if (!options_.model) {
-            if (section == Section::Decode) enter(add(section, queries, keys), "skipping");
-            return;
-        }
-        const struct model &model = *options_.model;
-        const Mask masks[LAYER_KINDS] = {
-            {MaskKind::Causal}, {MaskKind::Window, model.window}, {MaskKind::Chunked, model.chunk}};
-        for (int kind = 0; kind < LAYER_KINDS; kind++) {
-            if (!model.layers[kind]) continue;
-            Experiment &experiment = add(section, queries, keys, masks[kind]);
-            experiment.layers = model.layers[kind];
+    void add_layers(Section section, const std::vector<Layers> &kinds, int64_t tokens) {
+        for (const Layers &layers : kinds) {
+            Experiment &experiment = add(section, layers.shape);
+            experiment.layers = subject_.model() ? layers.count : 0;
+            experiment.tokens = tokens;
             enter(experiment, "skipping");
         }
     }
 
-    void add_tuned_against_default(int64_t queries, int64_t keys) {
-        Experiment &experiment = add(Section::Tuning, queries, keys);
-        const problem asked = lowtri_shape_problem(&experiment.shape);
-        Contender &untuned = enter(experiment, "default");
-        untuned.tiles = lowtri_default_tiling(lowtri_context_chooser(context_), &asked);
-        untuned.threads = static_cast<int>(info_.threads);
-        enter(experiment, "tuned");
-    }
-
     const Options &options_;
+    const Subject &subject_;
     lowtri_context *context_;
     lowtri_info info_;
 };
@@ -148,15 +180,19 @@ std::vector<Experiment> design_experiments(const Options &options, lowtri_contex
         return chosen.empty() || std::count(chosen.begin(), chosen.end(), name_of(section));
     };
     Designer designer(options, context);
+    if (wants(Section::Calls)) designer.add_calls();
     if (wants(Section::Masks)) designer.add_masks();
     if (wants(Section::Prompt)) designer.add_prompts();
-    if (wants(Section::Decode) || (wants(Section::Prompt) && options.model)) designer.add_decode();
+    if (wants(Section::Decode) || (wants(Section::Prompt) && options.subject.model()))
+        designer.add_decode();
+    if (wants(Section::Caches)) designer.add_caches();
     if (wants(Section::Isa)) designer.add_isas();
     if (wants(Section::Threads)) designer.add_threads();
     if (wants(Section::Tuning)) designer.add_tuning();
     if (designer.experiments.empty())
-        throw std::runtime_error("nothing to measure: the model section needs --model, and the "
-                                 "tuning section a profile from lowtri-tune");
+        throw std::runtime_error(
+            "nothing to measure: the model section needs --model, calls needs --calls, tuning a "
+            "profile from lowtri-tune, and masks and decode a workload that has them");
     return designer.experiments;
 }
 

@@ -1,15 +1,16 @@
 /* An experiment is a few contenders, timed in turn on the same data. */
 #pragma once
 
+#include <cmath>
 #include <optional>
 
 #include "bench/report/masks.h"
 
-enum class Section { Masks, Prompt, Decode, Isa, Threads, Tuning, SelfCheck };
+enum class Section { Masks, Prompt, Decode, Isa, Threads, Tuning, SelfCheck, Calls, Caches };
 
 inline const char *name_of(Section section) {
-    static const char *const names[] = {"masks",   "model",  "decode",    "isa",
-                                        "threads", "tuning", "self-check"};
+    static const char *const names[] = {"masks",  "model",      "decode", "isa",   "threads",
+                                        "tuning", "self-check", "calls",  "caches"};
     return names[static_cast<int>(section)];
 }
 
@@ -30,7 +31,8 @@ struct Contender {
     std::string name;
     tiling tiles{};
     int threads = 0;
-    bool is_masked = true;
+    bool is_masked = false; /* by the experiment's mask, on top of the shape's own rules */
+    std::optional<struct shape> own_shape; /* with another cache type or precision */
 
     /* Measured. Rates count visible pairs only, whatever else the contender computes. */
     lowtri_counts counts{};
@@ -41,6 +43,7 @@ struct Contender {
     double peak_flops = 0, peak_bytes = 0; /* a second; bandwidth is probed for decoding only */
     std::optional<Speedup> speedup;        /* over the first contender */
     std::optional<Speedup> speedup_over_dense;
+    double error = NAN; /* with a shape of its own: against float64, before K and V were rounded */
 
     double share_of_limit() const {
         return std::max(flops / peak_flops, peak_bytes ? bytes / peak_bytes : 0) / median_seconds;
@@ -57,13 +60,18 @@ struct Experiment {
     Section section = Section::Masks;
     struct shape shape {};
     Mask mask;
-    int64_t layers = 0; /* of the user's model that this stands for */
+    int64_t layers = 0;                /* of the user's model that this stands for */
+    int64_t tokens = 0;                /* of that model's prompt or context */
+    const call_tally *tally = nullptr; /* the recorded calls that this stands for */
     std::vector<Contender> contenders;
 
     int rounds = 0;           /* zero when it was not measured */
     std::string left_out;     /* and then why */
     double least_seconds = 0; /* what it would have taken with the fewest rounds */
 
+    const struct shape &shape_of(const Contender &contender) const {
+        return contender.own_shape ? *contender.own_shape : shape;
+    }
     bool is_decode() const {
         return is_generation_step(shape.queries);
     }

@@ -12,7 +12,7 @@ extern "C" {
 #include "dispatch/api/steered.h"
 #include "dispatch/machine/tiers.h"
 #include "dispatch/os/tool_console.h"
-#include "dispatch/os/tool_files.h"
+#include "dispatch/os/writing.h"
 #include "dispatch/profile/json_file.h"
 #include "measure/check.h"
 #include "measure/flags.h"
@@ -51,8 +51,8 @@ inline lowtri_info info_of(const lowtri_context *context) {
 }
 
 struct Workload : workload {
-    Workload(const lowtri_context *context, const struct shape &of) : workload{} {
-        must(lowtri_workload_create, context, &of, 1, this);
+    Workload(const lowtri_context *context, const struct shape &of, int sharers = 1) : workload{} {
+        must(lowtri_workload_create_among, context, &of, 1, sharers, this);
     }
     Workload(const Workload &) = delete;
     Workload &operator=(const Workload &) = delete;

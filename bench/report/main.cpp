@@ -1,4 +1,4 @@
-/* lowtri-report: what masking buys on this machine. */
+/* lowtri-report: what attention costs on this machine, and what masking buys. */
 #include <algorithm>
 #include <csignal>
 #include <cstdio>

@@ -6,8 +6,8 @@
 #include "bench/report/text.h"
 
 std::string Mask::name() const {
-    static const char *const names[] = {"causal",  "window",       "prefix",
-                                        "padding", "block-sparse", "chunked"};
+    static const char *const names[] = {"causal",       "window",  "prefix", "padding",
+                                        "block-sparse", "chunked", "none"};
     return names[static_cast<int>(kind)];
 }
 
@@ -21,8 +21,15 @@ std::string Mask::description() const {
         return format("block-sparse, %g%% of %lld-token blocks and the diagonal", 100 * share,
                       static_cast<long long>(span));
     case MaskKind::Chunked: return "causal chunks of " + plural(span, "token");
+    case MaskKind::None: return "not causal";
     }
     return {};
+}
+
+Mask mask_of(const struct shape &shape) {
+    if (shape.window) return {MaskKind::Window, shape.window};
+    if (shape.chunk) return {MaskKind::Chunked, shape.chunk};
+    return {shape.causal ? MaskKind::Causal : MaskKind::None};
 }
 
 void MaskedCall::show_random_blocks(const Mask &mask) {
@@ -39,8 +46,9 @@ void MaskedCall::show_random_blocks(const Mask &mask) {
 
 MaskedCall::MaskedCall(const lowtri_attention &full, const Mask &mask) : call(full) {
     const auto share_of_keys = static_cast<int32_t>(mask.share * static_cast<double>(call.keys));
-    call.causal = mask.kind != MaskKind::Padding && mask.kind != MaskKind::BlockSparse;
+    call.causal = mask.is_causal();
     switch (mask.kind) {
+    case MaskKind::None:
     case MaskKind::Causal: break;
     case MaskKind::Window:
         call.has_window_left = true;

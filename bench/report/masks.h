@@ -5,16 +5,22 @@
 
 #include "bench/report/library.h"
 
-enum class MaskKind { Causal, Window, Prefix, Padding, BlockSparse, Chunked };
+enum class MaskKind { Causal, Window, Prefix, Padding, BlockSparse, Chunked, None };
 
 struct Mask {
     MaskKind kind = MaskKind::Causal;
     int64_t span = 0; /* the keys of a window, or the tokens of a chunk or block */
     double share = 0; /* of the tokens in the prefix or the padding, or of the blocks visible */
 
+    bool is_causal() const {
+        return kind != MaskKind::Padding && kind != MaskKind::BlockSparse && kind != MaskKind::None;
+    }
     std::string name() const;
     std::string description() const;
 };
+
+/* The narrowest of the shape's own rules. */
+Mask mask_of(const struct shape &shape);
 
 /* A call with a mask applied, and the arrays that it then points to. */
 class MaskedCall {

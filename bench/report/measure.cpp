@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 double probe_peak(lowtri_context *context, const struct shape &shape, const Contender &contender) {
     return lowtri_probe_best_peak(context, contender.threads, contender.tiles.kernels,
@@ -11,6 +12,7 @@ double probe_peak(lowtri_context *context, const struct shape &shape, const Cont
 namespace {
 
 constexpr int WANTED_ROUNDS = 60, MAX_CALLS_PER_TURN = 16, MIN_PROBES = 3, WANTED_PROBES = 9;
+constexpr int ERROR_ROWS = 8;
 
 /* A call this short is swayed by whether the pool was asleep, which a model's layers never let it
  * be. Its turns start with untimed calls. */
@@ -21,30 +23,46 @@ double median(std::vector<double> values) {
 }
 
 struct Samples {
+    std::shared_ptr<Workload> workload;
     double expected_seconds = 0;
     std::vector<double> calls, peak_flops;
 };
+
+/* Contenders with shapes of their own get the same draws, each rounded to its own type. */
+std::vector<Samples> prepare(const Experiment &experiment, lowtri_context *context) {
+    std::vector<Samples> all(experiment.contenders.size());
+    for (size_t i = 0; i < all.size(); i++) {
+        if (const std::optional<struct shape> &own = experiment.contenders[i].own_shape)
+            all[i].workload = std::make_shared<Workload>(context, *own, all.size());
+        else
+            all[i].workload =
+                i ? all[0].workload : std::make_shared<Workload>(context, experiment.shape);
+    }
+    return all;
+}
 
 class Trial {
 public:
     Trial(Experiment &experiment, lowtri_context *context, Deadlines deadlines)
         : experiment_(experiment), context_(context), deadlines_(deadlines),
-          workload_(context, experiment.shape), masked_(workload_.call, experiment.mask),
-          samples_(experiment.contenders.size()), series_(samples_.size()) {}
+          samples_(prepare(experiment, context)),
+          masked_(samples_.front().workload->call, experiment.mask), series_(samples_.size()) {}
 
     /* Also warms every contender up, and learns roughly how long it takes. */
     void check() {
         for (size_t i = 0; i < samples_.size() && !must_stop(); i++) {
             Contender &contender = experiment_.contenders[i];
-            const lowtri_attention call = call_of(contender);
+            const lowtri_attention call = call_of(i);
             lowtri_error error{};
             if (lowtri_check_call(context_, &call, &contender.tiles, &error) != LOWTRI_OK)
                 throw std::runtime_error(experiment_.mask.name() + ", " + contender.name + ", " +
                                          std::to_string(call.keys) + " keys: " + error.message);
+            if (contender.own_shape)
+                contender.error = lowtri_sampled_error(&call, &unrounded(), ERROR_ROWS);
             contender.counts.size = sizeof contender.counts;
             must(lowtri_visit_tiles, context_, &call, &contender.tiles, nullptr, nullptr,
                  &contender.counts);
-            if (!must_stop()) samples_[i].expected_seconds = time_call(contender);
+            if (!must_stop()) samples_[i].expected_seconds = time_call(i);
         }
     }
 
@@ -87,27 +105,41 @@ private:
 
     double take_turn(int index, double seconds) {
         Samples &samples = samples_[index];
-        const bool is_short = samples.expected_seconds < SHORT_CALL_SECONDS;
+        /* Where contenders share out the rotation, a turn must not come back to a warm cache. */
+        const bool has_few_caches =
+            experiment_.contenders[index].own_shape && experiment_.is_decode();
+        const int64_t cold_calls = has_few_caches ? samples.workload->cache_count / 2 : INT64_MAX;
+        const bool is_short = samples.expected_seconds < SHORT_CALL_SECONDS && cold_calls > 1;
         turn timed{};
         lowtri_begin_turn(&timed, is_short ? WAKING_SECONDS : 0, std::max(seconds, 0.0));
-        while (lowtri_add_call(&timed, time_call(experiment_.contenders[index])) &&
-               timed.count < MAX_CALLS_PER_TURN)
+        while (lowtri_add_call(&timed, time_call(index)) &&
+               timed.count < std::min<int64_t>(MAX_CALLS_PER_TURN, cold_calls))
             continue;
         samples.calls.insert(samples.calls.end(), timed.calls, timed.calls + timed.count);
         return lowtri_turn_median(&timed);
     }
 
-    lowtri_attention call_of(const Contender &contender) const {
-        lowtri_attention call = contender.is_masked ? masked_.call : workload_.call;
+    /* f32 fits every width, so it is always among the choices of cache. */
+    const lowtri_attention &unrounded() const {
+        const auto is_f32 = [](const Samples &samples) {
+            const lowtri_attention &call = samples.workload->call;
+            return call.k.type == LOWTRI_F32 && call.v.type == LOWTRI_F32;
+        };
+        return std::find_if(samples_.begin(), samples_.end(), is_f32)->workload->call;
+    }
+
+    lowtri_attention call_of(size_t index) const {
+        const Contender &contender = experiment_.contenders[index];
+        lowtri_attention call = contender.is_masked ? masked_.call : samples_[index].workload->call;
         if (contender.tiles.computes_hidden) call = masked_.dense_call();
         call.threads = contender.threads;
         return call;
     }
 
-    double time_call(const Contender &contender) {
-        lowtri_attention call = call_of(contender);
-        lowtri_workload_rotate(&workload_, &call);
-        const steering forced{&contender.tiles, nullptr};
+    double time_call(size_t index) {
+        lowtri_attention call = call_of(index);
+        lowtri_workload_rotate(samples_[index].workload.get(), &call);
+        const steering forced{&experiment_.contenders[index].tiles, nullptr};
         const double start = lowtri_now();
         must(lowtri_attend_steered, context_, &call, &forced);
         return lowtri_now() - start;
@@ -115,21 +147,31 @@ private:
 
     void probe() {
         const double start = lowtri_now();
-        std::map<std::pair<const kernel_set *, int>, double> peaks;
+        std::map<std::tuple<const kernel_set *, int, bool>, double> peaks;
         int threads = 1;
         for (size_t i = 0; i < samples_.size(); i++) {
             const Contender &contender = experiment_.contenders[i];
-            double &peak = peaks[{contender.tiles.kernels, contender.threads}];
-            if (!peak) peak = probe_peak(context_, experiment_.shape, contender);
+            const struct shape &shape = experiment_.shape_of(contender);
+            double &peak = peaks[{contender.tiles.kernels, contender.threads,
+                                  lowtri_shape_problem(&shape).allows_bf16_dot}];
+            if (!peak) peak = probe_peak(context_, shape, contender);
             samples_[i].peak_flops.push_back(peak);
             threads = std::max(threads, contender.threads);
         }
-        if (experiment_.is_decode()) {
-            const span caches{workload_.caches, workload_.cache_count * workload_.cache_bytes};
-            peak_bytes_.push_back(lowtri_probe_read(context_, threads, &caches, 1));
-            workload_.next_cache = 0; /* the one that the probe read longest ago */
-        }
+        if (experiment_.is_decode()) probe_bandwidth(threads);
         probe_seconds_ = lowtri_now() - start;
+    }
+
+    void probe_bandwidth(int threads) {
+        std::vector<span> spans;
+        for (const Samples &samples : samples_) {
+            Workload &workload = *samples.workload;
+            if (spans.empty() || spans.back().data != workload.caches)
+                spans.push_back({workload.caches, workload.cache_count * workload.cache_bytes});
+            workload.next_cache = 0; /* the one that the probe reads first */
+        }
+        peak_bytes_.push_back(
+            lowtri_probe_read(context_, threads, spans.data(), static_cast<int64_t>(spans.size())));
     }
 
     Speedup speedup(size_t baseline, size_t candidate) const {
@@ -140,7 +182,7 @@ private:
     void summarise(size_t i) {
         Contender &contender = experiment_.contenders[i];
         Samples &samples = samples_[i];
-        const struct shape &shape = experiment_.shape;
+        const struct shape &shape = experiment_.shape_of(contender);
         contender.calls = static_cast<int64_t>(samples.calls.size());
         contender.median_seconds = lowtri_quantile(samples.calls.data(), contender.calls, 0.5);
         contender.p95_seconds = lowtri_quantile(samples.calls.data(), contender.calls, 0.95);
@@ -157,9 +199,8 @@ private:
     Experiment &experiment_;
     lowtri_context *context_;
     Deadlines deadlines_;
-    Workload workload_;
-    MaskedCall masked_;
     std::vector<Samples> samples_;
+    MaskedCall masked_;
     std::vector<series> series_;
     std::vector<double> peak_bytes_;
     double probe_seconds_ = 0;

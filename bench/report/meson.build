@@ -23,6 +23,8 @@ page = configure_file(
 )
 
 report_sources = files(
+  'advice.cpp',
+  'cache_choices.cpp',
   'compare.cpp',
   'design.cpp',
   'files.cpp',
@@ -32,6 +34,7 @@ report_sources = files(
   'options.cpp',
   'report.cpp',
   'schedule.cpp',
+  'subject.cpp',
   'tables.cpp',
   'text.cpp',
   'to_csv.cpp',

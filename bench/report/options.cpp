@@ -15,13 +15,13 @@ namespace {
 
 constexpr usual_heads USUAL_HEADS{8, 2};
 
-/* Flags that do not land in Options as they are. Zero and empty mean not given. */
+/* Flags that do not land in Options as they are. */
 struct Flags {
     bool quick = false;
     std::array<std::optional<std::string>, SHAPE_FLAG_COUNT> shape;
     int64_t batch = 1;
     std::vector<std::string> masks;
-    int64_t window = 0, block = 64;
+    int64_t window = 256, block = 64;
     double prefix = 0.25, padding = 0.5, density = 0.25;
 };
 
@@ -62,7 +62,7 @@ void add_shape_flags(CLI::App &app, Flags &flags, Options &options) {
 
 void add_mask_flags(CLI::App &app, Flags &flags) {
     app.option_defaults()->group("Masks");
-    app.add_option("--masks", flags.masks, "Which to measure (all)")
+    app.add_option("--masks", flags.masks, "Which to measure (all, or those of the model or calls)")
         ->delimiter(',')
         ->check(CLI::IsMember({"causal", "window", "prefix", "padding", "block-sparse"}));
     app.add_option("--window", flags.window, "Keys that a row sees (the model's, else 256)")
@@ -88,7 +88,8 @@ void add_run_flags(CLI::App &app, Flags &flags, Options &options) {
         ->transform(from<int>(MIN_ROUNDS, MAX_ROUNDS));
     app.add_option("--sections", options.sections, "Which to run (all)")
         ->delimiter(',')
-        ->check(CLI::IsMember({"masks", "model", "decode", "isa", "threads", "tuning"}));
+        ->check(CLI::IsMember(
+            {"calls", "model", "caches", "masks", "decode", "isa", "threads", "tuning"}));
     app.add_option("--threads", options.threads, "Threads (one for each usable core)")
         ->transform(from(1, LOWTRI_MAX_THREADS));
     app.add_option("--isa", options.isa, "Instruction set (the best)");
@@ -116,41 +117,44 @@ void add_other_jobs(CLI::App &app, Options &options) {
     });
 }
 
-void settle_shape(const Flags &flags, Options &options) {
+void settle_subject(const CLI::App &app, const Flags &flags, Options &options) {
     shape_flags given{};
     for (int flag = 0; flag < SHAPE_FLAG_COUNT; flag++) {
         if (const std::optional<std::string> &text = flags.shape[flag])
             must(lowtri_read_shape_flag, &given, static_cast<shape_flag>(flag), text->c_str());
     }
-    struct model model {};
-    must(lowtri_flags_model, &given, USUAL_HEADS, &model);
-    if (given.model_path) options.model = model;
-    options.shape = lowtri_model_shape(&model, LAYER_GLOBAL, MAX_STEP_QUERIES + 1, 0);
-    options.shape.causal = false;
-    options.shape.batch = flags.batch;
-    lowtri_apply_type_flags(&given, &options.shape);
+    if (given.calls_path && app.count("--batch"))
+        throw std::runtime_error("--calls excludes --batch: it gives the batch");
+    options.subject = Subject(given, USUAL_HEADS, flags.batch);
+    options.shape = options.subject.bare_shape();
+    if (given.calls_path && !options.threads)
+        options.threads = lowtri_recorded_threads(options.subject.calls());
 }
 
-void settle_masks(const Flags &flags, Options &options) {
-    const int64_t usual_window =
-        options.model && options.model->window ? options.model->window : 256;
-    for (const Mask &mask : {
-             Mask{MaskKind::Causal},
-             Mask{MaskKind::Window, flags.window ? flags.window : usual_window},
-             Mask{MaskKind::Prefix, 0, flags.prefix},
-             Mask{MaskKind::Padding, 0, flags.padding},
-             Mask{MaskKind::BlockSparse, flags.block, flags.density},
-         }) {
-        if (flags.masks.empty() || std::count(flags.masks.begin(), flags.masks.end(), mask.name()))
+/* A workload brings its own masks, and a mask's flag asks for that one too. */
+void settle_masks(const CLI::App &app, const Flags &flags, Options &options) {
+    const auto offer = [&](Mask mask, bool has_flag) {
+        const std::optional<Mask> own = options.subject.mask(mask.kind);
+        if (own && own->span && !has_flag) mask.span = own->span;
+        const bool is_usual = !options.subject.is_workload() && mask.kind != MaskKind::Chunked;
+        if (flags.masks.empty() ? own || has_flag || is_usual
+                                : std::count(flags.masks.begin(), flags.masks.end(), mask.name()))
             options.masks.push_back(mask);
-    }
+    };
+    offer({MaskKind::Causal}, false);
+    offer({MaskKind::Window, flags.window}, app.count("--window"));
+    offer({MaskKind::Prefix, 0, flags.prefix}, app.count("--prefix"));
+    offer({MaskKind::Padding, 0, flags.padding}, app.count("--padding"));
+    offer({MaskKind::BlockSparse, flags.block, flags.density},
+          app.count("--block") || app.count("--density"));
+    offer({MaskKind::Chunked}, false);
 }
 
 /* The usual lengths stop at the model's limit; the user's own are kept. */
 void settle_lengths(std::vector<int64_t> &lengths, const std::vector<int64_t> &usual,
                     const Options &options) {
     if (lengths.empty()) {
-        const int64_t limit = options.model ? options.model->max_tokens : 0;
+        const int64_t limit = options.subject.most_tokens();
         for (const int64_t length : usual)
             lengths.push_back(limit ? std::min(length, limit) : length);
     }
@@ -158,9 +162,9 @@ void settle_lengths(std::vector<int64_t> &lengths, const std::vector<int64_t> &u
     lengths.erase(std::unique(lengths.begin(), lengths.end()), lengths.end());
 }
 
-void settle(const Flags &flags, Options &options) {
-    settle_shape(flags, options);
-    settle_masks(flags, options);
+void settle(const CLI::App &app, const Flags &flags, Options &options) {
+    settle_subject(app, flags, options);
+    settle_masks(app, flags, options);
     const bool has_own_lengths = !options.lengths.empty() || !options.contexts.empty();
     options.may_leave_out =
         options.budget_seconds || (!options.self_check && (flags.quick || !has_own_lengths));
@@ -180,7 +184,9 @@ void settle(const Flags &flags, Options &options) {
 std::optional<Options> parse_options(int argc, char **argv) {
     Options options;
     Flags flags;
-    CLI::App app("Measures what masking buys in attention on this machine.", "lowtri-report");
+    CLI::App app(
+        "Measures attention on this machine: what masking buys, and which cache to choose.",
+        "lowtri-report");
     app.set_version_flag("--version", LOWTRI_VERSION);
     add_run_flags(app, flags, options);
     add_shape_flags(app, flags, options);
@@ -195,7 +201,7 @@ std::optional<Options> parse_options(int argc, char **argv) {
     for (const CLI::Option *flag : app.get_options())
         if (flag->count() && flag->results().front().empty())
             throw std::runtime_error(flag->get_name() + " is empty");
-    settle(flags, options);
+    settle(app, flags, options);
     options.command = "lowtri-report";
     for (int i = 1; i < argc; i++) options.command += " " + shell_word(argv[i]);
     return options;

@@ -3,13 +3,13 @@
 
 #include <optional>
 
-#include "bench/report/masks.h"
+#include "bench/report/subject.h"
 
 struct Options {
     std::string command;
 
-    struct shape shape {}; /* without lengths or a mask */
-    std::optional<struct model> model;
+    Subject subject;
+    struct shape shape {};                  /* its bare shape */
     std::vector<int64_t> lengths, contexts; /* rising */
     int64_t queries = 1;
     std::vector<Mask> masks;

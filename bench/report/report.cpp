@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "bench/report/cache_choices.h"
 #include "bench/report/text.h"
 
 std::vector<const Experiment *> Report::measured(Section section) const {
@@ -14,26 +15,51 @@ std::vector<const Experiment *> Report::measured(Section section) const {
 }
 
 std::string Report::model_name() const {
-    if (!options.model) return {};
-    return *options.model->name ? printable(options.model->name) : "unnamed model";
+    const struct model *model = options.subject.model();
+    if (!model) return {};
+    return *model->name ? printable(model->name) : "unnamed model";
 }
 
-std::string Report::shape_text() const {
-    const struct shape &shape = options.shape;
+std::string shape_text(const struct shape &shape) {
     std::string text = "batch " + std::to_string(shape.batch) + ", " + plural(shape.heads, "head") +
                        " on " + plural(shape.kv_heads, "KV head") + ", width " +
                        std::to_string(shape.width);
     if (shape.value_width != shape.width) text += " (V " + std::to_string(shape.value_width) + ")";
     text += format(", %s", format_of(shape.query_type).name);
-    if (shape.key_type != shape.query_type)
-        text += format(" with %s K and V", format_of(shape.key_type).name);
+    if (shape.key_type != shape.query_type || shape.has_value_type)
+        text += " with " + cache_type_text(shape) + " K and V";
     if (shape.precision) text += format(", %s products", lowtri_precision_name(shape.precision));
     if (shape.softcap) text += format(", softcap %g", shape.softcap);
     return text;
 }
 
+static std::string calls_finding(const Subject &subject) {
+    const recording &calls = *subject.calls();
+    const double steps = 100 * subject.share_of_steps();
+    return format(
+        "The recorded program spent %s s in %s to lowtri: %.0f%% on prompts and %.0f%% on "
+        "generated tokens.",
+        figure(calls.seconds).c_str(), plural(calls.summary.call_count, "call").c_str(),
+        100 - steps, steps);
+}
+
+/* Empty if none of the model was measured. */
+static std::string model_finding(const Report &report) {
+    std::string text;
+    if (const auto totals = report.model_totals(Section::Prompt); !totals.empty())
+        text = figure(1e3 * totals.back().seconds) + " ms for a prompt of " +
+               plural(totals.back().tokens, "token");
+    if (const auto totals = report.model_totals(Section::Decode); !totals.empty())
+        text += (text.empty() ? "" : ", and ") + figure(1e3 * totals.back().seconds) +
+                " ms for each token generated after " + std::to_string(totals.back().tokens);
+    return text.empty() ? text : "This model's attention takes " + text + ".";
+}
+
 std::string Report::finding() const {
     const std::string scope = " This is attention only, not a whole model.";
+    if (options.subject.calls()) return calls_finding(options.subject) + scope;
+    if (const std::string text = model_finding(*this); !text.empty()) return text + scope;
+
     const Experiment *longest = nullptr;
     for (const Experiment *experiment : measured(Section::Masks))
         if (!longest || experiment->mask.kind == longest->mask.kind) longest = experiment;
@@ -53,14 +79,31 @@ std::string Report::finding() const {
            scope;
 }
 
-std::vector<std::string> Report::notes() const {
+static std::vector<std::string> notes_on(const Subject &subject) {
     std::vector<std::string> notes;
+    for (int i = 0; subject.model() && i < subject.model()->assumptions.count; i++)
+        notes.push_back(printable(subject.model()->assumptions.lines[i]));
+    if (const recording *calls = subject.calls()) {
+        double training = 0;
+        for (int i = 0; i < calls->summary.count; i++)
+            if (!is_plain_inference(&calls->summary.tallies[i].kind))
+                training += seconds_of(&calls->summary.tallies[i]);
+        if (training > 0)
+            notes.push_back(format("Backward passes, dropout and reproducible calls took %.0f%% of "
+                                   "the recorded time. The rest of this report leaves them out.",
+                                   100 * training / calls->seconds));
+    }
+    return notes;
+}
+
+std::vector<std::string> Report::notes() const {
+    std::vector<std::string> notes = notes_on(options.subject);
     int speedups = 0, noisy = 0;
     bool beats_probe = false;
     std::map<std::string, std::map<std::string, std::string>> lengths_left_out;
     for (const Experiment &experiment : experiments) {
         for (const Contender &contender : experiment.contenders) {
-            beats_probe |= experiment.rounds && contender.beats_probe();
+            beats_probe |= experiment.rounds && contender.beats_probe() && !contender.own_shape;
             for (const auto &speedup : {contender.speedup, contender.speedup_over_dense}) {
                 speedups += speedup.has_value();
                 noisy += speedup && speedup->is_noisy();
@@ -135,7 +178,7 @@ std::vector<ModelTotal> Report::model_totals(Section section) const {
         if (layer.section != section || !layer.layers) continue;
         const double per_call = layer.rounds ? layer.contenders.front().median_seconds : NAN;
         const int64_t tokens = section == Section::Decode ? layer.shape.queries : 1;
-        seconds[layer.shape.keys] += per_call * layer.layers / (tokens * layer.shape.batch);
+        seconds[layer.tokens] += per_call * layer.layers / (tokens * layer.shape.batch);
     }
     std::vector<ModelTotal> totals;
     for (const auto &[tokens, total] : seconds)

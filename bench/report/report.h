@@ -24,6 +24,9 @@ struct Picture {
     std::vector<computed_tile> tiles; /* of the first sequence and KV head */
 };
 
+/* The heads, widths and types. */
+std::string shape_text(const struct shape &shape);
+
 struct Report {
     const Options &options;
     lowtri_context *context;
@@ -33,8 +36,7 @@ struct Report {
 
     std::vector<const Experiment *> measured(Section section) const;
     std::string model_name() const; /* empty without a model */
-    std::string shape_text() const;
-    std::string finding() const;
+    std::string finding() const;    /* of the workload, or else of the first mask */
     std::vector<std::string> notes() const;
     std::vector<Growth> growth() const;
     std::vector<ModelTotal> model_totals(Section section) const; /* Prompt or Decode */

@@ -34,6 +34,9 @@ public:
                 /* The rounds, the check, and one call that sets the pace. */
                 seconds += (MIN_ROUNDS + 2) * lowtri_forecast_call(&work, std::max(peak, 1e8)) +
                            lowtri_forecast_check(&work);
+                /* Its own data, and its error. */
+                if (contender.own_shape)
+                    seconds += lowtri_forecast_drawing(&work) + lowtri_forecast_check(&work);
             }
             /* Three probes of bandwidth, of four reads each. */
             if (experiment.is_decode())
@@ -56,10 +59,10 @@ public:
 private:
     /* Roughly: padding and sparse blocks count as full, and a prefix as causal. */
     static struct shape work_of(const Experiment &experiment, const Contender &contender) {
-        struct shape shape = experiment.shape;
+        struct shape shape = experiment.shape_of(contender);
         const MaskKind kind = experiment.mask.kind;
         if (contender.is_masked && !contender.tiles.computes_hidden) {
-            shape.causal = kind != MaskKind::Padding && kind != MaskKind::BlockSparse;
+            shape.causal = experiment.mask.is_causal();
             if (kind == MaskKind::Window) shape.window = experiment.mask.span;
             if (kind == MaskKind::Chunked) shape.chunk = experiment.mask.span;
         }
@@ -73,9 +76,10 @@ private:
     std::map<const Experiment *, double> modelled_;
 };
 
-/* The causal finding and the user's model are what the report is for. */
-double importance(const Experiment &experiment) {
-    if (experiment.layers) return 32;
+/* The causal finding and the user's workload are what the report is for. */
+double importance(const Experiment &experiment, bool has_workload) {
+    if (experiment.layers || experiment.tally) return 32;
+    if (experiment.section == Section::Caches) return has_workload ? 64 : 4;
     if (experiment.section != Section::Masks) return 4;
     return experiment.mask.kind == MaskKind::Causal ? 8 : 1;
 }
@@ -115,7 +119,9 @@ void run_within_budget(const Options &options, std::vector<Experiment> &experime
     /* What is cheap and matters goes first, so the forecast has learnt before a mistake is dear,
      * and what does not fit is at the back. */
     const auto goes_before = [&](const Experiment *a, const Experiment *b) {
-        return forecast.seconds(*a) / importance(*a) < forecast.seconds(*b) / importance(*b);
+        const bool has_workload = options.subject.is_workload();
+        return forecast.seconds(*a) / importance(*a, has_workload) <
+               forecast.seconds(*b) / importance(*b, has_workload);
     };
     const double limit = options.may_leave_out ? deadline + GRACE_SECONDS : INFINITY;
     bool has_measured = false;

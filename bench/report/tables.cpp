@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "bench/report/advice.h"
 #include "bench/report/text.h"
 
 std::string speedup_text(const Speedup &speedup) {
@@ -46,6 +47,7 @@ Table mask_table(const Report &report, const Mask &mask) {
 }
 
 Table prefill_limit_table(const Report &report) {
+    if (report.options.masks.empty()) return {};
     const Mask &mask = report.options.masks.front();
     Table table{"limits",
                 "Prefill against the machine's limit: " + mask.description(),
@@ -92,8 +94,14 @@ Table growth_table(const Report &report) {
 Table model_table(const Report &report, Section section) {
     const bool is_prompt = section == Section::Prompt;
     Table table{"model", "", {is_prompt ? "prompt tokens" : "context", "ms"}, {}};
-    if (!report.options.model) return table;
-    const auto &layers = report.options.model->layers;
+    const struct model *model = report.options.subject.model();
+    if (!model) return table;
+    int64_t layers[LAYER_KINDS] = {};
+    for (int i = 0; i < model->group_count; i++) {
+        const layer_group &group = model->groups[i];
+        if (lowtri_layer_runs(model, &group.layer, is_prompt))
+            layers[group.layer.kind] += group.count;
+    }
     table.title =
         "Attention " + std::string(is_prompt ? "per prompt" : "per generated token") + ", over " +
         plural(layers[LAYER_GLOBAL] + layers[LAYER_WINDOW] + layers[LAYER_CHUNKED], "layer");
@@ -106,11 +114,57 @@ Table model_table(const Report &report, Section section) {
     return table;
 }
 
+Table calls_table(const Report &report) {
+    Table table{"calls",
+                "The recorded calls, the costliest first",
+                {"share", "shape", "mask", "queries", "keys", "recorded ms", "ms", "of limit"},
+                {}};
+    for (const Experiment *experiment : report.measured(Section::Calls)) {
+        const struct shape &shape = experiment->shape;
+        const Contender &entry = experiment->contenders.front();
+        const double seconds = seconds_of(experiment->tally);
+        table.rows.push_back(
+            {format("%.0f%%", 100 * seconds / report.options.subject.calls()->seconds),
+             shape_text(shape), experiment->mask.name(), std::to_string(shape.queries),
+             std::to_string(shape.keys),
+             figure(1e3 * seconds * shape.batch / experiment->tally->sequences), latency(entry),
+             share(entry)});
+    }
+    return table;
+}
+
+std::string call_text(const Experiment &experiment) {
+    const struct shape &shape = experiment.shape;
+    const std::string keys = plural(shape.keys, "token");
+    if (experiment.is_decode()) return "decode against " + keys;
+    return (shape.causal ? "causal prefill of " : "prefill of ") +
+           (shape.queries == shape.keys ? keys
+                                        : std::to_string(shape.queries) + " against " + keys);
+}
+
+Table cache_table(const Report &report) {
+    Table table{"caches", "Caches, in one layer", {"cache, precision"}, {}};
+    for (const Experiment *experiment : report.measured(Section::Caches)) {
+        table.title += (table.header.size() > 1 ? "; " : ": ") + call_text(*experiment);
+        table.header.insert(table.header.end(),
+                            {experiment->is_decode() ? "token ms" : "prompt ms", "speedup"});
+    }
+    table.header.insert(table.header.end(), {"cache MiB", "error"});
+    for (const CacheRow &choice : cache_rows(report)) {
+        Row &row = table.rows.emplace_back(Row{choice.either().name});
+        for (const Contender *entry : {choice.prompt, choice.step})
+            if (entry)
+                row.insert(row.end(), {figure(1e3 * entry->median_seconds),
+                                       entry->speedup ? speedup_text(*entry->speedup) : "yours"});
+        row.insert(row.end(),
+                   {figure(choice.either().bytes / 0x1p20), format("%.1e", choice.error())});
+    }
+    return table;
+}
+
 Table contender_table(const Experiment &experiment, const std::string &subject) {
-    const std::string keys = plural(experiment.shape.keys, "token");
     Table table{name_of(experiment.section),
-                subject + (experiment.is_decode() ? ": decode against " : ": causal prefill of ") +
-                    keys,
+                subject + ": " + call_text(experiment),
                 {"", "ms", "over " + experiment.contenders.front().name, "verdict", "GFLOP/s",
                  "peak GFLOP/s", "of limit"},
                 {}};
@@ -125,11 +179,14 @@ Table contender_table(const Experiment &experiment, const std::string &subject) 
 } // namespace
 
 std::vector<Table> tables_of(const Report &report) {
-    std::vector<Table> tables;
+    std::vector<Table> tables{calls_table(report), model_table(report, Section::Prompt),
+                              model_table(report, Section::Decode)};
+    const bool leads_with_workload = report.options.subject.is_workload();
+    if (leads_with_workload) tables.push_back(cache_table(report));
     for (const Mask &mask : report.options.masks) tables.push_back(mask_table(report, mask));
     tables.insert(tables.end(),
-                  {growth_table(report), prefill_limit_table(report), decode_table(report),
-                   model_table(report, Section::Prompt), model_table(report, Section::Decode)});
+                  {growth_table(report), prefill_limit_table(report), decode_table(report)});
+    if (!leads_with_workload) tables.push_back(cache_table(report));
     for (const auto &[section, subject] : {std::pair{Section::Isa, "Instruction sets"},
                                            {Section::Threads, "Threads"},
                                            {Section::Tuning, "Tuning"}})
@@ -149,12 +206,16 @@ std::vector<Row> facts_of(const Report &report) {
         {"CPU", printable(info.cpu)},
         {"ISA", info.isa},
         {"Threads", std::to_string(info.threads)},
-        {"Shape", report.shape_text()},
+        {"Shape", shape_text(report.options.shape)},
         {"Profile", printable(profile)},
         {"Version", format("lowtri %s, run on %s", info.version, report.date.c_str())},
         {"Command", report.options.command},
     };
-    if (report.options.model) facts.insert(facts.begin() + 3, {"Model", report.model_name()});
+    if (const struct model *model = report.options.subject.model()) {
+        if (model->part)
+            facts.insert(facts.begin() + 3, {"Part", format("its %s alone", model->part)});
+        facts.insert(facts.begin() + 3, {"Model", report.model_name()});
+    }
     return facts;
 }
 
@@ -175,11 +236,15 @@ void print_table(const Table &table) {
 void print_report(const Report &report) {
     for (const Row &fact : facts_of(report))
         std::printf("%-8s %s\n", fact[0].c_str(), fact[1].c_str());
+    const bool leads_with_workload = report.options.subject.is_workload();
+    if (leads_with_workload) std::printf("\n%s\n", report.finding().c_str());
     std::printf("\nTimes are the median (p95) of single calls. Speedups have a %g%% interval.\n"
                 "\"dense\" computes every tile and then masks, on the same micro-kernels.\n",
                 100 * INTERVAL_CONFIDENCE);
     for (const Table &table : tables_of(report)) print_table(table);
     std::printf("\n");
     for (const std::string &note : report.notes()) std::printf("%s\n", note.c_str());
-    std::printf("\n%s\n", report.finding().c_str());
+    if (const std::string advice = recommendation(report); !advice.empty())
+        std::printf("\n%s\n", advice.c_str());
+    if (!leads_with_workload) std::printf("\n%s\n", report.finding().c_str());
 }

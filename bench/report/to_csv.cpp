@@ -45,14 +45,17 @@ const struct {
     {"width", EXPERIMENT, "/shape/width"},
     {"value_width", EXPERIMENT, "/shape/value_width"},
     {"type", EXPERIMENT, "/shape/type"},
-    {"kv_type", EXPERIMENT, "/shape/kv_type"},
-    {"precision", EXPERIMENT, "/shape/precision"},
+    {"kv_type", CONTENDER, "/kv_type"},
+    {"precision", CONTENDER, "/precision"},
     {"model", REPORT, "/model/name"},
     {"layers", EXPERIMENT, "/layers"},
     {"isa", CONTENDER, "/isa"},
     {"threads", CONTENDER, "/threads"},
     {"cpu", REPORT, "/machine/cpu"},
     {"version", REPORT, "/version"},
+    {"cache_bytes", CONTENDER, "/cache_bytes"},
+    {"error", CONTENDER, "/error"},
+    {"recorded_seconds", EXPERIMENT, "/recorded_seconds"},
 };
 
 std::string cell(json_object *source, const char *pointer) {

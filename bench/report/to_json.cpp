@@ -1,4 +1,6 @@
 /* docs/report.md describes these fields. */
+#include "bench/report/advice.h"
+#include "bench/report/cache_choices.h"
 #include "bench/report/files.h"
 #include "bench/report/text.h"
 
@@ -13,7 +15,7 @@ Json speedup_json(const std::optional<Speedup> &speedup) {
                    {"noisy", speedup->is_noisy()}});
 }
 
-Json contender_json(const Contender &entry) {
+Json contender_json(const Contender &entry, const struct shape &shape) {
     return object({
         {"name", entry.name},
         {"isa", entry.tiles.kernels->name},
@@ -34,6 +36,10 @@ Json contender_json(const Contender &entry) {
         {"gbps", entry.peak_bytes ? entry.bytes / entry.median_seconds / 1e9 : NAN},
         {"peak_gbps", entry.peak_bytes ? entry.peak_bytes / 1e9 : NAN},
         {"share_of_limit", entry.share_of_limit()},
+        {"kv_type", cache_type_text(shape)},
+        {"precision", lowtri_precision_name(shape.precision)},
+        {"cache_bytes", static_cast<int64_t>(entry.bytes)},
+        {"error", entry.error},
     });
 }
 
@@ -48,7 +54,7 @@ Json shape_json(const struct shape &shape) {
         {"value_width", shape.value_width},
         {"value_in_key", shape.value_in_key},
         {"type", format_of(shape.query_type).name},
-        {"kv_type", format_of(shape.key_type).name},
+        {"kv_type", cache_type_text(shape)},
         {"precision", lowtri_precision_name(shape.precision)},
         {"softcap", double{shape.softcap}},
     });
@@ -57,17 +63,21 @@ Json shape_json(const struct shape &shape) {
 Json experiment_json(const Experiment &experiment) {
     const Mask &mask = experiment.mask;
     const bool is_measured = experiment.rounds > 0;
+    const auto entry_json = [&](const Contender &entry) {
+        return contender_json(entry, experiment.shape_of(entry));
+    };
     return object({
         {"section", name_of(experiment.section)},
         {"shape", shape_json(experiment.shape)},
         {"mask", object({{"name", mask.name()}, {"span", mask.span}, {"share", mask.share}})},
         {"layers", experiment.layers},
+        {"recorded_seconds", experiment.tally ? seconds_of(experiment.tally) : NAN},
         {"rounds", experiment.rounds},
         {"left_out", is_measured ? Json() : experiment.left_out},
         {"pair_ratio", is_measured ? experiment.pair_ratio() : NAN},
         {"tile_ratio", is_measured ? experiment.tile_ratio() : NAN},
         {"contenders",
-         array(is_measured ? experiment.contenders : std::vector<Contender>{}, contender_json)},
+         array(is_measured ? experiment.contenders : std::vector<Contender>{}, entry_json)},
     });
 }
 
@@ -80,19 +90,28 @@ Json growth_json(const Growth &fit) {
 }
 
 Json model_json(const Report &report) {
-    if (!report.options.model) return Json();
-    const struct model &model = *report.options.model;
+    const struct model *model = report.options.subject.model();
+    if (!model) return Json();
     const auto total_json = [](const ModelTotal &total) {
         return object({{"tokens", total.tokens}, {"ms", 1e3 * total.seconds}});
     };
     return object({
         {"name", report.model_name()},
-        {"global_layers", model.layers[LAYER_GLOBAL]},
-        {"window_layers", model.layers[LAYER_WINDOW]},
-        {"chunked_layers", model.layers[LAYER_CHUNKED]},
+        {"global_layers", lowtri_count_layers(model, LAYER_GLOBAL)},
+        {"window_layers", lowtri_count_layers(model, LAYER_WINDOW)},
+        {"chunked_layers", lowtri_count_layers(model, LAYER_CHUNKED)},
         {"per_prompt", array(report.model_totals(Section::Prompt), total_json)},
         {"per_generated_token", array(report.model_totals(Section::Decode), total_json)},
     });
+}
+
+Json calls_json(const Subject &subject) {
+    const recording *calls = subject.calls();
+    if (!calls) return Json();
+    return object({{"count", calls->summary.call_count},
+                   {"seconds", calls->seconds},
+                   {"tuned_seconds", calls->tuned_seconds},
+                   {"decode_share", subject.share_of_steps()}});
 }
 
 } // namespace
@@ -114,8 +133,10 @@ Json json_of(const Report &report) {
                             {"reason", printable(info.profile_reason)}})},
         {"confidence", INTERVAL_CONFIDENCE},
         {"finding", report.finding()},
+        {"recommendation", recommendation(report)},
         {"notes", array(report.notes())},
         {"model", model_json(report)},
+        {"calls", calls_json(report.options.subject)},
         {"growth", array(report.growth(), growth_json)},
         {"experiments", array(report.experiments, experiment_json)},
     });

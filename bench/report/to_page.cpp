@@ -35,7 +35,7 @@ Json picture_json(const Picture &picture) {
 
 std::string page_of(const Report &report) {
     const Json data = object({{"report", json_of(report)},
-                              {"shape", report.shape_text()},
+                              {"shape", shape_text(report.options.shape)},
                               {"facts", rows_json(facts_of(report))},
                               {"tables", array(tables_of(report), table_json)},
                               {"pictures", array(report.pictures(), picture_json)}});

@@ -5,7 +5,7 @@
 
 #include "bench/tuning/rows.h"
 #include "dispatch/api/context.h"
-#include "dispatch/os/tool_system.h"
+#include "dispatch/os/clock.h"
 #include "measure/probe.h"
 #include "tune/targets.h"
 

@@ -6,38 +6,50 @@
 #include "dispatch/api/context.h"
 #include "dispatch/error.h"
 #include "dispatch/machine/tiers.h"
+#include "kernels/contract/range.h"
 #include "measure/probe.h"
 #include "tune/candidates.h"
 #include "tune/search.h"
 #include "tune/show.h"
 
-enum { MAX_TILINGS = TIER_COUNT * (MAX_QUERY_TILE / TILE_STEP) * (MAX_KEY_TILE / TILE_STEP) * 2 };
+enum { MAX_TILINGS = 8192 };
 
 struct entrant {
     struct trial trial;
     double seconds;
 };
 
-/* Every legal pair of tiles, or every eighth prefetch distance, on every vector ISA. */
-static int list_all(struct trial trial, const struct problem *problem, struct entrant *entrants) {
-    const struct candidates kernels =
-        lowtri_candidates(trial.context, problem, &trial.tiling, AXIS_KERNELS);
-    const int query_steps = MAX_QUERY_TILE / TILE_STEP, key_steps = MAX_KEY_TILE / TILE_STEP;
-    int count = 0;
-    for (int set = 0; set < kernels.count; set++) {
-        trial.tiling = kernels.tilings[set];
-        const bool decodes = algorithm_for(&trial.tiling, problem)->streams_cache;
-        for (int i = 0; i < 2 * (decodes ? MAX_PREFETCH / 8 + 1 : query_steps * key_steps); i++) {
-            if (decodes) {
-                trial.tiling.threads = i % 2 * (lowtri_context_threads(trial.context) / 2);
-                trial.tiling.prefetch = i / 2 * 8;
-            } else {
-                trial.tiling.prefetch = i % 2 * PREFILL_PREFETCH;
-                trial.tiling.query_tile = (i / 2 % query_steps + 1) * TILE_STEP;
-                trial.tiling.key_tile = (i / 2 / query_steps + 1) * TILE_STEP;
-            }
-            entrants[count++].trial = trial;
+/* Every legal tile that differs, or every 32nd prefetch distance. */
+static int add_sizes(struct trial trial, const struct problem *problem, struct entrant *entrants,
+                     int count) {
+    const int query_steps = (int)divide_up(min64(folded_rows(problem), MAX_QUERY_TILE), TILE_STEP);
+    const int key_steps = MAX_KEY_TILE / TILE_STEP;
+    const bool decodes = algorithm_for(&trial.tiling, problem)->streams_cache;
+    const int sizes = decodes ? MAX_PREFETCH / 32 + 1 : query_steps * key_steps;
+    for (int i = 0; i < 2 * sizes && count < MAX_TILINGS; i++) {
+        if (decodes) {
+            trial.tiling.threads = i % 2 * (lowtri_context_threads(trial.context) / 2);
+            trial.tiling.prefetch = i / 2 * 32;
+        } else {
+            trial.tiling.prefetch = i % 2 * PREFILL_PREFETCH;
+            trial.tiling.query_tile = (i / 2 % query_steps + 1) * TILE_STEP;
+            trial.tiling.key_tile = (i / 2 / query_steps + 1) * TILE_STEP;
         }
+        entrants[count++].trial = trial;
+    }
+    return count;
+}
+
+/* Every combination along these axes, in each of those sizes. */
+static int list_all(struct trial trial, const struct problem *problem, struct entrant *entrants,
+                    int count, size_t depth) {
+    static const enum axis axes[] = {AXIS_KERNELS, AXIS_ALGORITHM, AXIS_ENGINE, AXIS_KEY_PARTS};
+    if (depth == sizeof axes / sizeof *axes) return add_sizes(trial, problem, entrants, count);
+    const struct candidates candidates =
+        lowtri_candidates(trial.context, problem, &trial.tiling, axes[depth]);
+    for (int i = 0; i < candidates.count; i++) {
+        trial.tiling = candidates.tilings[i];
+        count = list_all(trial, problem, entrants, count, depth + 1);
     }
     return count;
 }
@@ -53,7 +65,7 @@ static struct trial search_exhaustively(struct trial start, const struct problem
     static struct trial trials[MAX_TILINGS];
     static struct series series[MAX_TILINGS];
     struct timing_budget budget = {.seconds = 2, .min_rounds = 2};
-    const int all = list_all(start, problem, entrants);
+    const int all = list_all(start, problem, entrants, 0, 0);
     for (int count = all; count > 1; count = (count + 3) / 4, budget.min_rounds++) {
         for (int i = 0; i < count; i++) trials[i] = entrants[i].trial;
         const int rounds = lowtri_time_trials(trials, series, count, budget, NULL);
@@ -67,12 +79,16 @@ static struct trial search_exhaustively(struct trial start, const struct problem
 }
 
 /* The tuner gets the bad tiling as its default too, so it has nothing better to fall back on. */
-static void compare_searches(lowtri_context *context, struct shape shape) {
+static void compare_searches(lowtri_context *context, struct shape shape, enum algorithm_id wrong) {
     const struct problem problem = lowtri_shape_problem(&shape);
     const struct tiling bad = {.kernels = lowtri_context_kernels(context),
                                .query_tile = TILE_STEP,
                                .key_tile = MAX_KEY_TILE,
-                               .threads = lowtri_context_threads(context) > 1};
+                               .threads = lowtri_context_threads(context) > 1,
+                               .overrules_algorithm = true,
+                               .algorithm = wrong,
+                               .overrules_engine = true,
+                               .engine = ENGINE_F32};
     const double peak = lowtri_probe_peak(context, lowtri_context_threads(context),
                                           lowtri_context_kernels(context)->name, PEAK_FMA, 0.01);
     const struct search search = {context, shape, bad, bad, peak, .seconds = 3};
@@ -104,8 +120,12 @@ void lowtri_bench_search(lowtri_context *context) {
     prefill.kv_heads = 2;
     prefill.queries = prefill.keys = 768;
     prefill.key_type = LOWTRI_F16;
-    compare_searches(context, prefill);
-    compare_searches(context, lowtri_bench_shape("dec-qwen"));
+    prefill.precision = LOWTRI_PRECISION_FAST;
+    compare_searches(context, prefill, ALGORITHM_DECODE);
+    struct shape decode = lowtri_bench_shape("dec-qwen");
+    decode.key_type = LOWTRI_Q8_0;
+    decode.precision = LOWTRI_PRECISION_FAST;
+    compare_searches(context, decode, ALGORITHM_PREFILL);
 }
 
 void lowtri_bench_suite(lowtri_context *context) {
@@ -115,8 +135,8 @@ void lowtri_bench_suite(lowtri_context *context) {
     if (profile->status != PROFILE_LOADED)
         lowtri_bench_require(
             REFUSE(&error, "%.120s: %.120s", profile->path, profile->reason.message), &error);
-    lowtri_bench_require(lowtri_list_targets(context, &(struct tune_options){0}, &targets, &error),
-                         &error);
+    lowtri_bench_require(
+        lowtri_list_targets(context, &(struct tune_options){0}, NULL, &targets, &error), &error);
     for (int i = 0; i < targets.count; i++) {
         const struct problem problem = lowtri_shape_problem(&targets.shapes[i]);
         const struct text label = lowtri_problem_text(&problem);

@@ -1,21 +1,49 @@
-/* The three levels of the attention API. */
+/* The three levels of the API, for attention and for its backward pass. */
 #include "dispatch/api/context.h"
+#include "dispatch/api/recording.h"
 #include "dispatch/api/steered.h"
 #include "dispatch/api/workspace.h"
+#include "dispatch/os/clock.h"
 #include "dispatch/plan/plan.h"
 #include "dispatch/validate/descriptor.h"
+#include "dispatch/validate/gradients.h"
 #include "dispatch/validate/validate.h"
 #include "kernels/contract/float_mode.h"
 
-/* Validates the descriptor into `call`, and makes that the request's. */
-static lowtri_status accept(const lowtri_context *context, const lowtri_attention *descriptor,
-                            struct call *call, struct request *request, lowtri_error *error) {
+/* What the caller passed. */
+struct order {
+    enum purpose purpose;
+    const lowtri_attention *call;
+    const lowtri_gradients *gradients;
+};
+
+static struct order forward(const lowtri_attention *call) {
+    return (struct order){TO_ATTEND, call, NULL};
+}
+
+static struct order backward(const lowtri_attention *call, const lowtri_gradients *gradients) {
+    return (struct order){TO_DIFFERENTIATE, call, gradients};
+}
+
+struct valid_order {
+    struct call call;
+    struct gradient_view gradients;
+};
+
+/* Validates the order into `valid`, and makes that the request's. */
+static lowtri_status accept(const lowtri_context *context, struct order order,
+                            struct valid_order *valid, struct request *request,
+                            lowtri_error *error) {
     if (!context) return REFUSE(error, "context is NULL");
     request->chooser = lowtri_context_chooser(context);
-    request->call = call;
+    request->call = &valid->call;
     struct operands operands;
-    return lowtri_validate(lowtri_context_kernels(context), descriptor, TO_ATTEND, call, &operands,
-                           error);
+    TRY(lowtri_validate(lowtri_context_kernels(context), order.call, order.purpose, &valid->call,
+                        &operands, error));
+    if (order.purpose == TO_ATTEND) return LOWTRI_OK;
+    request->gradients = &valid->gradients;
+    return lowtri_validate_gradients(&valid->call, order.gradients, &valid->gradients, &operands,
+                                     error);
 }
 
 /* ---- Level 3 ---- */
@@ -27,30 +55,55 @@ static lowtri_status measure(const struct request *request, size_t *bytes, lowtr
     return LOWTRI_OK;
 }
 
-lowtri_status lowtri_plan_size(const lowtri_context *context, const lowtri_attention *call,
-                               int64_t workers, size_t *bytes, lowtri_error *error) {
+static lowtri_status size_plan(const lowtri_context *context, struct order order, int64_t workers,
+                               size_t *bytes, lowtri_error *error) {
     IN_OUR_FLOAT_MODE;
     if (!bytes) return REFUSE(error, "bytes is NULL");
-    struct call valid;
+    struct valid_order valid;
     struct request request = {.workers = workers};
-    TRY(accept(context, call, &valid, &request, error));
+    TRY(accept(context, order, &valid, &request, error));
     return measure(&request, bytes, error);
+}
+
+static lowtri_status init_plan(const lowtri_context *context, struct order order, int64_t workers,
+                               void *memory, size_t bytes, lowtri_plan **plan,
+                               lowtri_error *error) {
+    IN_OUR_FLOAT_MODE;
+    if (!plan) return REFUSE(error, "plan is NULL");
+    if (!memory) return REFUSE(error, "memory is NULL");
+    struct valid_order valid;
+    struct request request = {.workers = workers};
+    size_t needed = 0;
+    TRY(accept(context, order, &valid, &request, error));
+    TRY(measure(&request, &needed, error));
+    if (bytes < needed) return REFUSE(error, "bytes is %zu; this plan needs %zu", bytes, needed);
+    *plan = lowtri_build_plan(&request, memory);
+    (*plan)->stopwatch.recorder = lowtri_context_recorder(context);
+    return LOWTRI_OK;
+}
+
+lowtri_status lowtri_plan_size(const lowtri_context *context, const lowtri_attention *call,
+                               int64_t workers, size_t *bytes, lowtri_error *error) {
+    return size_plan(context, forward(call), workers, bytes, error);
 }
 
 lowtri_status lowtri_plan_init(const lowtri_context *context, const lowtri_attention *call,
                                int64_t workers, void *memory, size_t bytes, lowtri_plan **plan,
                                lowtri_error *error) {
-    IN_OUR_FLOAT_MODE;
-    if (!plan) return REFUSE(error, "plan is NULL");
-    if (!memory) return REFUSE(error, "memory is NULL");
-    struct call valid;
-    struct request request = {.workers = workers};
-    size_t needed = 0;
-    TRY(accept(context, call, &valid, &request, error));
-    TRY(measure(&request, &needed, error));
-    if (bytes < needed) return REFUSE(error, "bytes is %zu; this plan needs %zu", bytes, needed);
-    *plan = lowtri_build_plan(&request, memory);
-    return LOWTRI_OK;
+    return init_plan(context, forward(call), workers, memory, bytes, plan, error);
+}
+
+lowtri_status lowtri_backward_plan_size(const lowtri_context *context, const lowtri_attention *call,
+                                        const lowtri_gradients *gradients, int64_t workers,
+                                        size_t *bytes, lowtri_error *error) {
+    return size_plan(context, backward(call, gradients), workers, bytes, error);
+}
+
+lowtri_status lowtri_backward_plan_init(const lowtri_context *context, const lowtri_attention *call,
+                                        const lowtri_gradients *gradients, int64_t workers,
+                                        void *memory, size_t bytes, lowtri_plan **plan,
+                                        lowtri_error *error) {
+    return init_plan(context, backward(call, gradients), workers, memory, bytes, plan, error);
 }
 
 int64_t lowtri_plan_phases(const lowtri_plan *plan) {
@@ -65,7 +118,10 @@ lowtri_status lowtri_plan_run(lowtri_plan *plan, int64_t phase, int64_t task, in
     if (!plan || task < 0 || task >= lowtri_plan_tasks(plan, phase) || worker < 0 ||
         worker >= plan->workers)
         return LOWTRI_INVALID_ARGUMENT;
-    lowtri_run_task(plan, phase, task, worker);
+    if (plan->stopwatch.recorder)
+        lowtri_run_recorded_task(plan, phase, task, worker);
+    else
+        lowtri_run_task(plan, phase, task, worker);
     return LOWTRI_OK;
 }
 
@@ -116,18 +172,20 @@ struct borrowed_plan {
     lowtri_plan *plan;
     void *workspace;
     enum placement placement;
+    int64_t offered_threads;
 };
 
 /* The host's float mode is back when this returns, so its parallel_for is called in that. */
-static lowtri_status plan_in_workspace(lowtri_context *context, const lowtri_attention *descriptor,
+static lowtri_status plan_in_workspace(lowtri_context *context, struct order order,
                                        const lowtri_runner *runner, struct steering steering,
                                        struct borrowed_plan *borrowed, lowtri_error *error) {
     IN_OUR_FLOAT_MODE;
-    struct call call;
+    struct valid_order valid;
     struct request request = {.steering = steering};
-    TRY(accept(context, descriptor, &call, &request, error));
-    const int64_t asked = runner ? runner->threads : call.args.threads;
-    request.workers = asked ? asked : lowtri_context_threads(context);
+    TRY(accept(context, order, &valid, &request, error));
+    const int64_t asked = runner ? runner->threads : valid.call.args.threads;
+    const int64_t offered = asked ? asked : lowtri_context_threads(context);
+    request.workers = offered;
     const struct plan_needs needs = lowtri_measure_plan(&request);
     request.workers = needs.useful_workers;
     if (!asked && needs.pool_threads) request.workers = min64(request.workers, needs.pool_threads);
@@ -136,36 +194,64 @@ static lowtri_status plan_in_workspace(lowtri_context *context, const lowtri_att
     void *workspace = lowtri_borrow_workspace(lowtri_context_workspaces(context), bytes);
     if (!workspace)
         return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory for a plan of %zu bytes", bytes);
-    *borrowed =
-        (struct borrowed_plan){lowtri_build_plan(&request, workspace), workspace, needs.placement};
+    *borrowed = (struct borrowed_plan){lowtri_build_plan(&request, workspace), workspace,
+                                       needs.placement, offered};
     return LOWTRI_OK;
 }
 
-static lowtri_status attend(lowtri_context *context, const lowtri_attention *descriptor,
-                            const lowtri_runner *runner, struct steering steering,
-                            lowtri_error *error) {
+static lowtri_status run(lowtri_context *context, struct order order, const lowtri_runner *runner,
+                         const struct steering *steering, lowtri_error *error) {
+    /* The tools steer, and their calls are no part of a user's program. */
+    struct recorder *recorder = steering || !context ? NULL : lowtri_context_recorder(context);
+    const int64_t start = recorder ? lowtri_nanoseconds() : 0;
     struct borrowed_plan borrowed;
-    TRY(plan_in_workspace(context, descriptor, runner, steering, &borrowed, error));
+    TRY(plan_in_workspace(context, order, runner, steering ? *steering : (struct steering){0},
+                          &borrowed, error));
     run_phases(context, borrowed.plan, runner, borrowed.placement);
+    if (recorder)
+        lowtri_record_plan(recorder, borrowed.plan, borrowed.offered_threads, runner != NULL,
+                           lowtri_nanoseconds() - start);
     lowtri_return_workspace(lowtri_context_workspaces(context), borrowed.workspace);
     return LOWTRI_OK;
 }
 
-lowtri_status lowtri_attend_steered(lowtri_context *context, const lowtri_attention *call,
-                                    const struct steering *steering, lowtri_error *error) {
-    return attend(context, call, NULL, steering ? *steering : (struct steering){0}, error);
-}
-
-lowtri_status lowtri_attend(lowtri_context *context, const lowtri_attention *call,
-                            lowtri_error *error) {
-    return lowtri_attend_steered(context, call, NULL, error);
-}
-
-lowtri_status lowtri_attend_on(lowtri_context *context, const lowtri_attention *call,
-                               const lowtri_runner *runner, lowtri_error *error) {
+static lowtri_status run_on(lowtri_context *context, struct order order,
+                            const lowtri_runner *runner, lowtri_error *error) {
     lowtri_runner host;
     TRY(lowtri_read_descriptor(&host, sizeof host, runner, "runner", error));
     if (!host.parallel_for) return REFUSE(error, "runner.parallel_for is NULL");
     TRY(lowtri_check_count("runner.threads", host.threads, 1, LOWTRI_MAX_THREADS, error));
-    return attend(context, call, &host, (struct steering){0}, error);
+    return run(context, order, &host, NULL, error);
+}
+
+lowtri_status lowtri_attend_steered(lowtri_context *context, const lowtri_attention *call,
+                                    const struct steering *steering, lowtri_error *error) {
+    return run(context, forward(call), NULL, steering, error);
+}
+
+lowtri_status lowtri_attend(lowtri_context *context, const lowtri_attention *call,
+                            lowtri_error *error) {
+    return run(context, forward(call), NULL, NULL, error);
+}
+
+lowtri_status lowtri_attend_on(lowtri_context *context, const lowtri_attention *call,
+                               const lowtri_runner *runner, lowtri_error *error) {
+    return run_on(context, forward(call), runner, error);
+}
+
+lowtri_status lowtri_backward_steered(lowtri_context *context, const lowtri_attention *call,
+                                      const lowtri_gradients *gradients,
+                                      const struct steering *steering, lowtri_error *error) {
+    return run(context, backward(call, gradients), NULL, steering, error);
+}
+
+lowtri_status lowtri_backward(lowtri_context *context, const lowtri_attention *call,
+                              const lowtri_gradients *gradients, lowtri_error *error) {
+    return run(context, backward(call, gradients), NULL, NULL, error);
+}
+
+lowtri_status lowtri_backward_on(lowtri_context *context, const lowtri_attention *call,
+                                 const lowtri_gradients *gradients, const lowtri_runner *runner,
+                                 lowtri_error *error) {
+    return run_on(context, backward(call, gradients), runner, error);
 }

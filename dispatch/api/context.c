@@ -9,7 +9,9 @@
 #include "dispatch/error.h"
 #include "dispatch/machine/tiers.h"
 #include "dispatch/os/cpu.h"
+#include "dispatch/os/environment.h"
 #include "dispatch/os/thread.h"
+#include "dispatch/record/recorder.h"
 #include "dispatch/validate/descriptor.h"
 
 struct lowtri_context {
@@ -17,6 +19,7 @@ struct lowtri_context {
     const char *usable_isas[TIER_COUNT + 1];
     struct profile profile;
     struct chooser chooser;
+    struct recorder *recorder;
     struct pool *pool;
     struct workspaces workspaces;
 };
@@ -76,13 +79,25 @@ static lowtri_status load_profile(lowtri_context *context, const char *option,
                                   lowtri_error *error) {
     const struct identity identity = lowtri_identify(&context->topology);
     const char *path = setting(option, "LOWTRI_PROFILE");
-    if (!path)
-        lowtri_locate_profile(&identity, SYSTEM_PROFILE_FOLDER, context->profile.path);
-    else if (snprintf(context->profile.path, MAX_PATH_BYTES, "%s", path) >= MAX_PATH_BYTES)
+    if (!path) {
+        char system_folder[MAX_PATH_BYTES];
+        lowtri_system_folder(system_folder);
+        lowtri_locate_profile(&identity, system_folder, context->profile.path);
+    } else if (snprintf(context->profile.path, MAX_PATH_BYTES, "%s", path) >= MAX_PATH_BYTES) {
         return REFUSE(error, "%s is longer than %d bytes",
                       path == option ? "options.profile" : "LOWTRI_PROFILE", MAX_PATH_BYTES - 1);
+    }
     TRY(lowtri_load_profile(&context->profile, &identity, NULL, error));
     return lowtri_index_entries(&context->chooser.index, &context->profile.entries, error);
+}
+
+static lowtri_status start_recording(lowtri_context *context, lowtri_error *error) {
+    const char *path = setting(NULL, "LOWTRI_RECORD");
+    if (!path) return LOWTRI_OK;
+    lowtri_error cause;
+    const lowtri_status status = lowtri_open_recorder(path, &context->recorder, &cause);
+    if (status == LOWTRI_OK) return status;
+    return lowtri_fail(error, status, "LOWTRI_RECORD is \"%.64s\": %s", path, cause.message);
 }
 
 static lowtri_status set_up(lowtri_context *context, const lowtri_options *options,
@@ -92,6 +107,7 @@ static lowtri_status set_up(lowtri_context *context, const lowtri_options *optio
     TRY(choose_kernels(context, options->isa, error));
     TRY(choose_threads(context, options->threads, error));
     TRY(load_profile(context, options->profile, error));
+    TRY(start_recording(context, error));
     context->pool = lowtri_pool_create(&context->topology, lowtri_context_threads(context));
     if (!context->pool || !lowtri_prepare_workspaces(&context->workspaces))
         return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory for the pool");
@@ -117,6 +133,7 @@ lowtri_status lowtri_context_create(const lowtri_options *options, lowtri_contex
 
 void lowtri_context_destroy(lowtri_context *context) {
     if (!context) return;
+    if (context->recorder) lowtri_save_record(context->recorder);
     lowtri_pool_destroy(context->pool);
     lowtri_free_workspaces(&context->workspaces);
     free(context->chooser.index.items);
@@ -154,6 +171,10 @@ const struct profile *lowtri_context_profile(const lowtri_context *context) {
 
 const struct chooser *lowtri_context_chooser(const lowtri_context *context) {
     return &context->chooser;
+}
+
+struct recorder *lowtri_context_recorder(const lowtri_context *context) {
+    return context->recorder;
 }
 
 struct pool *lowtri_context_pool(lowtri_context *context) {

@@ -27,7 +27,7 @@ static int64_t all_tiles(const struct sequence_plan *plan, int64_t rows) {
     const int64_t own_rows = own == prefill ? rows : plan->rows;
     const int64_t sets =
         divide_up(own_rows, own->set_rows) + divide_up(rows - own_rows, prefill->set_rows);
-    return sets * divide_up(plan->sequence.keys, plan->method.key_tile);
+    return sets * divide_up(plan->sequence.keys - plan->method.tile_origin, plan->method.key_tile);
 }
 
 lowtri_status lowtri_visit_tiles(lowtri_context *context, const lowtri_attention *call,
@@ -38,7 +38,10 @@ lowtri_status lowtri_visit_tiles(lowtri_context *context, const lowtri_attention
     struct call valid;
     struct operands operands;
     TRY(lowtri_validate(lowtri_context_kernels(context), call, TO_COUNT, &valid, &operands, error));
-    const struct request request = {lowtri_context_chooser(context), {tiling, NULL}, &valid, 1};
+    const struct request request = {.chooser = lowtri_context_chooser(context),
+                                    .steering.tiling = tiling,
+                                    .call = &valid,
+                                    .workers = 1};
     const lowtri_attention *args = &valid.args;
     struct tally tally = {.visit = visit, .visitor = visitor};
     int64_t pairs = 0, tiles = 0;

@@ -5,5 +5,6 @@
 #include <stdint.h>
 
 int64_t lowtri_nanoseconds(void);
+void lowtri_sleep(double seconds);
 
 #endif

@@ -1,4 +1,4 @@
-/* The environment, and where files are. */
+/* Finding and reading files. Paths are UTF-8 where the system has an opinion. */
 #ifndef LOWTRI_DISPATCH_OS_FILES_H
 #define LOWTRI_DISPATCH_OS_FILES_H
 
@@ -7,13 +7,11 @@
 
 enum { MAX_PATH_BYTES = 4096 };
 
-#define SYSTEM_PROFILE_FOLDER "/etc/lowtri"
-
-/* NULL if it is unset or empty, or if the process has privileges that its user lacks. */
-const char *lowtri_environment(const char *variable);
-
-/* lowtri's folder in the user's cache. False when the user has none. */
-bool lowtri_user_cache_folder(char folder[MAX_PATH_BYTES]);
+#ifdef _WIN32
+#define FOLDER_SEPARATOR "\\"
+#else
+#define FOLDER_SEPARATOR "/"
+#endif
 
 enum file_kind {
     FILE_MISSING,

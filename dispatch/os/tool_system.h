@@ -6,6 +6,4 @@
  * first: a system may grant memory that it does not have, and kill the process that touches it. */
 double lowtri_available_bytes(void);
 
-void lowtri_sleep(double seconds);
-
 #endif

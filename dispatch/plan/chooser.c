@@ -90,5 +90,9 @@ struct tiling lowtri_choose_tiling(const struct chooser *chooser, const struct p
     struct tiling tiling = nearest.tiles->tiling;
     tiling.threads = nearest.layout ? nearest.layout->tiling.threads : 0;
     tiling.placement = nearest.layout ? nearest.layout->tiling.placement : PLACEMENT_SPREAD;
+    if (nearest.is_own_class) return tiling;
+    /* The best of these moves with the lengths, which the planner's own choice follows. */
+    tiling.overrules_engine = false;
+    tiling.key_parts = tiling.job_heads = 0;
     return tiling;
 }

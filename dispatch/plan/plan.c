@@ -2,7 +2,9 @@
 
 #include <math.h>
 
+#include "dispatch/plan/backward_plan.h"
 #include "dispatch/plan/run_job.h"
+#include "dispatch/plan/shared_gradients.h"
 #include "kernels/contract/float_mode.h"
 
 /* About five microseconds of multiply-adds, which is what waking a thread costs. */
@@ -15,7 +17,7 @@ static void scan(const lowtri_plan *plan, int64_t task, UNUSED void *scratch) {
 }
 
 /* The last sequence that starts at or before `task`, which steps over those with no tasks. */
-static const struct sequence_plan *owner_of(const lowtri_plan *plan, int64_t task) {
+const struct sequence_plan *lowtri_owner_of(const lowtri_plan *plan, int64_t task) {
     int64_t low = 0, high = plan->sequence_count;
     while (high - low > 1) {
         const int64_t middle = (low + high) / 2;
@@ -28,7 +30,7 @@ static const struct sequence_plan *owner_of(const lowtri_plan *plan, int64_t tas
 }
 
 static void attend(const lowtri_plan *plan, int64_t task, void *scratch) {
-    const struct sequence_plan *owner = owner_of(plan, task);
+    const struct sequence_plan *owner = lowtri_owner_of(plan, task);
     lowtri_run_sequence_task(&plan->call, owner, task - owner->first_task, scratch, plan->trace);
 }
 
@@ -38,15 +40,6 @@ void lowtri_run_task(const lowtri_plan *plan, int64_t phase, int64_t task, int64
 }
 
 /* ---- Layout ---- */
-
-/* What the sequences of a call add up to. */
-struct totals {
-    double work, heaviest;
-    int64_t tasks, queries, keys;
-    size_t scratch_bytes;
-    bool needs_scans;
-    struct tiling tiling; /* of the heaviest */
-};
 
 static size_t scratch_bytes(const struct call *call, const struct sequence_plan *plan) {
     struct job largest = job_in(call, &plan->sequence, plan->method);
@@ -81,16 +74,8 @@ static struct totals plan_sequences(const struct request *request, lowtri_plan *
         take_parts(call, &next, arena);
         if (plan->sequences) plan->sequences[streams ? --back : front++] = next;
 
-        const size_t bytes = scratch_bytes(call, &next);
-        if (bytes > totals.scratch_bytes) totals.scratch_bytes = bytes;
-        if (next.work >= totals.heaviest) {
-            totals.heaviest = next.work;
-            totals.tiling = next.tiling;
-        }
+        add_to_totals(&totals, &next, scratch_bytes(call, &next));
         totals.work += next.work;
-        totals.tasks += next.task_count;
-        totals.queries = max64(totals.queries, next.sequence.live_queries);
-        totals.keys = max64(totals.keys, next.sequence.live_keys.end);
         totals.needs_scans |= !streams;
     }
     for (int64_t i = 0, task = 0; plan->sequences && i < plan->sequence_count; i++) {
@@ -103,12 +88,15 @@ static struct totals plan_sequences(const struct request *request, lowtri_plan *
 /* Everything but the scratch, which comes last. With an empty arena this only measures. */
 static struct totals lay_out(const struct request *request, lowtri_plan *plan,
                              struct arena *arena) {
-    *plan = (lowtri_plan){
-        .call = *request->call, .trace = request->steering.trace, .workers = request->workers};
-    const struct totals totals = plan_sequences(request, plan, arena);
+    *plan = (lowtri_plan){.call = *request->call,
+                          .kernels = request->chooser->index.user.kernels,
+                          .trace = request->steering.trace,
+                          .workers = request->workers};
+    const struct totals totals =
+        (request->gradients ? lowtri_plan_backward : plan_sequences)(request, plan, arena);
     if (totals.needs_scans && totals.keys)
-        plan->scans = lowtri_plan_scans(&plan->call, request->chooser->index.user.kernels,
-                                        totals.queries, totals.keys, arena);
+        plan->scans =
+            lowtri_plan_scans(&plan->call, plan->kernels, totals.queries, totals.keys, arena);
     plan->scratch_bytes = totals.scratch_bytes;
     return totals;
 }
@@ -122,10 +110,12 @@ struct plan_needs lowtri_measure_plan(const struct request *request) {
     const int64_t useful = (int64_t)fmin(affordable, (double)request->workers);
     /* A thread limit is tuned on one sequence, and a batch has work for that many times more. */
     const double pool_threads = totals.tiling.threads * totals.work / fmax(totals.heaviest, 1);
+    const int64_t bias_tasks =
+        request->gradients ? lowtri_bias_tasks(request->call, request->gradients) : 0;
     return (struct plan_needs){
         .shared_bytes = arena.used + CACHE_LINE - 1, /* with room to align the caller's memory */
         .scratch_bytes = totals.scratch_bytes,
-        .useful_workers = max64(min64(useful, totals.tasks), 1),
+        .useful_workers = max64(min64(useful, totals.tasks + bias_tasks), 1),
         .pool_threads = (int64_t)fmin(pool_threads + 0.5, LOWTRI_MAX_THREADS),
         .placement = totals.tiling.placement,
     };
@@ -139,6 +129,18 @@ size_t lowtri_plan_bytes(const struct plan_needs *needs, int64_t workers) {
     return bytes;
 }
 
+static void add_phase_unless_empty(lowtri_plan *plan, struct phase phase) {
+    if (phase.task_count) plan->phases[plan->phase_count++] = phase;
+}
+
+static void add_backward_phases(lowtri_plan *plan, int64_t part_count) {
+    const int64_t bias_tasks = lowtri_bias_tasks(&plan->call, plan->gradients);
+    const int64_t sink_tasks = plan->gradients->sinks ? plan->call.args.heads : 0;
+    add_phase_unless_empty(plan, (struct phase){lowtri_differentiate_part, part_count, 1});
+    add_phase_unless_empty(plan, (struct phase){lowtri_differentiate_bias, bias_tasks, 1});
+    add_phase_unless_empty(plan, (struct phase){lowtri_differentiate_sink, sink_tasks, 1});
+}
+
 lowtri_plan *lowtri_build_plan(const struct request *request, void *memory) {
     struct arena arena = {align_to_line(memory), 0};
     lowtri_plan *plan = arena_take(&arena, sizeof *plan);
@@ -146,9 +148,12 @@ lowtri_plan *lowtri_build_plan(const struct request *request, void *memory) {
     plan->scratch = arena_take(&arena, plan->scratch_bytes * (size_t)plan->workers);
     if (plan->trace) plan->trace->tiling = totals.tiling;
 
-    const int64_t wave = plan->sequence_count ? jobs_per_wave(plan->sequences) : 0;
-    if (plan->scans.task_count)
-        plan->phases[plan->phase_count++] = (struct phase){scan, plan->scans.task_count, 1};
-    plan->phases[plan->phase_count++] = (struct phase){attend, totals.tasks, max64(wave, 1)};
+    add_phase_unless_empty(plan, (struct phase){scan, plan->scans.task_count, 1});
+    if (plan->gradients) {
+        add_backward_phases(plan, totals.tasks);
+    } else {
+        const int64_t wave = plan->sequence_count ? jobs_per_wave(plan->sequences) : 0;
+        plan->phases[plan->phase_count++] = (struct phase){attend, totals.tasks, max64(wave, 1)};
+    }
     return plan;
 }

@@ -5,7 +5,7 @@
 #include "dispatch/plan/mask_scan.h"
 #include "dispatch/plan/sequence_plan.h"
 
-enum { MAX_PHASES = 2 };
+enum { MAX_PHASES = 4 };
 
 struct phase {
     void (*run)(const lowtri_plan *plan, int64_t task, void *scratch);
@@ -13,9 +13,18 @@ struct phase {
     int64_t tasks_per_group; /* runs of this many tasks read the same memory */
 };
 
+/* Times a plan whose tasks the host runs, if it has a recorder. */
+struct stopwatch {
+    struct recorder *recorder;
+    _Atomic int64_t start, finished_tasks;
+};
+
 struct lowtri_plan {
     struct call call;
+    const struct gradient_view *gradients; /* for the backward pass */
+    const struct kernel_set *kernels;      /* for what belongs to no sequence */
     struct trace *trace;
+    struct stopwatch stopwatch;
     int64_t workers;
     size_t scratch_bytes; /* for each worker */
     char *scratch;
@@ -26,6 +35,30 @@ struct lowtri_plan {
     int64_t sequence_count;
     struct sequence_plan *sequences; /* in the order of their tasks */
 };
+
+const struct sequence_plan *lowtri_owner_of(const lowtri_plan *plan, int64_t task);
+
+/* What the sequences of a call add up to. */
+struct totals {
+    double work, heaviest;
+    int64_t tasks, queries, keys;
+    size_t scratch_bytes;
+    bool needs_scans;
+    struct tiling tiling; /* of the heaviest */
+};
+
+/* All but its work and its need of scans. */
+static inline void add_to_totals(struct totals *totals, const struct sequence_plan *plan,
+                                 size_t scratch_bytes) {
+    if (scratch_bytes > totals->scratch_bytes) totals->scratch_bytes = scratch_bytes;
+    if (plan->work >= totals->heaviest) {
+        totals->heaviest = plan->work;
+        totals->tiling = plan->tiling;
+    }
+    totals->tasks += plan->task_count;
+    totals->queries = max64(totals->queries, plan->sequence.live_queries);
+    totals->keys = max64(totals->keys, plan->sequence.live_keys.end);
+}
 
 /* What a call needs, known before there is memory for it. */
 struct plan_needs {

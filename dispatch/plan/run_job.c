@@ -32,8 +32,7 @@ static void run_job(const struct call *call, const struct sequence_plan *plan, i
 
     _Atomic int32_t *finished =
         &plan->finished_parts[place.kv_head * plan->strip_count + place.strip];
-    if (atomic_fetch_add_explicit(finished, 1, memory_order_acq_rel) + 1 < plan->part_count) return;
-    atomic_store_explicit(finished, 0, memory_order_relaxed); /* for the plan's next run */
+    if (!is_last_to_finish(finished, plan->part_count)) return;
     for (int64_t head = 0; head < job.head_count; head++) {
         const struct job share = job_of_head(&job, head);
         merge_rows(plan, &share, plan->part_count, scratch);

@@ -5,8 +5,6 @@
 #include "kernels/contract/reach.h"
 
 enum {
-    MAX_SPLIT_QUERIES = 64, /* with more, the rows alone give enough tasks */
-    MAX_PARTS = 32,
     MAX_SPLIT_ROWS = 8192, /* parts * rows * KV heads, which bounds the memory for parts */
     ENOUGH_TASKS = 64,
     TASKS_PER_WORKER = 4,
@@ -27,19 +25,34 @@ static bool is_tiny(const struct call *call, int64_t keys) {
                TINY_CACHE_BYTES;
 }
 
+struct problem lowtri_problem_of(const struct call *call, const struct sequence *sequence) {
+    return (struct problem){
+        .query_type = call->args.q.type,
+        .key_type = call->args.k.type,
+        .width = (int32_t)call->args.width,
+        .value_width = (int32_t)call->args.value_width,
+        .kv_heads = call->args.kv_heads,
+        .group = call->query.group,
+        .queries = sequence->live_queries,
+        .keys = length(sequence->live_keys),
+    };
+}
+
+/* Whatever the algorithm, a tile is then the positions from a multiple of 64 to the next. */
+static void make_reproducible(const struct sequence *sequence, struct method *method) {
+    const int64_t first = sequence->live_keys.begin;
+    const bool has_positions = sequence->key_positions && !is_empty(sequence->live_keys);
+    const int64_t position = has_positions ? sequence->key_positions[first] : 0;
+    method->is_reproducible = true;
+    method->key_tile = TILE_STEP;
+    method->tile_origin = -(int32_t)((position - first) & (TILE_STEP - 1));
+}
+
 static void choose_method(const struct request *request, struct sequence_plan *plan) {
     const lowtri_attention *args = &request->call->args;
-    struct problem problem = {
-        .query_type = args->q.type,
-        .key_type = args->k.type,
-        .width = (int32_t)args->width,
-        .value_width = (int32_t)args->value_width,
-        .kv_heads = args->kv_heads,
-        .group = request->call->query.group,
-        .queries = plan->sequence.live_queries,
-        .keys = length(plan->sequence.live_keys),
-    };
-    lowtri_allow_engines(&problem, args->precision, args->v.type, args->out.type);
+    struct problem problem = lowtri_problem_of(request->call, &plan->sequence);
+    if (!args->reproducible && args->dropout == 0)
+        lowtri_allow_engines(&problem, args->precision, args->v.type, args->out.type);
     if (problem.allows_int16_dot && problem.queries > 0) {
         const struct range middle = {problem.queries / 2, problem.queries / 2 + 1};
         const struct reach columns =
@@ -47,7 +60,9 @@ static void choose_method(const struct request *request, struct sequence_plan *p
         problem.typical_keys = max64(max64(length(columns.near), length(columns.global)), 1);
     }
     const struct tiling *forced = request->steering.tiling, *tiling = &plan->tiling;
-    plan->tiling = forced ? *forced : lowtri_choose_tiling(request->chooser, &problem);
+    plan->tiling = forced               ? *forced
+                   : args->reproducible ? lowtri_default_tiling(request->chooser, &problem)
+                                        : lowtri_choose_tiling(request->chooser, &problem);
 
     const struct algorithm *algorithm = algorithm_for(tiling, &problem);
     plan->most_strip_rows = algorithm->query_tile ? algorithm->query_tile : tiling->query_tile;
@@ -61,6 +76,7 @@ static void choose_method(const struct request *request, struct sequence_plan *p
         .prefetch =
             algorithm->streams_cache && is_tiny(request->call, problem.keys) ? 0 : tiling->prefetch,
     };
+    if (args->reproducible) make_reproducible(&plan->sequence, &plan->method);
 }
 
 /* Splits the keys that the rows can reach evenly, at whole tiles. The first and last parts also
@@ -68,15 +84,22 @@ static void choose_method(const struct request *request, struct sequence_plan *p
 static void split_keys(const struct call *call, struct range reached, struct sequence_plan *plan) {
     const int64_t kv_heads = call->args.kv_heads;
     plan->part_count = 1;
-    if (plan->sequence.live_queries > MAX_SPLIT_QUERIES) return;
-    const int64_t parts =
-        min64(min64(length(reached) / plan->method.algorithm->least_part_keys, MAX_PARTS),
-              min64(divide_up(ENOUGH_TASKS, kv_heads), MAX_SPLIT_ROWS / (kv_heads * plan->rows)));
+    if (plan->sequence.live_queries > MAX_SPLIT_QUERIES || plan->method.is_reproducible) return;
+    const int64_t usual = min64(length(reached) / plan->method.algorithm->least_part_keys,
+                                divide_up(ENOUGH_TASKS, kv_heads));
+    const int64_t tuned = min64(plan->tiling.key_parts, length(reached) / plan->method.key_tile);
+    const int64_t parts = min64(plan->tiling.key_parts ? tuned : usual,
+                                min64(MAX_KEY_PARTS, MAX_SPLIT_ROWS / (kv_heads * plan->rows)));
     if (parts <= 1) return;
     plan->first_split = round_down(reached.begin, plan->method.key_tile);
     const int64_t span = reached.end - plan->first_split;
     plan->part_keys = round_up(divide_up(span, parts), plan->method.key_tile);
     plan->part_count = divide_up(span, plan->part_keys);
+}
+
+static bool masks_differ_by_head(const lowtri_attention *args) {
+    return args->visible.head_stride || args->blocked.head_stride || args->bias.head_stride ||
+           args->block_mask.head_stride;
 }
 
 /* In a token-major or paged cache, one head's rows are scattered over many pages of memory. A job
@@ -87,9 +110,8 @@ static bool gains_from_streaming_together(const struct call *call,
     const int64_t outer_stride =
         max64(args->k.token_stride, args->pages.table ? args->k.batch_stride : 0);
     const bool interleaves = args->k.head_stride > 0 && args->k.head_stride < outer_stride;
-    const bool masks_differ = args->visible.head_stride || args->blocked.head_stride ||
-                              args->bias.head_stride || args->block_mask.head_stride;
-    return interleaves && !masks_differ && length(plan->sequence.live_keys) > TILE_STEP;
+    return interleaves && !masks_differ_by_head(args) &&
+           length(plan->sequence.live_keys) > TILE_STEP;
 }
 
 /* Each strip packs K and V anew, so strips are cut finer than a tile only for idle workers. */
@@ -114,13 +136,17 @@ static void split_rows(const struct request *request, struct sequence_plan *plan
     const int64_t wanted_tasks = workers > 1 ? workers * TASKS_PER_WORKER : 1;
     int64_t most_heads = min64(kv_heads, algorithm->most_heads);
     int64_t heads_to_share = kv_heads * plan->part_count * call->args.batch;
-    if (!algorithm->streams_cache)
+    if (plan->tiling.job_heads && !masks_differ_by_head(&call->args)) {
+        most_heads = min64(most_heads, plan->tiling.job_heads);
+        heads_to_share *= TASKS_PER_WORKER; /* so that only an idle worker makes them fewer */
+    } else if (!algorithm->streams_cache) {
         most_heads =
             (int64_t)fmin((double)most_heads, SHARED_JOB_WORK * (double)kv_heads / plan->work);
-    else if (gains_from_streaming_together(call, plan))
+    } else if (gains_from_streaming_together(call, plan)) {
         heads_to_share *= 2; /* that gain outweighs an even finish */
-    else
+    } else {
         most_heads = 1;
+    }
     plan->most_job_heads = max64(most_heads, 1);
     const int64_t head_sets =
         divide_up(kv_heads, clamp64(heads_to_share / wanted_tasks, 1, plan->most_job_heads));

@@ -10,6 +10,7 @@
 #include "dispatch/plan/chooser.h"
 #include "dispatch/plan/steering.h"
 #include "dispatch/validate/call.h"
+#include "kernels/contract/backward.h"
 
 /* What to plan. */
 struct request {
@@ -17,6 +18,7 @@ struct request {
     struct steering steering;
     const struct call *call;
     int64_t workers;
+    const struct gradient_view *gradients; /* for the backward pass */
 };
 
 /* A job is one strip of the rows, for one set of KV heads, against one part of the keys. */
@@ -36,11 +38,22 @@ struct sequence_plan {
     int64_t first_task, job_count, task_count;
     struct softmax_state *parts;     /* [kv_head][part][row], if there are several parts */
     _Atomic int32_t *finished_parts; /* [kv_head][strip] */
+    struct key_sums *key_sums; /* [kv_head][part] in the backward pass, whose parts are of rows */
 };
+
+/* Counts one of `part_count` parts as finished. The last leaves zero, for the plan's next run. */
+static inline bool is_last_to_finish(_Atomic int32_t *finished, int64_t part_count) {
+    if (atomic_fetch_add_explicit(finished, 1, memory_order_acq_rel) + 1 < part_count) return false;
+    atomic_store_explicit(finished, 0, memory_order_relaxed);
+    return true;
+}
 
 struct job_place {
     int64_t kv_head, strip, part;
 };
+
+/* With f32 products alone. */
+struct problem lowtri_problem_of(const struct call *call, const struct sequence *sequence);
 
 struct sequence_plan lowtri_plan_sequence(const struct request *request, int64_t index);
 

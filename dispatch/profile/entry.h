@@ -10,6 +10,8 @@ struct profile_entry {
     struct tiling tiling;
     int cores, pool_threads; /* what the tuner could use, and what it was told to */
     bool isa_is_fixed;       /* the tuner had no choice of kernels */
+    /* In folded rows: the crossovers of an algorithm that it overrules with. */
+    int32_t least_rows, most_rows;
 };
 
 /* The entries are in the order of the file, and are released with free. */

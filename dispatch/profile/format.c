@@ -5,6 +5,7 @@
 #include "dispatch/error.h"
 #include "dispatch/machine/tiers.h"
 #include "dispatch/profile/fields.h"
+#include "dispatch/profile/names.h"
 
 /* Found once for a whole profile, since asking the CPU is slow in a virtual machine. */
 struct usable_tiers {
@@ -27,26 +28,33 @@ static const struct kernel_set *tier_field(struct fields *fields, const struct u
     return tiers->kernels[lowtri_choice_field(fields, "isa", index, tiers->names, tiers->count)];
 }
 
-static lowtri_type type_field(struct fields *fields, const char *name, lowtri_type type,
-                              int types) {
-    return (lowtri_type)lowtri_choice_field(fields, name, (int)type, names_of_types(types).names,
-                                            TYPE_COUNT);
-}
-
-/* A field has the name of its member. */
-#define WHOLE(owner, member, least, most) \
-    (owner)->member = lowtri_whole_field(fields, #member, (owner)->member, least, most)
-#define TILE(owner, member, most) \
-    (owner)->member =             \
-        lowtri_multiple_field(fields, #member, (owner)->member, TILE_STEP, TILE_STEP, most)
+#define TILE(owner, member, most)                                                                 \
+    (owner)->member = (int32_t)lowtri_multiple_field(fields, #member, (owner)->member, TILE_STEP, \
+                                                     TILE_STEP, most)
 #define BOOLEAN(owner, member) \
     (owner)->member = lowtri_boolean_field(fields, #member, (owner)->member)
-#define OPTIONAL_BOOLEAN(owner, member, otherwise)                                               \
-    (owner)->member = fields->writes || json_object_object_get_ex(fields->object, #member, NULL) \
-                          ? lowtri_boolean_field(fields, #member, (owner)->member)               \
+#define OPTIONAL_BOOLEAN(owner, member, otherwise)                                 \
+    (owner)->member = lowtri_has_field(fields, #member, true)                      \
+                          ? lowtri_boolean_field(fields, #member, (owner)->member) \
                           : (otherwise)
-#define TYPE(owner, member, types) \
-    (owner)->member = type_field(fields, #member, (owner)->member, types)
+
+/* Each is there only where it overrules the planner. */
+static void method_fields(struct fields *fields, struct profile_entry *entry) {
+    struct tiling *tiling = &entry->tiling;
+    tiling->overrules_algorithm =
+        lowtri_has_field(fields, "algorithm", tiling->overrules_algorithm);
+    if (tiling->overrules_algorithm) {
+        CHOICE(tiling, algorithm, lowtri_algorithm_names);
+        WHOLE(entry, least_rows, 1, INT32_MAX);
+        WHOLE(entry, most_rows, entry->least_rows, INT32_MAX);
+    }
+    tiling->overrules_engine = lowtri_has_field(fields, "engine", tiling->overrules_engine);
+    if (tiling->overrules_engine) CHOICE(tiling, engine, lowtri_engine_names);
+    if (lowtri_has_field(fields, "key_parts", tiling->key_parts > 0))
+        WHOLE(tiling, key_parts, 1, MAX_KEY_PARTS);
+    if (lowtri_has_field(fields, "job_heads", tiling->job_heads > 0))
+        WHOLE(tiling, job_heads, 1, INT32_MAX);
+}
 
 static void entry_fields(struct fields *fields, const struct usable_tiers *tiers,
                          struct profile_entry *entry) {
@@ -81,19 +89,14 @@ static void entry_fields(struct fields *fields, const struct usable_tiers *tiers
     TILE(tiling, key_tile, MAX_KEY_TILE);
     WHOLE(tiling, prefetch, 0, MAX_PREFETCH);
     WHOLE(tiling, threads, 0, entry->pool_threads);
-    tiling->placement = (enum placement)lowtri_choice_field(fields, "placement",
-                                                            (int)tiling->placement, placements, 2);
+    CHOICE(tiling, placement, placements);
+    method_fields(fields, entry);
 }
 
 /* Returns the list of entries, or NULL after a failure. */
 static json_object *profile_fields(struct fields *fields, const struct usable_tiers *tiers,
                                    const struct identity *identity) {
-    const int version =
-        lowtri_whole_field(fields, "format_version", PROFILE_FORMAT_VERSION, 1, INT32_MAX);
-    if (version > PROFILE_FORMAT_VERSION)
-        fields->status = REFUSE(
-            fields->error, "it is from a newer lowtri: format_version is %d, and this one reads %d",
-            version, PROFILE_FORMAT_VERSION);
+    lowtri_version_field(fields, PROFILE_FORMAT_VERSION);
     struct fields machine = {.object = lowtri_nested_field(fields, "machine", json_type_object),
                              .writes = fields->writes,
                              .prefix = "it is from another machine: ",
@@ -132,17 +135,11 @@ lowtri_status lowtri_profile_decode(json_object *profile, const struct identity 
     return fields.status;
 }
 
-static json_object *whole_or_nothing(const struct fields *fields) {
-    if (fields->status == LOWTRI_OK) return fields->object;
-    json_object_put(fields->object);
-    return NULL;
-}
-
 json_object *lowtri_encode_empty_profile(const struct identity *identity) {
     const struct usable_tiers tiers = usable_tiers();
     struct fields fields = {.object = json_object_new_object(), .writes = true};
     profile_fields(&fields, &tiers, identity);
-    return whole_or_nothing(&fields);
+    return lowtri_finish_fields(&fields);
 }
 
 json_object *lowtri_encode_entry(const struct profile_entry *entry) {
@@ -150,5 +147,5 @@ json_object *lowtri_encode_entry(const struct profile_entry *entry) {
     struct fields fields = {.object = json_object_new_object(), .writes = true};
     struct profile_entry copy = *entry;
     entry_fields(&fields, &tiers, &copy);
-    return whole_or_nothing(&fields);
+    return lowtri_finish_fields(&fields);
 }

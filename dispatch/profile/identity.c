@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "dispatch/os/environment.h"
+
 struct identity lowtri_identify(const struct topology *topology) {
     struct identity identity = {{{"cpu", ""}, {"model", ""}, {"caches", ""}, {"core_kinds", ""}}};
     const size_t room = sizeof identity.facts[0].value;
@@ -23,8 +25,8 @@ static uint64_t add_to_hash(uint64_t hash, const char *text) {
 }
 
 static bool name_file(const char *folder, uint64_t hash, char path[MAX_PATH_BYTES]) {
-    return snprintf(path, MAX_PATH_BYTES, "%s/profile-%016" PRIx64 ".json", folder, hash) <
-           MAX_PATH_BYTES;
+    return snprintf(path, MAX_PATH_BYTES, "%s" FOLDER_SEPARATOR "profile-%016" PRIx64 ".json",
+                    folder, hash) < MAX_PATH_BYTES;
 }
 
 static bool exists(const char *path) {

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "dispatch/error.h"
-#include "dispatch/os/files.h"
+#include "dispatch/os/writing.h"
 
 static bool starts_with(const char *text, size_t length, const char *start) {
     return length >= strlen(start) && memcmp(text, start, strlen(start)) == 0;
@@ -70,4 +70,22 @@ lowtri_status lowtri_json_read(const char *path, size_t max_bytes, json_object *
     free(text);
     (void)fclose(file);
     return status;
+}
+
+lowtri_status lowtri_json_write(const char *path, json_object *object, size_t max_bytes,
+                                lowtri_error *error) {
+    const int style =
+        JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
+    const char *json = object ? json_object_to_json_string_ext(object, style) : NULL;
+    const size_t length = json ? strlen(json) + 1 : 0;
+    if (length > max_bytes)
+        return REFUSE(error, "%.120s would pass %zu MiB; remove entries, or name another file",
+                      path, max_bytes >> 20);
+    char *text = json ? malloc(length + 1) : NULL;
+    if (!text) return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory to write %.160s", path);
+    (void)snprintf(text, length + 1, "%s\n", json);
+    struct draft draft;
+    const lowtri_status status = lowtri_write_draft(path, text, DRAFT_UNDER_LOCK, &draft, error);
+    free(text);
+    return status == LOWTRI_OK ? lowtri_publish_draft(&draft, error) : status;
 }

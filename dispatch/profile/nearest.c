@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "dispatch/error.h"
+#include "dispatch/profile/octaves.h"
 
 /* Twice the width is too far on its own; eight times both lengths is still near. */
 enum { MAX_DISTANCE = 7 };
@@ -23,18 +24,6 @@ struct indexed_entry {
     bool has_our_cores;
     const struct profile_entry *entry;
 };
-
-/* Steps up at 2, 3, 4, 6, 8, 12 and so on. */
-static uint8_t half_octaves(int64_t size) {
-    if (size < 2) return 0;
-    const int top_bit = 63 - __builtin_clzll((uint64_t)size);
-    return (uint8_t)(2 * top_bit + (size >> (top_bit - 1) & 1));
-}
-
-/* Each power of two is in the middle of its bucket. */
-static uint8_t octaves(int64_t size) {
-    return (uint8_t)((half_octaves(size) + 1) / 2);
-}
 
 static struct problem_class classify(const struct profile_user *user,
                                      const struct problem *problem) {
@@ -104,6 +93,16 @@ lowtri_status lowtri_index_entries(struct entry_index *index, const struct profi
     return LOWTRI_OK;
 }
 
+/* Another tier may draw the line between two algorithms elsewhere, and so may the tuner. */
+static bool runs_as_timed(const struct indexed_entry *item, const struct problem *problem) {
+    const struct profile_entry *entry = item->entry;
+    if (!entry->tiling.overrules_algorithm)
+        return algorithm_for(&entry->tiling, problem) == item->algorithm;
+    const int64_t rows = folded_rows(problem);
+    return problem->width == entry->problem.width && entry->least_rows <= rows &&
+           rows <= entry->most_rows;
+}
+
 struct nearest_entries lowtri_nearest_entries(const struct entry_index *index,
                                               const struct problem *problem) {
     struct nearest_entries nearest = {0};
@@ -113,9 +112,7 @@ struct nearest_entries lowtri_nearest_entries(const struct entry_index *index,
     for (int i = index->starts[class.kind]; i < index->starts[class.kind + 1]; i++) {
         const struct indexed_entry *item = &index->items[i];
         const int away = distance(&class.at, &item->at);
-        /* Another tier may draw the line between two algorithms elsewhere. */
-        if (away > MAX_DISTANCE || algorithm_for(&item->entry->tiling, problem) != item->algorithm)
-            continue;
+        if (away > MAX_DISTANCE || !runs_as_timed(item, problem)) continue;
         if (away <= tiles_distance) {
             tiles_distance = away;
             nearest.tiles = item->entry;
@@ -125,5 +122,6 @@ struct nearest_entries lowtri_nearest_entries(const struct entry_index *index,
             nearest.layout = item->entry;
         }
     }
+    nearest.is_own_class = tiles_distance == 0;
     return nearest;
 }

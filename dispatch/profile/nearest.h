@@ -43,6 +43,7 @@ struct nearest_entries {
     const struct profile_entry *tiles;
     /* Tuned on the user's own cores and threads, and on a problem no smaller. */
     const struct profile_entry *layout;
+    bool is_own_class; /* of `tiles` */
 };
 
 struct nearest_entries lowtri_nearest_entries(const struct entry_index *index,

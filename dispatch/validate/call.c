@@ -38,6 +38,8 @@ struct sequence lowtri_sequence_at(const lowtri_attention *args, int64_t index) 
         .q_positions = args->q_positions ? args->q_positions + query_start : NULL,
         .key_positions = args->key_positions ? args->key_positions + key_start : NULL,
         .page_table = args->pages.table ? args->pages.table + index * args->pages.stride : NULL,
+        .q_segments = args->q_segments ? args->q_segments + query_start : NULL,
+        .key_segments = args->key_segments ? args->key_segments + key_start : NULL,
         .lse = args->lse ? args->lse + lse_start : NULL,
     };
 }
@@ -99,6 +101,8 @@ void lowtri_make_views(struct call *call, const struct kernel_set *kernels) {
         .bias_scale = args->bias_scale,
         .alibi_slopes = args->alibi_slopes,
         .sinks = args->sinks,
+        .dropout = {args->dropout_seed, (int32_t)(args->dropout * (1 << DROPOUT_BITS)),
+                    args->dropout < 1 ? 1 / (1 - args->dropout) : 0},
     };
     call->output = (struct output_view){{args->out, args->value_width}, args->queries};
     view_masks(&call->mask, args, kernels);

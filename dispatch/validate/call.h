@@ -2,6 +2,7 @@
 #ifndef LOWTRI_DISPATCH_VALIDATE_CALL_H
 #define LOWTRI_DISPATCH_VALIDATE_CALL_H
 
+#include "dispatch/validate/tensor.h"
 #include "kernels/contract/job.h"
 
 struct call {
@@ -11,6 +12,7 @@ struct call {
     struct mask_view mask;
     struct score_view score;
     struct output_view output;
+    int64_t most_queries, most_keys; /* in any sequence, which are the extents of the masks */
 };
 
 struct kernel_set;
@@ -21,6 +23,17 @@ void lowtri_make_views(struct call *call, const struct kernel_set *kernels);
 /* For these two, `args` needs only its defaults filled in. */
 struct position_rules lowtri_position_rules(const lowtri_attention *args);
 struct sequence lowtri_sequence_at(const lowtri_attention *args, int64_t index);
+
+/* Of Q, and of K if it is not paged. */
+static inline struct extents lowtri_query_extents(const lowtri_attention *args) {
+    return (struct extents){args->cu_seqlens_q ? 1 : args->batch, args->heads, args->queries,
+                            args->width};
+}
+
+static inline struct extents lowtri_key_extents(const lowtri_attention *args) {
+    return (struct extents){args->cu_seqlens_k ? 1 : args->batch, args->kv_heads, args->keys,
+                            args->width};
+}
 
 /* A job of one head, with no rows or keys yet. */
 static inline struct job job_in(const struct call *call, const struct sequence *sequence,

@@ -62,6 +62,8 @@ static lowtri_status check_combinations(const lowtri_attention *args, lowtri_err
          "block_rows or block_keys is set without block_mask"},
         {args->q_positions && !args->key_positions, "q_positions is set without key_positions"},
         {args->key_positions && !args->q_positions, "key_positions is set without q_positions"},
+        {args->q_segments && !args->key_segments, "q_segments is set without key_segments"},
+        {args->key_segments && !args->q_segments, "key_segments is set without q_segments"},
         {args->has_q_offset && args->q_offsets, "q_offset and q_offsets are both set"},
         {args->cu_seqlens_k && args->pages.table, "cu_seqlens_k and pages are both set"},
     };
@@ -83,16 +85,28 @@ static lowtri_status check_rules(lowtri_attention *args, lowtri_error *error) {
     if (args->softcap != 0 && !(args->softcap >= 1e-20F && args->softcap <= 1e20F))
         return REFUSE(error, "softcap is %g; it must be zero, or from 1e-20 to 1e20",
                       (double)args->softcap);
+    if (!(args->dropout >= 0 && args->dropout <= 1))
+        return REFUSE(error, "dropout is %g; it must be from 0 to 1", (double)args->dropout);
     if (isnan(args->mask_below)) return REFUSE(error, "mask_below is NaN");
+    return LOWTRI_OK;
+}
+
+static lowtri_status check_differentiable(const lowtri_attention *args, lowtri_error *error) {
+    if (args->pages.table) return REFUSE(error, "pages is set, but a paged cache has no gradient");
+    if (args->batch && args->queries && !args->lse)
+        return REFUSE(error, "lse is NULL, but the backward pass needs that of the forward pass");
     return LOWTRI_OK;
 }
 
 static lowtri_status add_tensors(struct operands *operands, lowtri_attention *args,
                                  enum purpose purpose, lowtri_error *error) {
-    struct extents rows = {args->cu_seqlens_q ? 1 : args->batch, args->heads, args->queries,
-                           args->width};
-    struct extents cache = {args->cu_seqlens_k ? 1 : args->batch, args->kv_heads, args->keys,
-                            args->width};
+    struct extents rows = lowtri_query_extents(args), cache = lowtri_key_extents(args);
+    const int cache_types = purpose == TO_DIFFERENTIATE ? FLOAT_TYPES : CACHE_TYPES;
+    const enum access results = purpose == TO_DIFFERENTIATE ? READ : WRITTEN;
+    TRY(lowtri_add_array(operands, "q_segments", args->q_segments, rows.batch, rows.tokens, READ,
+                         error));
+    TRY(lowtri_add_array(operands, "key_segments", args->key_segments, cache.batch, cache.tokens,
+                         READ, error));
     TRY(lowtri_add_array(operands, "q_positions", args->q_positions, rows.batch, rows.tokens, READ,
                          error));
     TRY(lowtri_add_array(operands, "key_positions", args->key_positions, cache.batch, cache.tokens,
@@ -102,16 +116,16 @@ static lowtri_status add_tensors(struct operands *operands, lowtri_attention *ar
     /* An empty tensor has its type checked and nothing else. */
     if (purpose == TO_COUNT) rows.batch = cache.batch = 0;
     TRY(lowtri_add_tensor(operands, "q", &args->q, rows, FLOAT_TYPES, READ, error));
-    TRY(lowtri_add_tensor(operands, "k", &args->k, cache, CACHE_TYPES, READ, error));
-    if (purpose != TO_ATTEND) {
+    TRY(lowtri_add_tensor(operands, "k", &args->k, cache, cache_types, READ, error));
+    if (purpose == TO_WEIGH || purpose == TO_COUNT) {
         rows.batch = cache.batch = 0;
         args->lse = NULL;
     }
     rows.width = cache.width = args->value_width;
-    TRY(lowtri_add_tensor(operands, "v", &args->v, cache, CACHE_TYPES, READ, error));
-    TRY(lowtri_add_tensor(operands, "out", &args->out, rows, FLOAT_TYPES, WRITTEN, error));
+    TRY(lowtri_add_tensor(operands, "v", &args->v, cache, cache_types, READ, error));
+    TRY(lowtri_add_tensor(operands, "out", &args->out, rows, FLOAT_TYPES, results, error));
     return lowtri_add_array(operands, "lse", args->lse, rows.batch * rows.heads, rows.tokens,
-                            WRITTEN, error);
+                            results, error);
 }
 
 static lowtri_status add_arrays(struct operands *operands, const lowtri_attention *args,
@@ -148,6 +162,21 @@ static lowtri_status add_arrays(struct operands *operands, const lowtri_attentio
     return LOWTRI_OK;
 }
 
+/* The order of summing follows the columns, and must follow from the positions alone. */
+static lowtri_status check_consecutive(const struct sequence *sequence, lowtri_error *error) {
+    const int32_t *positions = sequence->key_positions;
+    for (int64_t key = sequence->live_keys.begin + 1; key < sequence->live_keys.end; key++) {
+        if (positions[key] == (int64_t)positions[key - 1] + 1) continue;
+        return REFUSE(
+            error,
+            "key_positions goes from %d to %d at column %" PRId64 " of sequence %" PRId64
+            ", but reproducible needs it to count up by one; a page table can put a cache "
+            "in order",
+            positions[key - 1], positions[key], key, sequence->index);
+    }
+    return LOWTRI_OK;
+}
+
 /* Also finds the extents of the masks, which cover the longest sequence. */
 static lowtri_status check_sequences(const lowtri_attention *args, struct extents *masks,
                                      lowtri_error *error) {
@@ -155,11 +184,14 @@ static lowtri_status check_sequences(const lowtri_attention *args, struct extent
                                 error));
     TRY(lowtri_check_cumulative("cu_seqlens_k", args->cu_seqlens_k, args->batch, args->keys,
                                 error));
-    const bool sequences_differ = args->cu_seqlens_q || args->cu_seqlens_k || args->cache_lens ||
-                                  args->key_starts || args->key_ends || args->q_lens ||
-                                  args->prefix_lens || (args->pages.table && args->keys);
+    const bool needs_order = args->reproducible && args->key_positions;
+    const bool sequences_differ = needs_order || args->cu_seqlens_q || args->cu_seqlens_k ||
+                                  args->cache_lens || args->key_starts || args->key_ends ||
+                                  args->q_lens || args->prefix_lens ||
+                                  (args->pages.table && args->keys);
     const struct position_rules rules = lowtri_position_rules(args);
-    *masks = (struct extents){args->batch, args->heads, 0, 0};
+    *masks = (struct extents){args->batch, args->heads, args->cu_seqlens_q ? 0 : args->queries,
+                              args->cu_seqlens_k ? 0 : args->keys};
     for (int64_t i = 0; i < (sequences_differ ? args->batch : min64(args->batch, 1)); i++) {
         const struct sequence sequence = lowtri_sequence_at(args, i);
         TRY(lowtri_check_entry("cache_lens", args->cache_lens, i, 0, sequence.keys, error));
@@ -167,6 +199,7 @@ static lowtri_status check_sequences(const lowtri_attention *args, struct extent
         TRY(lowtri_check_entry("key_ends", args->key_ends, i, 0, sequence.keys, error));
         TRY(lowtri_check_entry("q_lens", args->q_lens, i, 0, sequence.queries, error));
         TRY(lowtri_check_entry("prefix_lens", args->prefix_lens, i, 0, INT32_MAX, error));
+        if (needs_order) TRY(check_consecutive(&sequence, error));
         const struct range queries = {0, sequence.live_queries};
         if (args->pages.table)
             TRY(lowtri_check_page_numbers(&args->pages, i,
@@ -207,6 +240,7 @@ lowtri_status lowtri_validate(const struct kernel_set *kernels, const lowtri_att
     TRY(check_sizes(args, error));
     TRY(check_combinations(args, error));
     TRY(check_rules(args, error));
+    if (purpose == TO_DIFFERENTIATE) TRY(check_differentiable(args, error));
 
     struct extents mask_extents;
     operands->count = 0;
@@ -217,6 +251,8 @@ lowtri_status lowtri_validate(const struct kernel_set *kernels, const lowtri_att
     TRY(add_masks(operands, args, mask_extents, error));
     TRY(lowtri_check_overlaps(operands, error));
 
+    call->most_queries = mask_extents.tokens;
+    call->most_keys = mask_extents.width;
     lowtri_make_views(call, kernels);
     return LOWTRI_OK;
 }

@@ -7,9 +7,10 @@
 
 /* Which of q, k, v and out must be there. */
 enum purpose {
-    TO_ATTEND, /* all four */
-    TO_WEIGH,  /* q and k */
-    TO_COUNT,  /* only their types */
+    TO_ATTEND,        /* all four */
+    TO_DIFFERENTIATE, /* and the LSE, all as inputs */
+    TO_WEIGH,         /* q and k */
+    TO_COUNT,         /* only their types */
 };
 
 /* Also lists the operands, for a caller with an output of its own to check against them. */

@@ -28,14 +28,16 @@ if git.found()
 endif
 
 has_kv_rows = cc.has_header_symbol('ggml.h', 'ggml_flash_attn_ext_rows', args: ggml_headers)
+has_fp8 = cc.has_header_symbol('ggml.h', 'GGML_TYPE_F8_E4M3', args: ggml_headers)
 has_use_ref = cc.has_header_symbol('ggml-cpu.h', 'ggml_backend_cpu_set_use_ref', args: ggml_headers)
 
-ggml_sources = files('engine.c', 'team.c', 'translate.c')
+ggml_sources = files('hook/engine.c', 'hook/pieces.c', 'hook/team.c', 'hook/translate.c', 'identity.c')
 ggml_target = {
   'c_args': ggml_headers + [
     '-DLOWTRI_GGML_VERSION="@0@"'.format('.'.join(ggml_version)),
     '-DLOWTRI_GGML_COMMIT="@0@"'.format(ggml_commit),
     '-DLOWTRI_GGML_HAS_KV_ROWS=@0@'.format(has_kv_rows.to_int()),
+    '-DLOWTRI_GGML_HAS_FP8=@0@'.format(has_fp8.to_int()),
     '-DLOWTRI_GGML_HAS_USE_REF=@0@'.format(has_use_ref.to_int()),
   ],
   'include_directories': public_include,
@@ -50,7 +52,7 @@ shared_library(
   'lowtri-ggml',
   ggml_sources + files('preload.c'),
   link_with: internals,
-  link_args: '-Wl,--exclude-libs,ALL',
+  link_args: keep_private,
   kwargs: ggml_target,
 )
 static_library(
@@ -59,3 +61,5 @@ static_library(
   objects: internals.extract_all_objects(recursive: true),
   kwargs: ggml_target,
 )
+# Only ggml.cmake uses this file. The target gives the linters its flags.
+static_library('built-in', 'hook/built_in.c', build_by_default: false, kwargs: ggml_target)

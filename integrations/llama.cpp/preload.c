@@ -1,38 +1,43 @@
 /* The way into a shared libggml-cpu: LD_PRELOAD. No ggml symbol is linked here, so the library is
  * inert in any other program that inherits the variable. */
 #include <dlfcn.h>
-#include <pthread.h>
-#include <stdatomic.h>
 
-#include "host.h"
+#include "identity.h"
+
+#define KERNEL_NAME "ggml_compute_forward_flash_attn_ext"
+
+/* An older ggml in the same process passes up to seven pointers, and must get them all back. */
+typedef void any_kernel(void *, void *, void *, void *, void *, void *, void *);
+__attribute__((visibility("default"))) any_kernel lowtri_ggml_interposer __asm__(KERNEL_NAME);
 
 /* RTLD_NEXT would miss a backend that was opened with RTLD_LOCAL, so ask the caller's library. The
- * handle stays open, which keeps these pointers valid. */
-static struct ggml_host find_host(const void *caller) {
+ * handle stays open, which keeps its addresses valid. */
+static void *library_of(const void *caller) {
     Dl_info place;
     void *library =
         dladdr(caller, &place) ? dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-    if (!library) library = RTLD_NEXT;
-    return (struct ggml_host){
-        .flash_attention = dlsym(library, "ggml_compute_forward_flash_attn_ext"),
-        .barrier = dlsym(library, "ggml_barrier"),
-        .version = dlsym(library, "ggml_version"),
-        .commit = dlsym(library, "ggml_commit"),
-        .op_name = dlsym(library, "ggml_op_name"),
-    };
+    return library ? library : RTLD_NEXT;
 }
 
-__attribute__((visibility("default"))) void
-ggml_compute_forward_flash_attn_ext(const struct ggml_compute_params *params,
-                                    struct ggml_tensor *node) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static struct ggml_host host;
-    static atomic_bool found;
-    if (!atomic_load(&found)) {
-        pthread_mutex_lock(&lock);
-        if (!atomic_load(&found)) host = find_host(__builtin_return_address(0));
-        atomic_store(&found, true);
-        pthread_mutex_unlock(&lock);
+static bool find_host(const void *caller, struct ggml_host *host, lowtri_error *error) {
+    void *library = library_of(caller);
+    *host = (struct ggml_host){dlsym(library, KERNEL_NAME), dlsym(library, "ggml_barrier"),
+                               dlsym(library, "ggml_type_name")};
+    const struct ggml_identity identity = {dlsym(library, "ggml_version"),
+                                           dlsym(library, "ggml_commit"),
+                                           dlsym(library, "ggml_op_name")};
+    return lowtri_ggml_is_expected(host, identity, error);
+}
+
+void lowtri_ggml_interposer(void *params, void *node, void *third, void *fourth, void *fifth,
+                            void *sixth, void *seventh) {
+    const void *caller = __builtin_return_address(0);
+    struct engine *engine = lowtri_ggml_engine(caller, find_host);
+    if (engine && engine->context) {
+        lowtri_ggml_forward(engine, params, node);
+        return;
     }
-    lowtri_ggml_forward(&host, params, node);
+    any_kernel *original =
+        engine ? (void *)engine->host.flash_attention : dlsym(library_of(caller), KERNEL_NAME);
+    original(params, node, third, fourth, fifth, sixth, seventh);
 }

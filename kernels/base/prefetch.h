@@ -19,16 +19,17 @@ struct prefetcher {
     const char *run;
 };
 
+INLINE struct prefetcher spread_run(const char *run, int64_t bytes, int64_t steps) {
+    return (struct prefetcher){.run = run, .bytes = bytes, .count = divide_up(bytes, steps)};
+}
+
 /* Spreads `count` rows over `steps` calls of prefetch_some. */
 INLINE struct prefetcher spread_rows(const char *const *rows, int64_t count, int64_t row_bytes,
                                      int64_t steps) {
     if (count <= 0 || steps <= 0) return (struct prefetcher){0};
     const uintptr_t first = (uintptr_t)rows[0], bytes = (uintptr_t)row_bytes;
-    if (count > 1 && (uintptr_t)rows[count - 1] - first == (uintptr_t)(count - 1) * bytes) {
-        return (struct prefetcher){.run = rows[0],
-                                   .bytes = count * row_bytes,
-                                   .count = divide_up(count * row_bytes, steps)};
-    }
+    if (rows[0] != zero_row && (uintptr_t)rows[count - 1] - first == (uintptr_t)(count - 1) * bytes)
+        return spread_run(rows[0], count * row_bytes, steps);
     const bool may_end_in_another_line = (first | bytes) % CACHE_LINE != 0;
     return (struct prefetcher){
         rows,  rows + count, row_bytes + (may_end_in_another_line ? CACHE_LINE - 1 : 0),

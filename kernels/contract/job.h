@@ -14,7 +14,9 @@ struct method {
     const struct algorithm *algorithm;
     enum engine_id engine;
     bool computes_hidden; /* no tile is skipped or trimmed */
+    bool is_reproducible; /* every sum goes in prefill's order */
     int32_t key_tile, prefetch;
+    int32_t tile_origin; /* tiles start at multiples of `key_tile` from this column, at most zero */
 };
 
 /* Some rows of one KV head against some keys. Rows are folded: row r is query r / group of the KV
@@ -50,6 +52,11 @@ INLINE float descale(const float *factors, const struct job *job) {
     return factors ? factors[job->sequence->index * job->cache->kv_heads + job->kv_head] : 1;
 }
 
+/* What the weighted sum of V's stored values is multiplied by. */
+INLINE float value_scale(const struct job *job) {
+    return descale(job->cache->v_descale, job) * job->score->dropout.scale;
+}
+
 INLINE float sink_of(const struct job *job, int64_t head) {
     return job->score->sinks ? job->score->sinks[head] : -__builtin_inff();
 }
@@ -62,7 +69,7 @@ INLINE struct row_output output_of(const struct job *job, int64_t head, int64_t 
         .address = row_address(&out->tensor, sequence->index, head, sequence->first_query + query),
         .lse = sequence->lse ? sequence->lse + head * job->output->lse_head_stride + query : NULL,
         .sink = sink_of(job, head),
-        .scale = descale(job->cache->v_descale, job),
+        .scale = value_scale(job),
     };
 }
 

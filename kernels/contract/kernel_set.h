@@ -7,6 +7,7 @@
 /* Raise this when a change to the kernels makes recorded tunings stale. */
 #define LOWTRI_KERNEL_REVISION 1
 
+struct backward_kernels;
 struct decode_engine;
 struct dense_mask;
 struct range;
@@ -40,6 +41,8 @@ struct kernel_set {
     struct engine prefill_engines[ENGINE_COUNT];
     const struct decode_engine *int8_stream;
     unsigned int16_pays_with; /* the features without which that engine is no faster than f32 */
+    const struct decode_engine *ordered_stream; /* f32 products that sum in prefill's order */
+    const struct backward_kernels *backward;
 
     /* Summarises the mask words that hold any of `columns`, in a row of `key_count` entries. */
     void (*scan_mask)(const struct dense_mask *mask, const char *entries, struct range columns,

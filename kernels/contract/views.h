@@ -73,11 +73,20 @@ struct mask_view {
     struct dense_mask dense[MAX_DENSE_MASKS];
 };
 
-/* What becomes of q.k on its way into the softmax. */
+enum { DROPOUT_BITS = 24 };
+
+struct dropout {
+    uint64_t seed;
+    int32_t threshold; /* the probability, in units of 2^-DROPOUT_BITS; zero is off */
+    float scale;       /* of the weights that stay */
+};
+
+/* What becomes of q.k on its way to being a weight. */
 struct score_view {
     float scale, softcap;
     lowtri_tensor bias;
     const float *bias_scale, *alibi_slopes, *sinks;
+    struct dropout dropout;
 };
 
 struct output_view {
@@ -94,6 +103,7 @@ struct sequence {
     int64_t key_origin;     /* the column of position zero */
     int64_t q_offset, prefix;
     const int32_t *q_positions, *key_positions, *page_table;
+    const int32_t *q_segments, *key_segments;
     float *lse; /* of its first query in head zero */
 };
 

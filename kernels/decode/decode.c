@@ -7,6 +7,7 @@
 #include "kernels/decode/stream.h"
 #include "kernels/formats/convert.h"
 #include "kernels/masks/tile_walk.h"
+#include "kernels/softmax/dropout.h"
 #include "kernels/softmax/finish.h"
 #include "kernels/softmax/scores.h"
 
@@ -16,6 +17,7 @@ static const struct decode_engine in_registers = {
 /* The algorithm's own products are in f32. */
 static const struct decode_engine *engine_for(const struct job *job,
                                               const struct decode_engine *own) {
+    if (job->method.is_reproducible) return job->method.kernels->ordered_stream;
     return job->method.engine == ENGINE_INT8 ? job->method.kernels->int8_stream : own;
 }
 
@@ -27,7 +29,7 @@ static struct decode lay_out(const struct decode_engine *engine, const struct jo
     const int64_t prefetch = job->method.prefetch && engine->uses_panel
                                  ? max64(job->method.prefetch, MAX_SLICE_KEYS)
                                  : job->method.prefetch;
-    const size_t listed = 2 * DECODE_KEY_TILE + (size_t)prefetch;
+    const size_t listed = 2 * DECODE_KEY_TILE + (size_t)max64(MAX_SLICE_KEYS, prefetch);
     struct decode state = {
         .job = job,
         .engine = engine,
@@ -155,10 +157,13 @@ __attribute__((nonnull)) void weigh_row(const struct job *job, void *scratch, fl
 
     const struct softmax_state *softmax = final_state(head, 0);
     const float sink = sink_of(job, head->set->rows->head);
+    const struct row_dice dice = dice_of_row(job, head->set->rows);
     while (score_next_tile(&state, &second_walk)) {
         for (int64_t key = tile->keys.begin; key < tile->keys.end; key++) {
-            if (is_visible(tile, 0, key))
-                weights[key] = final_weight(softmax, sink, head->scores[key - tile->origin]);
+            if (!is_visible(tile, 0, key) || !is_kept(dice, (vec_u32){0} + (uint32_t)key)[0])
+                continue;
+            weights[key] = final_weight(softmax, sink, head->scores[key - tile->origin]) *
+                           job->score->dropout.scale;
         }
     }
 }

@@ -1,5 +1,6 @@
 /* The two products of decode. Lanes run along the head width, and K and V are widened as they are
- * loaded, straight from the cache. Nothing here knows of masks, pages or threads. */
+ * loaded, straight from the cache. Nothing here knows of staged formats, masks, pages or threads.
+ */
 #ifndef LOWTRI_KERNELS_DECODE_PRODUCTS_H
 #define LOWTRI_KERNELS_DECODE_PRODUCTS_H
 
@@ -15,11 +16,16 @@ struct slice {
     const char *const *rows;
 };
 
+/* What to prefetch during a product: `bytes` from the start of each row. */
+struct rows_ahead {
+    const char *const *rows;
+    int64_t count, bytes;
+};
+
 struct row_product {
     struct slice cache;
     int row_count;
-    const char *const *ahead; /* as many cache rows again, to prefetch meanwhile; may be NULL */
-    int64_t ahead_bytes;
+    struct rows_ahead ahead;
     float *vectors; /* Q, or the sums of PV */
     int64_t stride; /* between their rows, unless those are interleaved */
     float *scores;  /* [row][DECODE_KEY_TILE]: what QK writes, and PV reads as weights */

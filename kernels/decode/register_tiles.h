@@ -46,8 +46,7 @@ INLINE int next_row_count(int remaining, int most) {
 }
 
 INLINE struct prefetcher prefetch_over(const struct row_product *product, int64_t steps) {
-    return spread_rows(product->ahead, product->ahead ? product->cache.count : 0,
-                       product->ahead_bytes, steps);
+    return spread_rows(product->ahead.rows, product->ahead.count, product->ahead.bytes, steps);
 }
 
 /* Each tile of rows takes a step for every STEP_KEYS keys and every tile's width of `across`. */

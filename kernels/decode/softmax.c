@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "kernels/softmax/dropout.h"
 #include "kernels/softmax/scores.h"
 #include "kernels/softmax/transcendental.h"
 
@@ -55,6 +56,24 @@ INLINE vec weigh_vectors(float *scores, int count, float max, vec sum) {
     return sum;
 }
 
+/* In fours, and then one four after another. The sum is in the first lane. */
+static vec sum_in_prefills_order(const float *weights, struct range keys) {
+    float sum = 0;
+    for (int64_t key = keys.begin; key < keys.end; key += 4)
+        sum += (weights[key] + weights[key + 1]) + (weights[key + 2] + weights[key + 3]);
+    return (vec){sum};
+}
+
+static void drop_weights(const struct job *job, const struct row *row, const struct tile *tile,
+                         float *weights) {
+    const struct row_dice dice = dice_of_row(job, row);
+    for (int64_t column = tile->keys.begin; column < tile->keys.end; column += LANES) {
+        float *address = weights + (column - tile->origin);
+        const vec_i32 kept = is_kept(dice, vec_lane_numbers() + (uint32_t)column);
+        vec_store(address, if_kept(kept, vec_load(address)));
+    }
+}
+
 /* Each step is done for all rows before the next, so that their long chains overlap. */
 void softmax_rows(const struct decode *state, const struct decode_head *head) {
     const struct range keys = keys_within(state->tile);
@@ -77,7 +96,10 @@ void softmax_rows(const struct decode *state, const struct decode_head *head) {
         for (; key + EXP_BATCH * LANES <= keys.end; key += EXP_BATCH * LANES)
             sum = weigh_vectors(scores + key, EXP_BATCH, maxima[row], sum);
         for (; key < keys.end; key += LANES) sum = weigh_vectors(scores + key, 1, maxima[row], sum);
+        if (state->job->method.is_reproducible) sum = sum_in_prefills_order(scores, keys);
         vec_store(sums, vec_fma(vec_load(sums), vec_splat(head->rescale[row]), sum));
+        if (has_dropout(state->job))
+            drop_weights(&head->job, &head->set->rows[row], state->tile, scores);
     }
 }
 

@@ -44,8 +44,12 @@ struct decode {
     int64_t prefetch; /* how many rows ahead */
 };
 
+INLINE bool stages(const struct decode_engine *engine, lowtri_type type) {
+    return !engine->uses_panel && has_trait(type, FORMAT_STAGED);
+}
+
 INLINE bool reads_in_place(const struct decode_engine *engine, const struct matrix *matrix) {
-    return has_contiguous_rows(&matrix->tensor) &&
+    return has_contiguous_rows(&matrix->tensor) && !stages(engine, matrix->tensor.type) &&
            (!engine->uses_panel || matrix->width % LANES == 0);
 }
 

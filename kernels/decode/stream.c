@@ -8,7 +8,7 @@
 
 enum {
     MIN_SLICE_KEYS = 8,
-    SLICE_BYTES = 9000, /* of one head */
+    SLICE_BYTES = 9000, /* of one head, or of all that lie side by side */
     SLICE_SPAN = 36000, /* with the gaps: at a wide stride, rows crowd into a few of L1's sets */
 };
 
@@ -38,12 +38,27 @@ static void touch_pages(const struct job *job, struct range columns) {
     }
 }
 
+INLINE bool fills_token(const struct matrix *matrix, int64_t heads) {
+    return matrix->tensor.head_stride == row_bytes(matrix) &&
+           matrix->tensor.token_stride == heads * row_bytes(matrix);
+}
+
+/* A job with all the heads of a token-major cache reads one run of memory. */
+INLINE bool lie_side_by_side(const struct decode *state) {
+    const struct cache_view *cache = state->job->cache;
+    return state->head_count > 1 && fills_token(&cache->k, state->head_count) &&
+           fills_token(&cache->v, state->head_count);
+}
+
 static void list_cache_rows(const struct decode *state) {
     const struct cache_view *cache = state->job->cache;
     const struct range keys = state->tile->keys;
-    const struct range next = {keys.end, keys.end + state->prefetch};
     for (int64_t i = 0; i < state->head_count; i++) {
         const struct decode_head *head = &state->heads[i];
+        const int64_t ahead = !lie_side_by_side(state) ? state->prefetch
+                              : i == 0                 ? max64(MAX_SLICE_KEYS, state->prefetch)
+                                                       : 0;
+        const struct range next = {keys.end, keys.end + ahead};
         locate_rows(&head->job, &cache->k.tensor, keys, head->cache_rows);
         locate_rows(&head->job, &cache->v.tensor, keys, head->cache_rows + length(keys));
         locate_rows(&head->job, &cache->k.tensor, next, head->cache_rows + 2 * length(keys));
@@ -76,10 +91,13 @@ void prefetch_first_keys(const struct decode *state) {
 /* A power of two. Sums in f32 run on from one slice to the next, so there it changes no result.
  * Integer weights share a unit within a slice, so for panels it is fixed. */
 INLINE int64_t slice_keys(const struct decode *state, const struct matrix *matrix) {
-    const int64_t bytes = row_bytes(matrix);
+    const int64_t bytes = stages(state->engine, matrix->tensor.type)
+                              ? bytes_in(LOWTRI_F32, matrix->width)
+                              : row_bytes(matrix);
+    const int64_t span = lie_side_by_side(state) ? SLICE_BYTES : SLICE_SPAN;
     int64_t keys = MAX_SLICE_KEYS;
     while (!state->engine->uses_panel && keys > MIN_SLICE_KEYS &&
-           (bytes > SLICE_BYTES / keys || matrix->tensor.token_stride > SLICE_SPAN / keys))
+           (bytes > SLICE_BYTES / keys || matrix->tensor.token_stride > span / keys))
         keys /= 2;
     return keys;
 }
@@ -96,11 +114,23 @@ INLINE void find_rows_ahead(const struct decode *state, uint32_t slice, const ch
     }
 }
 
-/* Copies rows that cannot be read in place. Blocks stay blocks, to keep their int8 products. */
+/* Heads that lie side by side each fetch a share of the next slice's keys, for all of them. Memory
+ * is then asked for in the order of its addresses, which it serves far sooner than a head's rows.
+ */
+INLINE struct rows_ahead share_of_next_slice(const struct decode *state, int64_t head,
+                                             int64_t first, int64_t count, int64_t row_bytes) {
+    const uint32_t heads = (uint32_t)state->head_count;
+    const int64_t begin = (uint32_t)(head * count) / heads;
+    const int64_t end = (uint32_t)((head + 1) * count) / heads;
+    return (struct rows_ahead){state->heads->cache_rows + first + begin, end - begin,
+                               heads * row_bytes};
+}
+
+/* Copies rows that cannot be read in place. Blocks that have int8 products stay blocks. */
 static void gather_slice(const struct decode *state, const struct matrix *matrix, const char **rows,
                          struct slice *slice) {
     const int64_t stride = padded_stride(matrix->width);
-    const bool widens = !is_quantised(slice->type);
+    const bool widens = !has_trait(slice->type, FORMAT_INT8);
     if (widens) {
         widen_rows(state->spare_slice, stride, matrix, rows, slice->count);
         slice->type = LOWTRI_F32;
@@ -123,6 +153,10 @@ INLINE void multiply_tile(enum product_kind kind, const struct decode *state) {
     const int64_t slice = slice_keys(state, matrix);
     const char **ahead[MAX_JOB_HEADS];
     find_rows_ahead(state, (uint32_t)slice, ahead);
+    const bool side_by_side = lie_side_by_side(state);
+    const int64_t lead = side_by_side            ? max64(slice, state->prefetch / state->head_count)
+                         : state->head_count > 1 ? 0
+                                                 : state->prefetch;
 
     struct row_product product = {
         .row_count = state->heads->set->count,
@@ -132,14 +166,17 @@ INLINE void multiply_tile(enum product_kind kind, const struct decode *state) {
     for (int64_t first = keys.begin, end = 0; first < keys.end; first = end) {
         end = min64((first | (slice - 1)) + 1, keys.end);
         const int64_t index = first - keys.begin + (kind == QK ? 0 : length(keys));
-        const int64_t fetched = index + (state->head_count > 1 ? 0 : state->prefetch);
-        product.ahead_bytes =
+        const int64_t fetched = index + lead;
+        const int64_t bytes =
             fetched >= length(keys) && fetched < 2 * length(keys) ? value_bytes : key_bytes;
         for (int64_t i = 0; i < state->head_count; i++) {
             const struct decode_head *head = &state->heads[i];
             product.cache = (struct slice){matrix->tensor.type, matrix->width, end - first,
                                            head->cache_rows + index};
-            product.ahead = state->prefetch ? ahead[i] + index : NULL;
+            if (state->prefetch)
+                product.ahead = side_by_side
+                                    ? share_of_next_slice(state, i, fetched, end - first, bytes)
+                                    : (struct rows_ahead){ahead[i] + index, end - first, bytes};
             product.vectors = kind == QK ? head->queries : head->tile_values;
             product.scores = head->scores + first;
             if (!is_in_place) gather_slice(state, matrix, head->cache_rows + index, &product.cache);

@@ -3,11 +3,10 @@
 #include "kernels/few_rows/products.h"
 #include "kernels/prefill/engines/int8_rows.h"
 
-/* V need not be in blocks because K is. On single elements, the two products in f32 give the same
- * bits. */
+/* V need not be in blocks because K is. */
 static void values(const struct row_product *product) {
     if (has_trait(product->cache.type, FORMAT_INT8) && int8_row_values(product)) return;
-    (product->row_count <= DECODE_ROWS ? row_values : panel_values)(product);
+    ordered_values(product);
 }
 
 const struct decode_engine int8_stream = {

@@ -124,3 +124,9 @@ void panel_values(const struct row_product *product) {
         sweep_rows(PV, vectors, product->row_count, &sweep);
     }
 }
+
+void ordered_values(const struct row_product *product) {
+    const bool in_registers =
+        product->row_count <= DECODE_ROWS && !is_quantised(product->cache.type);
+    (in_registers ? row_values : panel_values)(product);
+}

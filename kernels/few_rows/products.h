@@ -13,4 +13,7 @@ void panel_scores(const struct row_product *product) PER_SIMD(panel_scores);
 /* As row_values. */
 void panel_values(const struct row_product *product) PER_SIMD(panel_values);
 
+/* The bits of panel_values, from decode's product where that gives them sooner. */
+void ordered_values(const struct row_product *product) PER_SIMD(ordered_values);
+
 #endif

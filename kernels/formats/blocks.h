@@ -20,6 +20,19 @@ INLINE vec load_block_scale(const char *block) {
     return vec_from_f16((vec_u16){0} + scale);
 }
 
+INLINE void store_block_scale(char *block, float scale) {
+    const uint16_t stored = vec_to_f16(vec_splat(scale))[0];
+    memcpy(block, &stored, sizeof stored);
+}
+
+INLINE bool fits_f16(float x) {
+    return fabsf(x) < 65520;
+}
+
+INLINE float saturate_f16(float x) {
+    return fits_f16(x) || isnan(x) ? x : copysignf(65504, x);
+}
+
 /* Volatile keeps gcc from merging neighbouring copies, which takes more instructions. */
 INLINE void copy_scale(volatile uint16_t *copy, const char *block) {
     uint16_t scale = 0;
@@ -41,10 +54,9 @@ INLINE float block_size(const float *floats) {
  * it saturates, and so do they, at `limit`. With a NaN, the whole block reads back as NaN. */
 INLINE void scale_block(char *block, float scale, const float *floats, float limit,
                         vec steps[BLOCK_VECTORS]) {
-    const bool is_usual = fabsf(scale) < 65520;
-    if (!is_usual && !isnan(scale)) scale = copysignf(65504, scale);
-    const uint16_t stored = vec_to_f16(vec_splat(scale))[0];
-    memcpy(block, &stored, sizeof stored);
+    const bool is_usual = fits_f16(scale);
+    scale = saturate_f16(scale);
+    store_block_scale(block, scale);
 
     const float inverse = scale != 0 ? 1 / scale : 0;
     UNROLLED for (int v = 0; v < BLOCK_VECTORS; v++) steps[v] =

@@ -22,13 +22,15 @@
         case LOWTRI_BOOL: break;                                   \
         }                                                          \
     } while (0)
-#define SPECIALISE_BY_INT8_TYPE(function, type, ...)                    \
-    do {                                                                \
-        switch ((lowtri_type)(type)) {                                  \
-            FOR_EACH_INT8_FORMAT(CALL_WITH_TYPE, function, __VA_ARGS__) \
-        default: break;                                                 \
-        }                                                               \
+/* The same for the formats that `list` names. */
+#define SPECIALISE_AMONG(list, function, type, ...)                      \
+    do {                                                                 \
+        switch ((lowtri_type)(type)) {                                   \
+            list(CALL_WITH_TYPE, function, __VA_ARGS__) default : break; \
+        }                                                                \
     } while (0)
+#define SPECIALISE_BY_INT8_TYPE(...) SPECIALISE_AMONG(FOR_EACH_INT8_FORMAT, __VA_ARGS__)
+#define SPECIALISE_BY_UNSTAGED_TYPE(...) SPECIALISE_AMONG(FOR_EACH_UNSTAGED_FORMAT, __VA_ARGS__)
 #define CALL_WITH_TYPE(name, type, function, ...) \
     case type: function(type, __VA_ARGS__); break;
 

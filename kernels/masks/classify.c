@@ -11,7 +11,7 @@ enum { LEAST_KEYS_SAVED_BY_SPLIT = 16 };
 
 /* The rules that hide part of a tile. */
 struct partial_rules {
-    bool reach, blocks, dense[MAX_DENSE_MASKS];
+    bool reach, segments, blocks, dense[MAX_DENSE_MASKS];
 };
 
 /* ---- Coverage of a whole tile ---- */
@@ -19,13 +19,7 @@ struct partial_rules {
 INLINE struct range positions_in(const struct sequence *sequence, struct range keys) {
     if (!sequence->key_positions)
         return (struct range){keys.begin - sequence->key_origin, keys.end - sequence->key_origin};
-    int32_t lowest = INT32_MAX, highest = INT32_MIN;
-    for (int64_t column = keys.begin; column < keys.end; column++) {
-        const int32_t position = sequence->key_positions[column];
-        lowest = position < lowest ? position : lowest;
-        highest = position > highest ? position : highest;
-    }
-    return (struct range){lowest, (int64_t)highest + 1};
+    return span_of(sequence->key_positions, keys);
 }
 
 INLINE bool touches(struct reach reach, struct range positions) {
@@ -38,6 +32,14 @@ INLINE int reach_coverage(const struct job *job, const struct row_set *set, stru
     if (contains(set->by_all.near, positions) || contains(set->by_all.global, positions))
         return SOME_VISIBLE;
     return touches(set->by_any, positions) ? SOME_VISIBLE | SOME_HIDDEN : SOME_HIDDEN;
+}
+
+INLINE int segment_coverage(const struct sequence *sequence, struct range of_rows,
+                            struct range keys) {
+    if (!sequence->key_segments) return SOME_VISIBLE;
+    const struct range of_keys = span_of(sequence->key_segments, keys);
+    if (is_empty(intersection(of_rows, of_keys))) return SOME_HIDDEN;
+    return length(hull(of_rows, of_keys)) == 1 ? SOME_VISIBLE : SOME_VISIBLE | SOME_HIDDEN;
 }
 
 /* ORs the bytes of one head's `grid` over the given rows and columns. Under `booleans`, each byte
@@ -90,10 +92,12 @@ INLINE int dense_coverage(const struct job *job, const struct row_set *set,
                          false);
 }
 
-bool is_hidden_from_job(const struct job *job, struct reach reach, int64_t origin) {
+bool is_hidden_from_job(const struct job *job, struct reach reach, struct range segments,
+                        int64_t origin) {
     const struct range keys = live_keys_at(job, origin);
     if (job->method.computes_hidden) return false;
     if (!touches(reach, positions_in(job->sequence, keys))) return true;
+    if (!(segment_coverage(job->sequence, segments, keys) & SOME_VISIBLE)) return true;
     const struct mask_view *mask = job->mask;
     if (!mask->blocks.data) return false;
 
@@ -126,6 +130,15 @@ INLINE uint64_t reach_bits(const struct sequence *sequence, struct reach reach, 
     return nonzero_bytes(visible);
 }
 
+INLINE uint64_t segment_bits(const struct sequence *sequence, const struct row *row, int64_t first,
+                             struct range keys) {
+    const int32_t segment = sequence->q_segments[row->query];
+    char visible[MASK_WORD_KEYS] = {0};
+    for (int64_t column = keys.begin; column < keys.end; column++)
+        visible[column - first] = (char)(sequence->key_segments[column] == segment);
+    return nonzero_bytes(visible);
+}
+
 INLINE uint64_t block_bits(const struct job *job, const struct row *row, int64_t first,
                            struct range keys) {
     const struct mask_view *mask = job->mask;
@@ -145,15 +158,17 @@ INLINE uint64_t row_bits(const struct job *job, const struct row *row, struct pa
                          int64_t first, struct range keys, bool *biased) {
     uint64_t bits = bits_between(keys.begin - first, keys.end - first);
     if (bits && rules.reach) bits &= reach_bits(job->sequence, row->reach, first, keys);
+    if (bits && rules.segments) bits &= segment_bits(job->sequence, row, first, keys);
     if (bits && rules.blocks) bits &= block_bits(job, row, first, keys);
     UNROLLED for (int i = 0; i < MAX_DENSE_MASKS; i++) {
         if (!bits || !rules.dense[i]) continue;
         const struct dense_mask *mask = &job->mask->dense[i];
+        const int64_t start = max64(first, 0); /* a tile may start before the first column */
         const struct mask_word word =
-            read_mask_word(mask, mask_address(job, &mask->entries, row), first, keys.end - first);
+            read_mask_word(mask, mask_address(job, &mask->entries, row), start, keys.end - start);
         TRACE(job->trace, mask_words, 1);
-        bits &= word.visible;
-        *biased |= (bits & word.biased) != 0;
+        bits &= word.visible << (start - first);
+        *biased |= (bits & word.biased << (start - first)) != 0;
     }
     return bits;
 }
@@ -192,7 +207,7 @@ INLINE void fill_bits(const struct job *job, const struct row_set *set, struct p
 static struct subtile trim_tile(const struct tile *tile, struct range rows, int grain) {
     const int lane_count = (int)divide_up(tile->live.end - tile->origin, LANE_KEYS);
     uint32_t seen_by_all[MAX_KEY_TILE / LANE_KEYS];
-    struct range seen = {0};
+    struct range seen = {tile->origin, tile->origin};
     for (int i = 0; i < lane_count; i++) {
         uint32_t any = 0, all = UINT32_MAX;
         for (int64_t row = rows.begin; row < rows.end; row++) {
@@ -205,7 +220,7 @@ static struct subtile trim_tile(const struct tile *tile, struct range rows, int 
             seen = hull(seen, (struct range){first + __builtin_ctz(any),
                                              first + LANE_KEYS - __builtin_clz(any)});
     }
-    struct subtile subtile = {rows, round_out(seen, grain), false};
+    struct subtile subtile = {rows, whole_grains(tile, seen, grain), false};
     for (int i = 0; i < lane_count; i++) {
         const int64_t first = tile->origin + (int64_t)i * LANE_KEYS;
         const uint64_t kept = bits_between(subtile.keys.begin - first, subtile.keys.end - first);
@@ -220,16 +235,21 @@ bool classify_tile(const struct job *job, const struct row_set *set, int64_t ori
     const int grain = job->method.algorithm->key_grain;
     tile->origin = origin;
     tile->live = live_keys_at(job, origin);
-    tile->keys = round_out(tile->live, grain);
+    tile->keys = whole_grains(tile, tile->live, grain);
     tile->biased = false;
     TRACE(job->trace, classified_tiles, 1);
 
     const int reach = reach_coverage(job, set, tile->live);
     if (skips && !(reach & SOME_VISIBLE)) return false;
+    const int segments = segment_coverage(job->sequence, set->segments, tile->live);
+    if (skips && !(segments & SOME_VISIBLE)) return false;
     const int blocks = block_coverage(job, set, tile->live);
     if (skips && !(blocks & SOME_VISIBLE)) return false;
-    struct partial_rules rules = {.reach = reach & SOME_HIDDEN, .blocks = blocks & SOME_HIDDEN};
-    tile->mixed = rules.reach || rules.blocks || !contains(tile->live, tile->keys);
+    struct partial_rules rules = {.reach = reach & SOME_HIDDEN,
+                                  .segments = segments & SOME_HIDDEN,
+                                  .blocks = blocks & SOME_HIDDEN};
+    tile->mixed =
+        rules.reach || rules.segments || rules.blocks || !contains(tile->live, tile->keys);
     for (int i = 0; i < job->mask->dense_count; i++) {
         const int coverage = dense_coverage(job, set, &job->mask->dense[i], tile->live);
         if (skips && !(coverage & SOME_VISIBLE)) return false;
@@ -239,7 +259,7 @@ bool classify_tile(const struct job *job, const struct row_set *set, int64_t ori
     }
     if (!tile->mixed) return true;
 
-    if (rules.blocks || job->mask->dense_count)
+    if (rules.segments || rules.blocks || job->mask->dense_count)
         fill_bits(job, set, rules, tile);
     else /* the causal diagonal is worth a copy of its own */
         fill_bits(job, set, (struct partial_rules){.reach = true}, tile);

@@ -19,4 +19,5 @@ void describe_rows(const struct job *job, struct range rows, struct row_set *set
     }
     set->by_any = by_any;
     set->by_all = by_all;
+    set->segments = segments_of_rows(job, rows);
 }

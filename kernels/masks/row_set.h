@@ -18,8 +18,26 @@ struct row_set {
     int64_t first; /* as a folded row */
     int count;
     struct reach by_any, by_all;
+    struct range segments; /* from the lowest to the highest, if there are any */
     struct row rows[MAX_SET_ROWS];
 };
+
+/* From the lowest to the highest of some entries of an array. */
+INLINE struct range span_of(const int32_t *values, struct range indices) {
+    int32_t lowest = INT32_MAX, highest = INT32_MIN;
+    for (int64_t i = indices.begin; i < indices.end; i++) {
+        lowest = values[i] < lowest ? values[i] : lowest;
+        highest = values[i] > highest ? values[i] : highest;
+    }
+    return (struct range){lowest, (int64_t)highest + 1};
+}
+
+INLINE struct range segments_of_rows(const struct job *job, struct range rows) {
+    if (!job->sequence->q_segments) return (struct range){0};
+    const int64_t group = job->query->group;
+    return span_of(job->sequence->q_segments,
+                   (struct range){rows.begin / group, divide_up(rows.end, group)});
+}
 
 /* Set number `index` of a job whose sets have `set_rows` rows. */
 INLINE struct range rows_of_set(const struct job *job, int64_t index, int set_rows) {

@@ -3,6 +3,7 @@
 #define LOWTRI_KERNELS_MASKS_TILE_H
 
 #include "kernels/masks/row_set.h"
+#include "vec.h"
 
 enum { LANE_KEYS = 32 }; /* the bits that one lane can hold */
 
@@ -26,6 +27,14 @@ INLINE struct range keys_within(const struct tile *tile) {
     return (struct range){tile->keys.begin - tile->origin, tile->keys.end - tile->origin};
 }
 
+/* Widens some columns to multiples of `grain` from the origin. */
+INLINE struct range whole_grains(const struct tile *tile, struct range columns, int grain) {
+    const int64_t origin = tile->origin;
+    const struct range keys =
+        round_out((struct range){columns.begin - origin, columns.end - origin}, grain);
+    return (struct range){origin + keys.begin, origin + keys.end};
+}
+
 /* How many of the keys to compute are real. */
 INLINE int64_t live_key_count(const struct tile *tile, struct range keys) {
     return max64(0, length(intersection(keys, tile->live)));
@@ -36,15 +45,21 @@ INLINE bool is_visible(const struct tile *tile, int row, int64_t column) {
     return !tile->mixed || (tile->visible[key / LANE_KEYS][row] >> key % LANE_KEYS & 1);
 }
 
+/* `x` in the lanes of the rows from `first_row` on that see `key`, and `fill` in the others. */
+INLINE vec keep_visible_rows(const struct tile *tile, int first_row, int64_t key, vec x, vec fill) {
+    const vec_u32 bits = (vec_u32)vec_load(&tile->visible[(uint64_t)key / LANE_KEYS][first_row]);
+    return vec_keep(x, bits, (vec_u32){0} + (1U << (uint64_t)key % LANE_KEYS), fill);
+}
+
 /* Describes the tile at `origin`, and returns false if it is empty. Its keys begin and end on
  * multiples of the algorithm's grain, and so may stick out of the live ones. */
 bool classify_tile(const struct job *job, const struct row_set *set, int64_t origin,
                    struct tile *tile) PER_SIMD(classify_tile);
 
-/* Whether positions or the block mask show that no row of a job, all within `reach`, sees a tile.
- */
-bool is_hidden_from_job(const struct job *job, struct reach reach, int64_t origin)
-    PER_SIMD(is_hidden_from_job);
+/* Whether positions, segments or the block mask show that no row of a job sees a tile. Its rows are
+ * all within `reach` and `segments`. */
+bool is_hidden_from_job(const struct job *job, struct reach reach, struct range segments,
+                        int64_t origin) PER_SIMD(is_hidden_from_job);
 
 /* Some rows of a set, and the keys of a tile to compute for them. */
 struct subtile {

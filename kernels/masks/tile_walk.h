@@ -8,6 +8,7 @@
 struct tile_walk {
     const struct job *job;
     struct reach reach;
+    struct range segments;
     int64_t origin, next_origin; /* the latter is past the job's keys at the last tile */
 };
 
@@ -18,22 +19,29 @@ INLINE int64_t first_origin_from(const struct job *job, struct reach reach, int6
                                   ? rest
                                   : hull(columns_of(job->sequence, reach.near, rest),
                                          columns_of(job->sequence, reach.global, rest));
-    return is_empty(next) ? job->keys.end : round_down(next.begin, job->method.key_tile);
+    if (is_empty(next)) return job->keys.end;
+    const int64_t first = job->method.tile_origin;
+    return first + round_down(next.begin - first, job->method.key_tile);
 }
 
-/* Given positions and block masks leave no range to jump to, so they are asked about each tile:
- * once for the whole job, and not for each of its sets. */
-INLINE int64_t next_origin_from(const struct job *job, struct reach reach, int64_t column) {
-    const bool asks = job->sequence->key_positions || job->mask->blocks.data;
-    int64_t origin = first_origin_from(job, reach, column);
-    while (asks && origin < job->keys.end && is_hidden_from_job(job, reach, origin))
-        origin = first_origin_from(job, reach, origin + job->method.key_tile);
+/* Given positions, segments and block masks leave no range to jump to, so they are asked about each
+ * tile: once for the whole job, and not for each of its sets. */
+INLINE int64_t next_origin_from(const struct tile_walk *walk, int64_t column) {
+    const struct job *job = walk->job;
+    const bool asks =
+        job->sequence->key_positions || job->sequence->key_segments || job->mask->blocks.data;
+    int64_t origin = first_origin_from(job, walk->reach, column);
+    while (asks && origin < job->keys.end &&
+           is_hidden_from_job(job, walk->reach, walk->segments, origin))
+        origin = first_origin_from(job, walk->reach, origin + job->method.key_tile);
     return origin;
 }
 
 /* Stands before the first tile. */
 INLINE struct tile_walk walk_tiles(const struct job *job, struct reach reach) {
-    return (struct tile_walk){job, reach, .next_origin = next_origin_from(job, reach, 0)};
+    struct tile_walk walk = {job, reach, .segments = segments_of_rows(job, job->rows)};
+    walk.next_origin = next_origin_from(&walk, 0);
+    return walk;
 }
 
 /* Steps to the next tile within reach, for a caller that has several sets to classify it for. */
@@ -41,7 +49,7 @@ INLINE bool next_tile(struct tile_walk *walk) {
     const struct job *job = walk->job;
     if (walk->next_origin >= job->keys.end) return false;
     walk->origin = walk->next_origin;
-    walk->next_origin = next_origin_from(job, walk->reach, walk->origin + job->method.key_tile);
+    walk->next_origin = next_origin_from(walk, walk->origin + job->method.key_tile);
     return true;
 }
 

@@ -2,23 +2,10 @@
 
 #include "kernels/base/bits.h"
 #include "kernels/base/cache_rows.h"
-#include "kernels/formats/formats.h"
-#include "kernels/softmax/finish.h"
+#include "kernels/prefill/transpose.h"
 #include "kernels/softmax/scores.h"
 
 /* ---- In ---- */
-
-INLINE void transpose_in(float *lanes, const char *const rows[LANES], int64_t depth, bool scales,
-                         float scale) {
-    for (int64_t step = 0; step < depth; step += LANES) {
-        vec square[LANES];
-        UNROLLED for (int i = 0; i < LANES; i++) square[i] = load_f32(rows[i], step);
-        vec_transpose(square);
-        UNROLLED for (int i = 0; i < LANES; i++) {
-            vec_store(lanes + (step + i) * PANEL_ROWS, scales ? square[i] * scale : square[i]);
-        }
-    }
-}
 
 void start_panel(const struct job *job, struct panel *panel, float *spare_rows) {
     const struct qk_engine *engine = engine_of(job)->qk;
@@ -53,30 +40,12 @@ void start_panel(const struct job *job, struct panel *panel, float *spare_rows) 
 
 /* ---- Out ---- */
 
-/* Under `scales`, each lane is first multiplied by its factor. */
-INLINE void transpose_out(lowtri_type type, char *const rows[LANES], const float *lanes,
-                          int64_t width, bool scales, vec factors) {
-    if (!has_trait(type, FORMAT_FLOAT)) return;
-    for (int64_t column = 0; column < width; column += LANES) {
-        vec square[LANES];
-        UNROLLED for (int i = 0; i < LANES; i++) {
-            square[i] = vec_load(lanes + (column + i) * PANEL_ROWS);
-            if (scales) square[i] = scale_output(square[i], factors);
-        }
-        vec_transpose(square);
-        UNROLLED for (int i = 0; i < LANES; i++) {
-            const vec row = square[i];
-            store_vector(type, rows[i] + bytes_in(type, column), (const float *)&row);
-        }
-    }
-}
-
 INLINE vec output_factors(const struct job *job, const struct panel *panel, int first,
                           uint32_t due) {
     const vec sums = vec_load(panel->sums + first);
     if (!job->sequence->lse && !job->score->sinks) {
         const vec inverses = (vec)vec_select(sums == 0, (vec_u32){0}, (vec_u32)(1 / sums));
-        return inverses * descale(job->cache->v_descale, job);
+        return inverses * value_scale(job);
     }
     float factors[LANES] = {0};
     for (; due; due &= due - 1) {

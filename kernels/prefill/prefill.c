@@ -11,6 +11,7 @@
 #include "kernels/masks/tile_walk.h"
 #include "kernels/prefill/guard.h"
 #include "kernels/prefill/softmax.h"
+#include "kernels/softmax/dropout.h"
 #include "kernels/softmax/scores.h"
 
 enum {
@@ -66,7 +67,7 @@ static struct prefill lay_out(const struct job *job, struct arena *arena) {
     state.values = lay_out_operand(key_tile, lanes_to_reserve(job, PV, value_width), arena);
     state.bias_rows = arena_take(arena, PANEL_ROWS * sizeof(char *));
     state.scores = arena_take(arena, key_tile * line);
-    state.spare_bias = arena_take(arena, key_tile * sizeof(vec));
+    state.spare_bias = arena_take(arena, (key_tile + 1) * sizeof(vec));
     state.spare_rows = arena_take(arena, 2 * spare_rows_bytes(job));
     for (int64_t i = 0; i < state.panel_count; i++) {
         float *queries = arena_take(arena, (size_t)round_up(depth, LANES) * line);
@@ -108,7 +109,7 @@ static void pack_operand(const struct prefill *state, enum product_kind kind,
     const struct job *job = state->job;
     const struct engine *engine = engine_of(job);
     const struct matrix *matrix = kind == QK ? &job->cache->k : &job->cache->v;
-    const struct range keys = round_out(state->tile->live, PANEL_GRAIN);
+    const struct range keys = whole_grains(state->tile, state->tile->live, PANEL_GRAIN);
     if (can_read_in_place(state, matrix, keys)) {
         operand->rows =
             (const float *)row_address(&matrix->tensor, job->sequence->index, job->kv_head,
@@ -217,6 +218,7 @@ static void attend_rows(struct prefill *state, struct panel *panel, struct range
         if (adds_bias) add_bias_to_lanes(job, &panel->set, row, tile, state->spare_bias, scores);
         vec_store(rescale + row, softmax_lanes(engine->pv, panel, row, tile, scores,
                                                keeps_maxima ? new_maxima + row : NULL));
+        if (has_dropout(job)) drop_lanes(job, &panel->set, row, tile, scores);
     }
 
     struct operand *values = &state->values;

@@ -4,6 +4,7 @@
 
 #include "kernels/base/cache_rows.h"
 #include "kernels/formats/formats.h"
+#include "kernels/softmax/dropout.h"
 #include "kernels/softmax/scores.h"
 #include "kernels/softmax/transcendental.h"
 
@@ -26,7 +27,7 @@ void add_bias_to_lanes(const struct job *job, const struct row_set *set, int fir
     const struct score_view *score = job->score;
     const struct range keys = round_out(keys_within(tile), LANES);
     const bool reads_in_place = !score->alibi_slopes && !score->bias_scale &&
-                                has_contiguous_rows(&score->bias) &&
+                                has_contiguous_rows(&score->bias) && tile->origin >= 0 &&
                                 tile->origin + keys.end <= tile->live.end;
     const char *rows[LANES];
     for (int i = 0; i < LANES; i++) {
@@ -43,12 +44,6 @@ void add_bias_to_lanes(const struct job *job, const struct row_set *set, int fir
     }
     SPECIALISE_BY_TYPE(add_transposed, reads_in_place ? score->bias.type : LOWTRI_F32, rows, keys,
                        scores);
-}
-
-/* `x` in the lanes of the rows from `first_row` on that see `key`, and `fill` in the others. */
-INLINE vec keep_visible_rows(const struct tile *tile, int first_row, int64_t key, vec x, vec fill) {
-    const vec_u32 bits = (vec_u32)vec_load(&tile->visible[(uint64_t)key / LANE_KEYS][first_row]);
-    return vec_keep(x, bits, (vec_u32){0} + (1U << (uint64_t)key % LANE_KEYS), fill);
 }
 
 /* Raises `max` to each row's highest score. Under `mixed`, hidden scores first become -inf. */
@@ -82,4 +77,14 @@ vec softmax_lanes(const struct pv_engine *engine, struct panel *panel, int first
     vec_store(maxima, max);
     vec_store(sums, vec_fma(vec_load(sums), rescale, sum));
     return rescale;
+}
+
+void drop_lanes(const struct job *job, const struct row_set *set, int first_row,
+                const struct tile *tile, float *weights) {
+    const struct row_dice dice = dice_of_lanes(job, set, first_row);
+    for (int64_t column = tile->keys.begin; column < tile->keys.end; column++) {
+        float *address = weights + (column - tile->origin) * PANEL_ROWS;
+        const vec_i32 kept = is_kept(dice, (vec_u32){0} + (uint32_t)column);
+        vec_store(address, if_kept(kept, vec_load(address)));
+    }
 }

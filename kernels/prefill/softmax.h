@@ -8,7 +8,7 @@
 
 #include "kernels/prefill/panel.h"
 
-/* `spare` has room for LANES rows of one key tile. */
+/* `spare` has room for LANES rows of one key tile, and a vector more. */
 void add_bias_to_lanes(const struct job *job, const struct row_set *set, int first_row,
                        const struct tile *tile, float *spare, float *scores)
     PER_SIMD(add_bias_to_lanes);
@@ -18,5 +18,9 @@ void add_bias_to_lanes(const struct job *job, const struct row_set *set, int fir
 vec softmax_lanes(const struct pv_engine *engine, struct panel *panel, int first_row,
                   const struct tile *tile, float *scores, const float *new_maxima)
     PER_SIMD(softmax_lanes);
+
+/* Applies dropout to weights that are floats. */
+void drop_lanes(const struct job *job, const struct row_set *set, int first_row,
+                const struct tile *tile, float *weights) PER_SIMD(drop_lanes);
 
 #endif

@@ -1,9 +1,8 @@
 #include "kernels/softmax/finish.h"
 
-#include <sleef.h>
-
 #include "kernels/formats/convert.h"
 #include "kernels/formats/formats.h"
+#include "kernels/softmax/per_row.h"
 #include "kernels/softmax/transcendental.h"
 
 void add_part(struct softmax_state *state, const struct softmax_state *part, int64_t width) {
@@ -20,18 +19,17 @@ struct normaliser {
     float max, sum; /* with the sink */
 };
 
-/* SLEEF's plain names would probe the CPU on first use, by replacing the host's SIGILL handler. */
 INLINE struct normaliser normalise(const struct softmax_state *state, float sink) {
     const float max = state->max, sum = state->sum;
     if (sink == -INFINITY) return (struct normaliser){sum == 0 ? 0 : 1 / sum, max, sum};
     const float highest = sink > max ? sink : max;
-    const float rescale = Sleef_expf1_u10purec(max - highest);
-    const float with_sink = sum * rescale + Sleef_expf1_u10purec(sink - highest);
+    const float rescale = row_exp(max - highest);
+    const float with_sink = sum * rescale + row_exp(sink - highest);
     return (struct normaliser){rescale / with_sink, highest, with_sink};
 }
 
 float final_weight(const struct softmax_state *state, float sink, float score) {
-    return Sleef_expf1_u10purec(score - state->max) * normalise(state, sink).factor;
+    return row_exp(score - state->max) * normalise(state, sink).factor;
 }
 
 INLINE void scale_row(lowtri_type type, char *row, const float *floats, int64_t width,
@@ -45,7 +43,7 @@ INLINE void scale_row(lowtri_type type, char *row, const float *floats, int64_t 
 
 float output_factor(const struct softmax_state *state, const struct row_output *output) {
     const struct normaliser normaliser = normalise(state, output->sink);
-    if (output->lse) *output->lse = normaliser.max + Sleef_logf1_u10purec(normaliser.sum);
+    if (output->lse) *output->lse = normaliser.max + row_log(normaliser.sum);
     return normaliser.factor * output->scale;
 }
 

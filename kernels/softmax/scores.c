@@ -48,7 +48,8 @@ INLINE void subtract_alibi(const struct job *job, const struct row *row, struct 
 }
 
 void load_bias(const struct job *job, const struct row *row, const struct tile *tile, float *bias) {
-    struct range keys = round_out(tile->keys, LANES);
+    struct range keys = whole_grains(tile, tile->keys, LANES);
+    keys.begin = max64(keys.begin, 0);
     bias += keys.begin - tile->origin;
     const int64_t count = length(keys);
     keys.end = min64(keys.end, tile->live.end);

@@ -18,7 +18,8 @@ INLINE bool has_bias(const struct job *job, const struct tile *tile) {
 }
 
 /* Writes bias_scale * bias - slope * distance for one row, from the tile's origin, over the whole
- * vectors that its keys touch. What hidden keys get does not matter. */
+ * vectors that its keys touch. What hidden keys get does not matter. If the tile starts before the
+ * first column, it may write one vector more. */
 void load_bias(const struct job *job, const struct row *row, const struct tile *tile, float *bias)
     PER_SIMD(load_bias);
 

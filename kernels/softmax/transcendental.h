@@ -6,21 +6,23 @@
 
 enum { EXP_BATCH = 4 };
 
-/* e^x for x <= 0, as 2^floor(t) * 2^fraction(t) with t = x log2(e). `terms` are a polynomial for
- * the latter, highest first. Rounding t adds up to 8e-8 |x| to its error. Zero gives exactly one,
- * anything below -88 exactly zero, and NaN gives NaN.
+/* e^x for x <= 0, as 2^(floor(t) + offset) * 2^fraction(t) with t = x log2(e) - offset. Below -1 a
+ * fraction is exact, so all tiers with an offset of one agree. `terms` are a polynomial for
+ * 2^fraction, highest first. Rounding t adds up to 8e-8 |x| + 5e-8 to its error. Zero gives exactly
+ * one, anything below -88 exactly zero, and NaN gives NaN.
  *
  * The vectors go step by step together: one's chain is longer than a CPU looks ahead. */
 INLINE void exp_by_polynomial(vec *x, int count, const float *terms, int degree) {
     vec exponents[EXP_BATCH], fractions[EXP_BATCH];
-    UNROLLED for (int i = 0; i < count; i++) exponents[i] = vec_clamp_exponent(x[i] * 1.44269504F);
+    UNROLLED for (int i = 0; i < count; i++) exponents[i] =
+        vec_clamp_exponent(vec_fma(x[i], vec_splat(1.44269504F), vec_splat(-EXPONENT_OFFSET)));
     UNROLLED for (int i = 0; i < count; i++) {
         fractions[i] = vec_fraction(exponents[i]);
-        x[i] = vec_splat(terms[0]);
+        x[i] = vec_splat(terms[0] * POWER_SHORTFALL);
     }
     UNROLLED for (int term = 1; term <= degree; term++) {
         UNROLLED for (int i = 0; i < count; i++) x[i] =
-            vec_fma(fractions[i], x[i], vec_splat(terms[term]));
+            vec_fma(fractions[i], x[i], vec_splat(terms[term] * POWER_SHORTFALL));
     }
     UNROLLED for (int i = 0; i < count; i++) x[i] = vec_scale_by_power(x[i], exponents[i]);
 }

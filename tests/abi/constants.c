@@ -4,7 +4,8 @@
 #include <assert.h>
 
 static_assert(LOWTRI_F32 == 0 && LOWTRI_F16 == 1 && LOWTRI_BF16 == 2 && LOWTRI_Q8_0 == 3 &&
-                  LOWTRI_Q4_0 == 4 && LOWTRI_FP8 == 5 && LOWTRI_BOOL == 6,
+                  LOWTRI_Q4_0 == 4 && LOWTRI_FP8 == 5 && LOWTRI_BOOL == 6 && LOWTRI_Q4_1 == 7 &&
+                  LOWTRI_Q5_0 == 8 && LOWTRI_Q5_1 == 9 && LOWTRI_IQ4_NL == 10,
               "a type was renumbered");
 static_assert(LOWTRI_HEAD_MAJOR == 0 && LOWTRI_TOKEN_MAJOR == 1 && LOWTRI_STRIDED == 2,
               "a layout was renumbered");

@@ -61,11 +61,15 @@ static int64_t setting(const char *name, int64_t otherwise) {
     return text ? strtoll(text, NULL, 10) : otherwise;
 }
 
+int64_t scaled(int64_t count) {
+    return divide_up(count * setting("LOWTRI_TEST_PERCENT", 100), 100);
+}
+
 void for_random_cases(int count, void (*check)(void)) {
     /* Each ISA starts elsewhere, so that the code they share sees more cases. */
     int64_t first = 0;
     for (const char *letter = options.isa; *letter; letter++) first += *letter * INT64_C(1000000);
-    int64_t cases = divide_up(count * setting("LOWTRI_TEST_PERCENT", 100), 100);
+    int64_t cases = scaled(count);
     if (getenv("LOWTRI_TEST_SEED")) {
         first = setting("LOWTRI_TEST_SEED", 0);
         cases = 1;

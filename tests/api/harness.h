@@ -34,6 +34,9 @@ int run_on_isa(int argc, char **argv, const struct CMUnitTest *tests, size_t cou
 /* Like the program's own context: MOST_THREADS threads and no profile. */
 lowtri_context *new_context(void);
 
+/* LOWTRI_TEST_PERCENT of a count. */
+int64_t scaled(int64_t count);
+
 /* A failure names its seed. */
 void for_random_cases(int count, void (*check)(void));
 

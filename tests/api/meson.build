@@ -7,13 +7,15 @@ harness = static_library(
 )
 
 counted_calls = '-Wl'
-foreach name : ['malloc', 'calloc', 'realloc', 'aligned_alloc', 'posix_memalign', 'pthread_create']
+foreach name : ['malloc', 'calloc', 'realloc', 'aligned_alloc', 'posix_memalign', 'lowtri_allocate_aligned', 'lowtri_start_thread']
   counted_calls += ',--wrap=' + name
 endforeach
 
 foreach name : [
   'random_calls',
   'same_bits',
+  'reproducible',
+  'backward',
   'known_answers',
   'integer_products',
   'append',
@@ -23,6 +25,7 @@ foreach name : [
   'float_state',
   'memory',
   'refusals',
+  'tensors',
 ]
   program = executable(
     'test_' + name,
@@ -31,8 +34,8 @@ foreach name : [
     link_args: name == 'memory' ? counted_calls : [],
     dependencies: [internals_dep, cmocka],
   )
-  suites = name in ['append', 'random_calls'] ? ['c', 'subnormals'] : ['c']
-  foreach isa : name == 'refusals' ? ['portable'] : tier_flags.keys()
+  suites = name in ['append', 'random_calls', 'reproducible', 'backward'] ? ['c', 'subnormals'] : ['c']
+  foreach isa : name in ['refusals', 'tensors'] ? ['portable'] : tier_flags.keys()
     test(name + '-' + isa, program, args: isa, suite: suites + isa, timeout: 600)
   endforeach
 endforeach

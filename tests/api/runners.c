@@ -40,11 +40,6 @@ static void run_loop(struct loop *loop, enum host host, int64_t threads) {
     for (int64_t i = 1; i < threads; i++) pthread_join(others[i], NULL);
 }
 
-struct team {
-    enum host host;
-    int64_t threads;
-};
-
 static void call_body(struct loop *loop, int64_t index, __attribute__((unused)) int64_t worker) {
     loop->body(loop->work, index);
 }
@@ -56,9 +51,13 @@ static void parallel_for(void *host, int64_t count, lowtri_body *body, void *wor
     run_loop(&loop, team->host, team->threads);
 }
 
+lowtri_runner runner_for(struct team *team) {
+    return (lowtri_runner){sizeof(lowtri_runner), parallel_for, team, team->threads};
+}
+
 struct result attend_on(const lowtri_attention *call, enum host host, int64_t threads) {
     struct team team = {host, threads};
-    const lowtri_runner runner = {sizeof runner, parallel_for, &team, threads};
+    const lowtri_runner runner = runner_for(&team);
     assert_ok(lowtri_attend_on(context, call, &runner, &error));
     return take_result(scene, call);
 }
@@ -80,8 +79,7 @@ static void run_task(struct loop *loop, int64_t task, int64_t worker) {
     if (lowtri_plan_run(loop->plan, loop->phase, task, worker) != LOWTRI_OK) take(&loop->failures);
 }
 
-struct result run_plan(const lowtri_attention *call, lowtri_plan *plan, enum host host,
-                       int64_t workers) {
+void run_phases(lowtri_plan *plan, enum host host, int64_t workers) {
     for (int64_t phase = 0; phase < lowtri_plan_phases(plan); phase++) {
         struct loop loop = {.step = run_task,
                             .count = lowtri_plan_tasks(plan, phase),
@@ -90,5 +88,10 @@ struct result run_plan(const lowtri_attention *call, lowtri_plan *plan, enum hos
         run_loop(&loop, host, workers);
         assert_int_equal(loop.failures, 0);
     }
+}
+
+struct result run_plan(const lowtri_attention *call, lowtri_plan *plan, enum host host,
+                       int64_t workers) {
+    run_phases(plan, host, workers);
     return take_result(scene, call);
 }

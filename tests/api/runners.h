@@ -12,10 +12,17 @@ enum host {
     HOSTS,
 };
 
+struct team {
+    enum host host;
+    int64_t threads;
+};
+
+lowtri_runner runner_for(struct team *team);
 struct result attend_on(const lowtri_attention *call, enum host host, int64_t threads);
 
 /* The plan lies in exactly the bytes asked for, dirty and oddly aligned. */
 lowtri_plan *new_plan(const lowtri_attention *call, int64_t workers);
+void run_phases(lowtri_plan *plan, enum host host, int64_t workers);
 struct result run_plan(const lowtri_attention *call, lowtri_plan *plan, enum host host,
                        int64_t workers);
 

@@ -173,12 +173,26 @@ TEST(a_block_saturates_where_its_scale_would_overflow) {
         {LOWTRI_Q8_0, -3e38f, -127 * 65504},     {LOWTRI_Q8_0, INFINITY, NAN},
         {LOWTRI_Q4_0, 8 * 65504, 8 * 65504},     {LOWTRI_Q4_0, 6e5f, 8 * 65504},
         {LOWTRI_Q4_0, -3e38f, -8 * 65504},       {LOWTRI_Q4_0, NAN, NAN},
+        {LOWTRI_Q5_0, 2e6f, 16 * 65504},         {LOWTRI_Q5_0, -INFINITY, NAN},
+        {LOWTRI_Q4_1, 3e38f, 15 * 65504},        {LOWTRI_Q4_1, NAN, NAN},
+        {LOWTRI_Q5_1, 3e6f, 31 * 65504},         {LOWTRI_Q5_1, -INFINITY, NAN},
+        {LOWTRI_IQ4_NL, -3e38f, -127 * 65504},   {LOWTRI_IQ4_NL, INFINITY, NAN},
     };
     for (int64_t i = 0; i < COUNT(cases); i++) {
         const float values[BLOCK] = {cases[i].value, 65504};
         const struct line stored = appended_row(cases[i].type, values, BLOCK);
         assert_near(load(stored, 0), cases[i].stored, 0);
         assert_near(load(stored, 1), isnan(cases[i].stored) ? NAN : 65504, 0);
+    }
+}
+
+TEST(a_minimum_saturates_too) {
+    const float values[] = {-3e38f, -7e4f, 7e4f};
+    for (int64_t i = 0; i < 2 * COUNT(values); i++) {
+        float block[BLOCK];
+        for (int element = 0; element < BLOCK; element++) block[element] = values[i / 2];
+        const struct line stored = appended_row(i % 2 ? LOWTRI_Q4_1 : LOWTRI_Q5_1, block, BLOCK);
+        assert_near(load(stored, 5), fmaxf(block[5], -65504), block[5] > 0 ? 4 : 0);
     }
 }
 
@@ -228,6 +242,7 @@ int main(int argc, char **argv) {
         CASE(new_tokens_are_rounded_into_place_and_nothing_else_is_written),
         CASE(the_edges_of_each_type),
         CASE(a_block_saturates_where_its_scale_would_overflow),
+        CASE(a_minimum_saturates_too),
         CASE(a_bad_call_is_refused_before_any_token_is_stored),
     };
     return run_on_isa(argc, argv, tests, COUNT(tests));

@@ -1,6 +1,8 @@
 /* The host's floating-point control state is kept, and changes no result. */
 #include <fenv.h>
+#include <float.h>
 
+#include "kernels/contract/formats.h"
 #include "tests/api/runners.h"
 
 #if defined(__x86_64__)
@@ -47,13 +49,20 @@ static uint64_t enter(int state) {
     if (state == FLUSHING) flush_subnormals();
     if (state == UPWARD) fesetround(FE_UPWARD);
     if (state == TOWARD_ZERO) fesetround(FE_TOWARDZERO);
+#ifdef _WIN32
+    if (state == TRAPPING) _controlfp(0, _MCW_EM);
+#else
     if (state == TRAPPING) feenableexcept(FE_ALL_EXCEPT);
+#endif
     return control_state();
 }
 
 static void leave(uint64_t entered) {
     const uint64_t found = control_state();
     fesetenv(FE_DFL_ENV);
+#ifdef _WIN32
+    _mm_setcsr(_MM_MASK_MASK); /* MinGW's fesetenv leaves SSE's state alone */
+#endif
     assert_int_equal(found, entered);
 }
 
@@ -127,7 +136,7 @@ TEST(a_subnormal_key_counts_as_zero) {
 enum { TOKENS = 4, WIDTH = 32, VALUES = TOKENS * WIDTH };
 
 struct outputs {
-    float weights[TOKENS], merged[VALUES], caches[LOWTRI_FP8 + 1][VALUES];
+    float weights[TOKENS], merged[VALUES], caches[TYPE_COUNT][VALUES];
     lowtri_counts counts;
 };
 
@@ -149,7 +158,8 @@ static const void *run_the_rest(const lowtri_attention *call, int state) {
                                 .out.data = outputs->merged};
     UNDER(state, lowtri_merge_parts(context, &merge, &error));
 
-    for (int32_t type = LOWTRI_F32; type <= LOWTRI_FP8; type++) {
+    for (int32_t type = LOWTRI_F32; type < TYPE_COUNT; type++) {
+        if (type == LOWTRI_BOOL) continue;
         const lowtri_append append = {
             .size = sizeof append,
             .batch = 1,

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "dispatch/os/thread.h"
 #include "tests/api/harness.h"
 
 static _Atomic int allocations, threads_started;
@@ -19,11 +20,13 @@ static _Atomic int allocations, threads_started;
 COUNTED(allocations, void *, malloc, (size_t bytes), (bytes))
 COUNTED(allocations, void *, calloc, (size_t count, size_t bytes), (count, bytes))
 COUNTED(allocations, void *, realloc, (void *old, size_t bytes), (old, bytes))
+COUNTED(allocations, void *, lowtri_allocate_aligned, (size_t step, size_t bytes), (step, bytes))
+COUNTED(threads_started, bool, lowtri_start_thread,
+        (lowtri_thread * thread, void *(*run)(void *), void *argument), (thread, run, argument))
+#ifndef _WIN32
 COUNTED(allocations, void *, aligned_alloc, (size_t step, size_t bytes), (step, bytes))
 COUNTED(allocations, int, posix_memalign, (void **to, size_t step, size_t bytes), (to, step, bytes))
-COUNTED(threads_started, int, pthread_create,
-        (pthread_t * thread, const pthread_attr_t *options, void *(*run)(void *), void *argument),
-        (thread, options, run, argument))
+#endif
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 static lowtri_attention causal_call(int64_t heads, int64_t queries, int64_t keys, int64_t width) {
@@ -155,7 +158,9 @@ TEST(the_unfilled_part_of_a_cache_is_never_read) {
     }
 }
 
-#ifndef LOWTRI_UNSPECIALISED /* the sanitizers pad every frame */
+/* The sanitizers pad every frame, and Windows gives no thread so small a stack. */
+#if !defined(LOWTRI_UNSPECIALISED) && !defined(_WIN32)
+#define MEASURES_THE_STACK
 struct stack_trial {
     lowtri_attention call;
     lowtri_part part;
@@ -233,7 +238,7 @@ int main(int argc, char **argv) {
         CASE(small_calls_start_no_thread_and_steady_calls_allocate_nothing),
         CASE(working_memory_is_small_and_does_not_grow_with_length),
         CASE(split_keys_add_a_bounded_amount),
-#ifndef LOWTRI_UNSPECIALISED
+#ifdef MEASURES_THE_STACK
         CASE(a_stack_of_32_kib_is_enough),
 #endif
         CASE(offsets_past_four_gibibytes),

@@ -5,13 +5,16 @@
 #include "tests/api/harness.h"
 
 static void check_any_call(void) {
-    const lowtri_attention call = random_call(scene, one_in(scene, 6) ? LARGE_WORK : SMALL_WORK);
+    lowtri_attention call = random_call(scene, one_in(scene, 6) ? LARGE_WORK : SMALL_WORK);
+    if (one_in(scene, 2)) add_training_rules(scene, &call);
     const struct expected_row *expected = reference(scene, &call);
     assert_close(&call, attend(&call), expected);
 
     struct tiling tiling = random_tiling(scene, lowtri_context_kernels(context));
     tiling.overrules_algorithm = one_in(scene, 2);
     tiling.algorithm = choose(scene, 0, ALGORITHM_COUNT - 1);
+    tiling.key_parts = one_in(scene, 2) ? (int32_t)choose(scene, 1, MAX_KEY_PARTS) : 0;
+    tiling.job_heads = one_in(scene, 2) ? (int32_t)choose(scene, 1, 20) : 0;
     force_tiling(tiling);
     sometimes_force_an_engine();
     assert_close(&call, attend(&call), expected);
@@ -31,6 +34,7 @@ static void check_long_cache(void) {
     add_random_lengths(scene, &call);
     add_random_rules(scene, &call);
     add_random_tensors(scene, &call);
+    add_training_rules(scene, &call);
     sometimes_force_an_engine();
     assert_matches_reference(&call);
 }

@@ -110,7 +110,8 @@ static void check_strides(void) {
 TEST(whatever_the_strides) {
     for_random_cases(60, check_strides);
 
-    for (int32_t type = LOWTRI_Q8_0; type <= LOWTRI_Q4_0; type++) {
+    for (int32_t type = LOWTRI_Q8_0; type < TYPE_COUNT; type++) {
+        if (!is_blocked(type)) continue;
         lowtri_attention call = {.size = sizeof call,
                                  .batch = 1,
                                  .heads = 2,

@@ -1,5 +1,5 @@
 /* The input chooses a valid call, then damages it. What is accepted must match float64; what is
- * refused must say why and write nothing.
+ * refused must say why and write nothing. The same then goes for its backward pass.
  *
  * No expression draws twice, since compilers differ in the order. With LOWTRI_TEST_PRINT set, each
  * call is printed, so that two builds can be compared. */
@@ -8,6 +8,7 @@
 #include "dispatch/api/steered.h"
 #include "dispatch/machine/tiers.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/oracle/gradients.h"
 #include "tests/oracle/random_call.h"
 #include "tests/oracle/result.h"
 
@@ -95,6 +96,52 @@ static lowtri_context *choose_context(struct scene *scene) {
     return contexts[index];
 }
 
+/* Changes that would outgrow the buffers, as above. */
+static void damage_gradients(struct scene *scene, lowtri_context *context,
+                             const lowtri_attention *call, lowtri_gradients gradients) {
+    enum { TENSORS = 5 };
+    lowtri_tensor *const tensors[TENSORS] = {&gradients.d_out, &gradients.d_q, &gradients.d_k,
+                                             &gradients.d_v, &gradients.d_bias};
+    lowtri_tensor *tensor = tensors[choose(scene, 0, TENSORS - 1)];
+    int64_t *const strides[] = {&tensor->batch_stride, &tensor->head_stride, &tensor->token_stride,
+                                &tensor->element_stride};
+    int64_t value = odd_integer(scene);
+    switch (choose(scene, 0, 4)) {
+    case 0: tensor->type = (int32_t)value; break;
+    case 1: tensor->layout = (int32_t)value; break;
+    case 2: tensor->data = call->q.data; break;
+    default:
+        value *= PICK(scene, 1, 4, INT64_C(1) << 32);
+        *strides[choose(scene, 0, COUNT(strides) - 1)] = value;
+    }
+    size_t bytes = 0;
+    lowtri_error error = {0};
+    const lowtri_status status =
+        lowtri_backward_plan_size(context, call, &gradients, 2, &bytes, &error);
+    REQUIRE(status == LOWTRI_OK ? bytes > 0 : error.message[0]);
+}
+
+/* For a call that was accepted. */
+static void train(struct scene *scene, lowtri_context *context, lowtri_attention call,
+                  const struct steering *steering) {
+    make_differentiable(scene, &call);
+    add_training_rules(scene, &call);
+    if (one_in(scene, 3)) make_reproducible(scene, &call);
+    const lowtri_gradients gradients = random_gradients(scene, &call);
+    damage_gradients(scene, context, &call, gradients);
+    if (getenv("LOWTRI_TEST_PRINT")) print_call(&call);
+
+    REQUIRE(lowtri_attend_steered(context, &call, steering, NULL) == LOWTRI_OK);
+    REQUIRE(lowtri_backward_steered(context, &call, &gradients, steering, NULL) == LOWTRI_OK);
+    const struct result result = take_result(scene, &call);
+    const struct gradient_values found = take_gradients(scene, &call, &gradients);
+    const struct gradient_values expected = reference_gradients(scene, &call, &gradients);
+    const bool matches = is_close(&call, &result, reference(scene, &call)) &&
+                         are_close(&call, &gradients, &found, &expected);
+    if (!matches) print_call(&call);
+    REQUIRE(matches);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
     struct scene scene = {.script = bytes, .script_bytes = count};
     lowtri_context *context = choose_context(&scene);
@@ -113,6 +160,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
         const bool matches = is_close(&call, &result, reference(&scene, &call));
         if (!matches) print_call(&call);
         REQUIRE(matches);
+        if (one_in(&scene, 2)) train(&scene, context, call, &steering);
     } else {
         REQUIRE(damages > 0 && error.message[0]);
         REQUIRE(is_blank(&scene, call.out.data) && (!call.lse || is_blank(&scene, call.lse)));

@@ -17,19 +17,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
     }
     for (const char *letter = model.name; *letter; letter++) REQUIRE((uint8_t)*letter >= ' ');
     REQUIRE(isfinite(model.softcap) && model.softcap >= 0);
-    REQUIRE(!model.layers[LAYER_WINDOW] || model.window > 0);
-    REQUIRE(!model.layers[LAYER_CHUNKED] || model.chunk > 0);
-
-    int64_t layers = 0;
-    for (enum layer_kind kind = 0; kind < LAYER_KINDS; kind++) {
-        REQUIRE(model.layers[kind] >= 0);
-        layers += model.layers[kind];
-        for (int64_t queries = 1; model.layers[kind] && queries <= 512; queries *= 512) {
-            const struct shape shape = lowtri_model_shape(&model, kind, queries, 512);
+    REQUIRE(model.group_count > 0 && model.assumptions.count <= MAX_ASSUMPTIONS);
+    for (int i = 0; i < model.group_count; i++) {
+        const struct layer *layer = &model.groups[i].layer;
+        REQUIRE(model.groups[i].count > 0 && (layer->kind == LAYER_GLOBAL) == (layer->reach == 0));
+        for (int64_t queries = 1; queries <= 512; queries *= 512) {
+            const struct shape shape = lowtri_layer_shape(&model, layer, queries, 512);
             REQUIRE(shape.heads > 0 && shape.kv_heads > 0 && shape.heads % shape.kv_heads == 0);
             REQUIRE(is_width(shape.width) && is_width(shape.value_width));
         }
     }
-    REQUIRE(layers > 0);
     return 0;
 }

@@ -235,15 +235,19 @@ static void check_prefill_int8_qk(struct check_run *run) {
 #define SUMS 1e-6F                              /* sums of a hundred products, in another order */
 #define WORDS 3e-4F                             /* operands rounded to 14 bits or so */
 #define BF16_WEIGHTS 4e-3F                      /* rounded to eight bits */
-#define INT8_BIT(name, type, ...) | 1 << (type) /* NOLINT(bugprone-macro-parentheses) */
-enum { INT8_TYPES = 0 FOR_EACH_INT8_FORMAT(INT8_BIT, ), BF16_TYPE = 1 << LOWTRI_BF16 };
+#define TYPE_BIT(name, type, ...) | 1 << (type) /* NOLINT(bugprone-macro-parentheses) */
+enum {
+    INT8_TYPES = 0 FOR_EACH_INT8_FORMAT(TYPE_BIT, ),
+    UNSTAGED_TYPES = 0 FOR_EACH_UNSTAGED_FORMAT(TYPE_BIT, ),
+    BF16_TYPE = 1 << LOWTRI_BF16,
+};
 
 const struct check kernel_checks[] PER_TIER(kernel_checks) = {
     {"narrow", check_narrow, .types = CACHE_TYPES},
     {"widen", check_widen, .types = CACHE_TYPES},
     {"mask words", check_mask_words, .types = FLOAT_TYPES | BOOL_TYPE},
-    {"decode QK", check_decode_qk, SUMS, .types = CACHE_TYPES},
-    {"decode PV", check_decode_pv, SUMS, .types = CACHE_TYPES},
+    {"decode QK", check_decode_qk, SUMS, .types = UNSTAGED_TYPES},
+    {"decode PV", check_decode_pv, SUMS, .types = UNSTAGED_TYPES},
     {"few rows QK", check_few_rows_qk, SUMS, .types = CACHE_TYPES},
     {"few rows PV", check_few_rows_pv, SUMS, .types = CACHE_TYPES},
 #if HAS_INT8_DOT

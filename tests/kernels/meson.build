@@ -19,3 +19,5 @@ foreach name, program : programs
     endif
   endforeach
 endforeach
+
+test('per_row', executable('test_per_row', 'test_per_row.c', dependencies: [internals_dep, cmocka]), suite: 'kernels')

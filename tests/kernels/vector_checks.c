@@ -44,7 +44,9 @@ LANE_BY_LANE(check_keep,
              vec_keep(a, (vec_u32)vec_load(bytes), (vec_u32){0} + (1U << i / WIDEST % 32), b))
 LANE_BY_LANE(check_at_most, FLOATS((vec_at_most(a, b) >> vec_lane_numbers()) & 1))
 LANE_BY_LANE(check_fraction, vec_fraction(a * 9))
-LANE_BY_LANE(check_scale_by_power, vec_scale_by_power(a, vec_clamp_exponent(vec_abs(b) * -3)))
+LANE_BY_LANE(check_scale_by_power,
+             vec_scale_by_power(a *POWER_SHORTFALL,
+                                vec_clamp_exponent(vec_abs(b) * -3 - EXPONENT_OFFSET)))
 LANE_BY_LANE(check_exp, vec_exp(vec_abs(a) * -5))
 LANE_BY_LANE(check_tanh, vec_tanh(a * 4))
 LANE_BY_LANE(check_widen_u16, FLOATS(vec_widen_u16(vec_load_u16(run->bytes + 2 * i))))

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "ggml-cpu.h"
+#include "ggml-backend.h"
 
-enum { WIDTH = 64, HEADS = 6, KV_HEADS = 2, CELLS = 1024, LISTED = 512, LIVE = 400 };
+enum { WIDTH = 64, HEADS = 12, KV_HEADS = 3, CELLS = 1024, LISTED = 512, LIVE = 400 };
 enum rows { NO_ROWS, ONE_RUN, SCATTERED };
 
 static const struct node_case {
@@ -14,22 +14,38 @@ static const struct node_case {
     enum ggml_type type;
     int queries, streams;
     enum rows rows;
+    int mask_heads, mask_streams, value_heads; /* by default 1, `streams` and KV_HEADS */
     float max_bias, softcap;
-    bool sinks, mask_repeats, handed_back;
+    bool sinks, handed_back;
 } cases[] = {
     {"prefill", GGML_TYPE_F16, .queries = 70, .streams = 1},
     {"decode", GGML_TYPE_F16, .queries = 1, .streams = 1},
     {"streams", GGML_TYPE_BF16, .queries = 3, .streams = 2},
     {"q8_0", GGML_TYPE_Q8_0, .queries = 33, .streams = 1},
     {"q4_0", GGML_TYPE_Q4_0, .queries = 1, .streams = 2},
+    {"q4_1", GGML_TYPE_Q4_1, .queries = 1, .streams = 1},
+    {"q5_0", GGML_TYPE_Q5_0, .queries = 20, .streams = 1},
+    {"q5_1", GGML_TYPE_Q5_1, .queries = 2, .streams = 2, .rows = SCATTERED},
+    {"iq4_nl", GGML_TYPE_IQ4_NL, .queries = 5, .streams = 1},
+    {"f8_e4m3", GGML_TYPE_F8_E4M3, .queries = 2, .streams = 1},
     {"scores", GGML_TYPE_F32, .queries = 5, .streams = 1, .max_bias = 8, .softcap = 3, .sinks = 1},
     {"one run", GGML_TYPE_F16, .queries = 1, .streams = 1, .rows = ONE_RUN},
-    {"a run a stream", GGML_TYPE_F16, .queries = 40, .streams = 3, .rows = ONE_RUN},
+    {"a run a stream", GGML_TYPE_F16, .queries = 20, .streams = 3, .rows = ONE_RUN},
     {"scattered", GGML_TYPE_Q8_0, .queries = 2, .streams = 2, .rows = SCATTERED},
-    {"q5_0", GGML_TYPE_Q5_0, .queries = 2, .streams = 1, .handed_back = true},
-    {"mask repeats", GGML_TYPE_F16, .queries = 2, .streams = 1, .mask_repeats = 1,
-     .handed_back = 1},
+    {"a mask a head", GGML_TYPE_F16, .queries = 2, .streams = 2, .mask_heads = HEADS},
+    {"a mask for each of a group", GGML_TYPE_F16, .queries = 2, .streams = 1, .mask_heads = 4},
+    {"a mask across groups", GGML_TYPE_F16, .queries = 3, .streams = 2, .mask_heads = 6,
+     .max_bias = 8, .sinks = 1},
+    {"a mask every 2 streams", GGML_TYPE_F16, .queries = 2, .streams = 4, .mask_streams = 2},
+    {"repeats and rows", GGML_TYPE_F16, .queries = 1, .streams = 4, .rows = ONE_RUN,
+     .mask_heads = 3, .mask_streams = 2},
+    {"more heads in V", GGML_TYPE_F16, .queries = 2, .streams = 1, .value_heads = 2 * KV_HEADS},
+    {"mxfp4", GGML_TYPE_MXFP4, .queries = 2, .streams = 1, .handed_back = true},
 };
+
+static int or_else(int value, int otherwise) {
+    return value ? value : otherwise;
+}
 
 static struct ggml_tensor *random_tensor(struct ggml_context *graph, enum ggml_type type,
                                          int64_t width, int64_t heads, int64_t tokens,
@@ -49,7 +65,8 @@ static struct ggml_tensor *head_major(struct ggml_context *graph, struct ggml_te
 static struct ggml_tensor *make_mask(struct ggml_context *graph, const struct node_case *test) {
     const int64_t columns = test->rows ? LISTED : CELLS;
     struct ggml_tensor *mask = ggml_new_tensor_4d(graph, GGML_TYPE_F16, columns, test->queries,
-                                                  test->mask_repeats ? 2 : 1, test->streams);
+                                                  or_else(test->mask_heads, 1),
+                                                  or_else(test->mask_streams, test->streams));
     for (int64_t i = 0; i < ggml_nelements(mask); i++) {
         int64_t distance = LIVE - test->queries + i / columns % test->queries - i % columns;
         float bias = test->max_bias > 0 ? (float)-distance : 0;
@@ -69,14 +86,22 @@ static struct ggml_tensor *make_rows(struct ggml_context *graph, const struct no
     return rows;
 }
 
+/* Through the registry, which also finds a backend that is loaded at run time. */
 static void compute(struct ggml_context *graph, struct ggml_tensor *node, int threads,
                     bool reference) {
+    ggml_backend_t cpu = ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, NULL);
+    ggml_backend_reg_t functions = ggml_backend_dev_backend_reg(ggml_backend_get_device(cpu));
+    void (*set_threads)(ggml_backend_t, int) =
+        ggml_backend_reg_get_proc_address(functions, "ggml_backend_set_n_threads");
+    void (*set_reference)(ggml_backend_t, bool) =
+        ggml_backend_reg_get_proc_address(functions, "ggml_backend_cpu_set_use_ref");
+    set_threads(cpu, threads);
+    set_reference(cpu, reference);
+
     struct ggml_cgraph *nodes = ggml_new_graph(graph);
     ggml_build_forward_expand(nodes, node);
-    struct ggml_cplan plan = ggml_graph_plan(nodes, threads, NULL);
-    plan.work_data = ggml_new_buffer(graph, plan.work_size);
-    plan.use_ref = reference;
-    if (ggml_graph_compute(nodes, &plan) != GGML_STATUS_SUCCESS) abort();
+    if (ggml_backend_graph_compute(cpu, nodes) != GGML_STATUS_SUCCESS) abort();
+    ggml_backend_free(cpu);
 }
 
 static double relative_error(const struct node_case *test, int threads) {
@@ -85,7 +110,8 @@ static double relative_error(const struct node_case *test, int threads) {
     struct ggml_tensor *q =
         random_tensor(graph, GGML_TYPE_F32, WIDTH, HEADS, test->queries, test->streams);
     struct ggml_tensor *k = random_tensor(graph, test->type, WIDTH, KV_HEADS, CELLS, caches);
-    struct ggml_tensor *v = random_tensor(graph, test->type, WIDTH, KV_HEADS, CELLS, caches);
+    struct ggml_tensor *v = random_tensor(graph, test->type, WIDTH,
+                                          or_else(test->value_heads, KV_HEADS), CELLS, caches);
     struct ggml_tensor *sinks = random_tensor(graph, GGML_TYPE_F32, HEADS, 1, 1, 1);
     struct ggml_tensor *mask = make_mask(graph, test);
     struct ggml_tensor *rows = test->rows ? make_rows(graph, test) : NULL;
@@ -131,5 +157,6 @@ int check_nodes(double bound) {
 }
 
 int main(int count, char **arguments) {
+    ggml_backend_load_all();
     return count == 2 ? check_nodes(strtod(arguments[1], NULL)) : 2;
 }

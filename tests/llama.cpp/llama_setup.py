@@ -5,6 +5,9 @@ import re
 import subprocess
 from pathlib import Path
 
+HERE = Path(__file__).parent
+EXACT = 4e-6  # two f32 results, each within 2e-6 of the truth
+
 
 def built(variable):
     assert variable in os.environ, f"{variable} is not set: run these through ./run integrations"
@@ -15,9 +18,12 @@ def program(name):
     return Path(built("LOWTRI_LLAMA_BUILD")) / "bin" / name
 
 
+def verbose(**variables):
+    return os.environ | {"LOWTRI_GGML_VERBOSE": "1"} | variables
+
+
 def with_lowtri(**variables):
-    preload = {"LD_PRELOAD": built("LOWTRI_GGML_PRELOAD"), "LOWTRI_GGML_VERBOSE": "1"}
-    return os.environ | preload | variables
+    return verbose(LD_PRELOAD=built("LOWTRI_GGML_PRELOAD"), **variables)
 
 
 def run(*command, env=None):
@@ -33,3 +39,9 @@ def call_counts(log):
     line = re.search(r"lowtri: engaged .*: served (\d+) calls, handed (\d+) back", log)
     assert line, log[-3000:]
     return int(line[1]), int(line[2])
+
+
+def assert_served(result):
+    """Of a run of check_nodes.c."""
+    served, handed_back = call_counts(result.stderr)
+    assert result.stdout == f"served {served} calls, handed {handed_back} back"

@@ -1,15 +1,12 @@
-"""Both ways into ggml. These need no more of llama.cpp than ggml itself."""
+"""The ways into a ggml that is already built. These need no more of llama.cpp than ggml itself."""
 
-import os
 import shlex
 import sys
 from pathlib import Path
 
 import pytest
-from llama_setup import built, call_counts, program, run, with_lowtri
+from llama_setup import EXACT, HERE, assert_served, built, program, run, verbose, with_lowtri
 
-# Two f32 results, each within 2e-6 of the truth.
-EXACT = 4e-6
 HALF = 1e-3
 FAST = 1e-2
 GGML_ALONE = 2e-2
@@ -18,25 +15,27 @@ GGML_ALONE = 2e-2
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ggml")
-    source = Path(__file__).with_name("check_nodes.c")
+    source = HERE / "check_nodes.c"
     headers = f"-isystem{built('LOWTRI_LLAMA_TREE')}/ggml/include"
     run("cc", "-O2", "-Wall", "-Werror", "-fPIC", headers, "-c", source, "-o", folder / "check.o")
     return folder
 
 
 def link_shared(folder, name, *flags):
-    libraries = [program("libggml-cpu.so"), program("libggml-base.so")]
+    libraries = [program("libggml.so"), program("libggml-base.so")]
     search = f"-Wl,-rpath,{libraries[0].parent}"
     run("cc", *flags, folder / "check.o", *libraries, search, "-lm", "-o", folder / name)
     return folder / name
 
 
+def ggml_objects():
+    return list(Path(built("LOWTRI_LLAMA_BUILD")).glob("ggml/src/CMakeFiles/*.dir/**/*.o"))
+
+
 def link_static(folder, name, *flags):
     """An archive of the shared build's objects is a static ggml, with no second compilation."""
-    targets = Path(built("LOWTRI_LLAMA_BUILD")) / "ggml/src/CMakeFiles"
-    objects = [*targets.glob("ggml-cpu.dir/**/*.o"), *targets.glob("ggml-base.dir/**/*.o")]
     archive = folder / f"{name}.a"
-    run("ar", "qcs", archive, *objects)
+    run("ar", "qcs", archive, *ggml_objects())
     lowtri = shlex.split(built("LOWTRI_GGML_LINK_FLAGS"))
     run("c++", "-fopenmp", folder / "check.o", *flags, archive, *lowtri, "-o", folder / name)
     return folder / name
@@ -47,27 +46,40 @@ def check(folder):
     return link_shared(folder, "shared")
 
 
-def assert_served(result):
-    served, handed_back = call_counts(result.stderr)
-    assert result.stdout == f"served {served} calls, handed {handed_back} back"
-
-
 def test_preloaded(check):
     result = run(check, EXACT, env=with_lowtri())
     assert_served(result)
-    assert "the first because the cache is not" in result.stderr
+    first_call, first_hand_back, at_exit = result.stderr.splitlines()
+    assert first_call.startswith("lowtri: engaged with ") and "served" not in first_call
+    assert first_hand_back.endswith("back to ggml, because lowtri does not read mxfp4")
+    assert at_exit.endswith("the first because lowtri does not read mxfp4")
 
 
-def test_preloaded_under_a_locally_opened_ggml(folder):
-    library = link_shared(folder, "check.so", "-shared")
-    script = "from ctypes import *; import sys; "
-    script += f"sys.exit(CDLL(sys.argv[1], RTLD_LOCAL).check_nodes(c_double({EXACT})))"
-    assert_served(run(sys.executable, "-c", script, library, env=with_lowtri()))
+def check_each_locally(*libraries):
+    script = "from ctypes import *; import sys; sys.exit(any("
+    script += f"CDLL(name, RTLD_LOCAL).check_nodes(c_double({EXACT})) for name in sys.argv[1:]))"
+    return run(sys.executable, "-c", script, *libraries, env=with_lowtri())
+
+
+def test_preloaded_under_two_locally_opened_ggmls(folder):
+    second = folder / "second.so"
+    run("c++", "-shared", "-fopenmp", folder / "check.o", *ggml_objects(), "-o", second)
+    result = check_each_locally(link_shared(folder, "first.so", "-shared"), second)
+    counts = result.stdout[: len(result.stdout) // 2]
+    assert result.stderr.count(counts) == 2
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_older_ggml_beside_it_keeps_its_own_kernel(folder, order):
+    older = folder / "older.so"
+    run("cc", "-shared", "-fPIC", HERE / "older_ggml.c", "-o", older)
+    result = check_each_locally(*[older, link_shared(folder, "check.so", "-shared")][::order])
+    assert_served(result)
+    assert result.stderr.count("not engaged: it was built against ggml") == 1
 
 
 def test_static(folder):
-    verbose = os.environ | {"LOWTRI_GGML_VERBOSE": "1"}
-    assert_served(run(link_static(folder, "static"), EXACT, env=verbose))
+    assert_served(run(link_static(folder, "static"), EXACT, env=verbose()))
 
 
 @pytest.mark.parametrize(("precision", "bound"), [("half", HALF), ("fast", FAST)])
@@ -100,3 +112,11 @@ def test_another_ggml_is_left_alone(folder, function):
     (line,) = run(check, GGML_ALONE).stderr.splitlines()
     assert line.startswith("lowtri: not engaged: it was built against ggml")
     assert "9999999" in line
+
+
+def test_blocks_are_written_as_ggmls_reference_writes_them(folder):
+    tree, base = built("LOWTRI_LLAMA_TREE"), program("libggml-base.so")
+    headers = [f"-isystem{tree}/ggml/include", f"-I{HERE.parents[1]}/include"]
+    libraries = [base, f"-Wl,-rpath,{base.parent}", *shlex.split(built("LOWTRI_GGML_LINK_FLAGS"))]
+    run("cc", "-O2", *headers, HERE / "check_blocks.c", *libraries, "-o", folder / "blocks")
+    assert "portable iq4_nl: 0 of " in run(folder / "blocks").stdout

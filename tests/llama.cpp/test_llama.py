@@ -7,6 +7,7 @@ import re
 import socket
 import subprocess
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
@@ -14,6 +15,7 @@ import pytest
 from llama_setup import built, call_counts, program, run, with_lowtri
 
 ENGLISH = "/usr/share/common-licenses/GPL-3"
+CACHE_TYPES = ("f32", "f16", "bf16", "f8_e4m3", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
 
 
 @pytest.fixture
@@ -31,9 +33,15 @@ def test_backend_ops(show):
     )
     passed, cases = map(int, re.search(r"(\d+)/(\d+) tests passed", result.stdout).groups())
     served, handed_back = call_counts(result.stderr)
+    tested = [
+        tuple(re.findall(r"type_(?:K|V|KV)=(\w+)", line))
+        for line in re.findall(r"FLASH_ATTN_EXT\(.*OK", result.stdout)
+    ]
+    others = Counter(types for types in tested if not set(types) <= set(CACHE_TYPES))
     show(f"test-backend-ops: {passed} of {cases} pass; served {served}, handed {handed_back} back")
-    assert passed == cases
-    assert served > handed_back
+    show(f"types that llama.cpp does not offer for its cache: {dict(others)}")
+    assert passed == cases == len(tested)
+    assert (served, handed_back) == (cases - others.total(), others.total())
 
 
 @functools.cache
@@ -54,6 +62,11 @@ def test_perplexity(cache, precision, show):
     ours, theirs = perplexity(cache, precision), perplexity(cache, None)
     show(f"perplexity, {cache}, {precision}: {ours}, ggml {theirs} ({ours / theirs - 1:+.3%})")
     assert ours == pytest.approx(theirs, rel=0.005)
+
+
+@pytest.mark.parametrize("cache", ["f8_e4m3", "q5_1"])
+def test_perplexity_of_smaller_caches(cache, show):
+    test_perplexity(cache, "default", show)
 
 
 def test_half_keeps_the_perplexity():
@@ -93,8 +106,8 @@ def complete(port, prompt):
     return request(port, "/completion", body)
 
 
-# Each continuation is beyond doubt, and would show a key leaking in from the other request.
-PROMPTS = [", ".join(map(str, range(first, first + 40))) + "," for first in (1, 301)]
+# Each continuation is beyond doubt, and would show a key leaking in from another request.
+PROMPTS = [", ".join(map(str, range(first, first + 40))) + "," for first in (1, 301, 501, 701)]
 
 
 @pytest.fixture(scope="module")
@@ -106,12 +119,13 @@ def answers_without_lowtri(tmp_path_factory):
 
 
 @pytest.mark.parametrize("cache", ["--kv-unified", "--no-kv-unified"])
-def test_server_answers_two_requests_at_once(cache, answers_without_lowtri, tmp_path):
+def test_server_answers_four_requests_at_once(cache, answers_without_lowtri, tmp_path):
     log = tmp_path / "log"
-    flags = ["--parallel", "2", cache]
-    with server(log, *flags, env=with_lowtri()) as port, ThreadPoolExecutor(2) as clients:
+    flags = ["--parallel", "4", cache]
+    with server(log, *flags, env=with_lowtri()) as port, ThreadPoolExecutor(4) as clients:
         replies = list(clients.map(functools.partial(complete, port), PROMPTS))
+        assert "lowtri: engaged with" in log.read_text()
     assert [reply["content"] for reply in replies] == answers_without_lowtri
-    assert {reply["id_slot"] for reply in replies} == {0, 1}
+    assert {reply["id_slot"] for reply in replies} == {0, 1, 2, 3}
     served, handed_back = call_counts(log.read_text())
     assert served > 0 == handed_back

@@ -14,6 +14,7 @@ foreach name, wrapped : {
   'profile_format': [],
   'profile_use': [],
   'quota': [],
+  'recording': [],
   'topology': [],
 }
   link_args = []

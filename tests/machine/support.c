@@ -13,7 +13,8 @@ static char scratch[MAX_PATH_BYTES];
 int enter_scratch(void **state) {
     (void)state;
     static const char *const variables[] = {"LOWTRI_ISA",     "LOWTRI_THREADS",  "LOWTRI_PROFILE",
-                                            "XDG_CACHE_HOME", "HWLOC_SYNTHETIC", "HWLOC_XMLFILE"};
+                                            "XDG_CACHE_HOME", "HWLOC_SYNTHETIC", "HWLOC_XMLFILE",
+                                            "LOWTRI_RECORD"};
     for (int i = 0; i < COUNT(variables); i++) unsetenv(variables[i]);
     (void)snprintf(scratch, sizeof scratch, "%s/lowtri-test-XXXXXX", P_tmpdir);
     return mkdtemp(scratch) && chdir(scratch) == 0 ? setenv("HOME", scratch, 1) : -1;
@@ -106,10 +107,11 @@ void write_profile(const char *path, const struct example_entry *entries, int co
                       "\"allows_bf16_dot\": false, \"width\": 128, \"value_width\": 128, "
                       "\"kv_heads\": 8, \"group\": 4, \"queries\": %d, \"keys\": %d, "
                       "\"isa\": \"portable\", \"query_tile\": 64, \"key_tile\": %d, "
-                      "\"prefetch\": 0, \"threads\": %d, \"placement\": \"compact\"}",
+                      "\"prefetch\": 0, \"threads\": %d, \"placement\": \"compact\"%s}",
                       i ? ",\n" : "", LOWTRI_KERNEL_REVISION + entry->is_stale, cores, cores,
                       entry->isa_is_fixed ? "true" : "false", entry->queries, entry->keys,
-                      entry->key_tile, entry->threads);
+                      entry->key_tile, entry->threads,
+                      entry->more_fields ? entry->more_fields : "");
     }
     (void)fputs("]}\n", file);
     assert_int_equal(fclose(file), 0);

@@ -41,6 +41,7 @@ struct example_entry {
     int queries, keys, key_tile;
     int threads, cores;
     bool isa_is_fixed, is_stale;
+    const char *more_fields; /* each after a comma */
 };
 
 /* A profile for the machine that later contexts will see. */

@@ -116,6 +116,25 @@ TEST(an_entry_serves_only_the_algorithm_that_it_was_tuned_on) {
     }
 }
 
+TEST(a_tuned_algorithm_serves_only_its_rows_and_a_split_only_its_class) {
+    const struct example_entry entry = {
+        .queries = 1,
+        .keys = 4096,
+        .key_tile = 320,
+        .more_fields = ", \"algorithm\": \"prefill\", \"least_rows\": 3, \"most_rows\": 4, "
+                       "\"engine\": \"f32\", \"key_parts\": 4, \"job_heads\": 2"};
+    write_profile("profile.json", &entry, 1);
+    const lowtri_options usual = {0};
+    const struct tiling own = tiling_for(usual, example_problem(1, 4096));
+    assert_true(own.overrules_algorithm && own.algorithm == ALGORITHM_PREFILL);
+    assert_true(own.overrules_engine && own.key_parts == 4 && own.job_heads == 2);
+    const struct tiling near = tiling_for(usual, example_problem(1, 1024));
+    assert_true(near.overrules_algorithm && !near.overrules_engine && !near.key_parts);
+    struct problem fewer_rows = example_problem(1, 4096);
+    fewer_rows.group = 2;
+    assert_false(tiling_for(usual, fewer_rows).entry);
+}
+
 enum { CALL_QUERIES = 16, CALL_KEYS = 640 };
 
 static struct trace trace_example_call(int32_t threads) {
@@ -229,6 +248,7 @@ int main(void) {
         ISOLATED_TEST(a_thread_limit_stays_with_its_cores_and_its_size),
         ISOLATED_TEST(a_fixed_isa_is_never_changed_nor_passed_on),
         ISOLATED_TEST(an_entry_serves_only_the_algorithm_that_it_was_tuned_on),
+        ISOLATED_TEST(a_tuned_algorithm_serves_only_its_rows_and_a_split_only_its_class),
         ISOLATED_TEST(a_real_call_runs_on_its_entrys_tier_and_tiles),
         ISOLATED_TEST(a_real_call_keeps_to_the_tuned_thread_limit),
         ISOLATED_TEST(a_profile_that_cannot_be_used_leaves_the_defaults),

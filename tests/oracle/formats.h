@@ -15,7 +15,7 @@ struct line {
     lowtri_type type;
 };
 
-/* A unit is a block of q8_0 or q4_0, or one element of any other type. */
+/* A unit is one of ggml's blocks, or one element of any other type. */
 bool is_blocked(lowtri_type type);
 int64_t stored_unit_bytes(lowtri_type type);
 int64_t unit_count(lowtri_type type, int64_t elements);

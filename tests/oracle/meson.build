@@ -2,6 +2,8 @@
 oracle = static_library(
   'oracle',
   'formats.c',
+  'gradients.c',
+  'pages.c',
   'random_call.c',
   'random_rules.c',
   'reference.c',

@@ -113,7 +113,9 @@ lowtri_type random_float_type(struct scene *scene) {
 }
 
 lowtri_type random_cache_type(struct scene *scene, int64_t width) {
-    if (width % BLOCK == 0 && one_in(scene, 3)) return PICK(scene, LOWTRI_Q8_0, LOWTRI_Q4_0);
+    if (width % BLOCK == 0 && one_in(scene, 3))
+        return PICK(scene, LOWTRI_Q8_0, LOWTRI_Q4_0, LOWTRI_Q8_0, LOWTRI_Q4_0, LOWTRI_Q4_1,
+                    LOWTRI_Q5_0, LOWTRI_Q5_1, LOWTRI_IQ4_NL);
     return PICK(scene, LOWTRI_F32, LOWTRI_F16, LOWTRI_BF16, LOWTRI_FP8);
 }
 
@@ -177,6 +179,19 @@ lowtri_attention random_call(struct scene *scene, int64_t work) {
     add_random_tensors(scene, &call);
     call.threads = (int32_t)choose(scene, 1, 3);
     return call;
+}
+
+static bool is_float(lowtri_type type) {
+    return type == LOWTRI_F32 || type == LOWTRI_F16 || type == LOWTRI_BF16;
+}
+
+void make_differentiable(struct scene *scene, lowtri_attention *call) {
+    if (!call->lse) call->lse = NEW(scene, float, row_count(call));
+    if (!call->pages.table && is_float(call->k.type) && is_float(call->v.type)) return;
+    call->pages = (lowtri_pages){0};
+    call->k = random_tensor(scene, call->q.type, key_shape(call, call->width), false);
+    call->v = random_tensor(scene, call->q.type, key_shape(call, value_width_of(call)), false);
+    store_inputs(scene, call);
 }
 
 struct tiling random_tiling(struct scene *scene, const struct kernel_set *kernels) {

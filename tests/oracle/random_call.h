@@ -15,6 +15,12 @@ void add_random_lengths(struct scene *scene, lowtri_attention *call);
 void add_random_rules(struct scene *scene, lowtri_attention *call);
 void add_random_tensors(struct scene *scene, lowtri_attention *call);
 
+/* Changes to a whole call. The first sometimes adds segments and dropout, and the second takes
+ * away what has no gradient. */
+void add_training_rules(struct scene *scene, lowtri_attention *call);
+void make_differentiable(struct scene *scene, lowtri_attention *call);
+void make_reproducible(struct scene *scene, lowtri_attention *call);
+
 /* Head-major tensors of the types already in the call, and an LSE. */
 void add_plain_tensors(struct scene *scene, lowtri_attention *call);
 /* Unit-normal Q, and K and V once descaled. */

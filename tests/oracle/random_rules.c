@@ -164,3 +164,37 @@ void add_random_rules(struct scene *scene, lowtri_attention *call) {
     add_masks(scene, call);
     add_scores(scene, call);
 }
+
+/* Documents of about one length, whose numbers may come round again. */
+static const int32_t *random_segments(struct scene *scene, int64_t count, int64_t tokens,
+                                      int64_t length) {
+    static const int32_t numbers[] = {7, 2, 3, INT32_MAX, -1, INT32_MIN};
+    int32_t *segments = NEW(scene, int32_t, count * tokens);
+    for (int64_t i = 0; i < count * tokens; i++)
+        segments[i] = numbers[(tokens - i % tokens + i / tokens) / length % COUNT(numbers)];
+    return segments;
+}
+
+void add_training_rules(struct scene *scene, lowtri_attention *call) {
+    if (one_in(scene, 3)) {
+        const int64_t length = choose(scene, 1, 200);
+        call->q_segments =
+            random_segments(scene, call->cu_seqlens_q ? 1 : call->batch, call->queries, length);
+        call->key_segments =
+            random_segments(scene, call->cu_seqlens_k ? 1 : call->batch, call->keys, length);
+    }
+    if (one_in(scene, 4)) {
+        call->dropout = (float)PICK(scene, 1, 1, 5, 9, 10) / 10;
+        call->dropout_seed = random_bits(scene);
+    }
+}
+
+void make_reproducible(struct scene *scene, lowtri_attention *call) {
+    call->reproducible = true;
+    if (!call->key_positions) return;
+    const int64_t count = (call->cu_seqlens_k ? 1 : call->batch) * call->keys;
+    const int64_t first = choose(scene, -100, 100);
+    int32_t *positions = NEW(scene, int32_t, count);
+    for (int64_t i = 0; i < count; i++) positions[i] = (int32_t)(first + i % call->keys);
+    call->key_positions = positions;
+}

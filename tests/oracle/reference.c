@@ -43,6 +43,11 @@ bool is_visible(const lowtri_attention *call, const struct sequence *sequence, i
     if (column < entry_or(call->key_starts, sequence, 0)) return false;
     if (column >= entry_or(call->key_ends, sequence, sequence->keys)) return false;
 
+    if (call->q_segments &&
+        call->q_segments[sequence->query_batch * call->queries + sequence->first_query + query] !=
+            call->key_segments[sequence->key_batch * call->keys + sequence->first_key + column])
+        return false;
+
     const int64_t p = query_position(call, sequence, query);
     const int64_t j = key_position(call, sequence, column);
     const bool in_prefix = 0 <= j && j < entry_or(call->prefix_lens, sequence, 0);
@@ -79,6 +84,30 @@ static double score(const lowtri_attention *call, const struct sequence *sequenc
         score -= call->alibi_slopes[head] * (double)llabs(query_position(call, sequence, query) -
                                                           key_position(call, sequence, column));
     return score;
+}
+
+static uint32_t hash_words(uint32_t hash, const uint32_t words[4]) {
+    for (int i = 0; i < 4; i++) {
+        hash += (words[i] + 1) * 0x9e3779b9;
+        hash = (hash ^ hash >> 16) * 0x85ebca6b;
+        hash = (hash ^ hash >> 13) * 0xc2b2ae35;
+        hash ^= hash >> 16;
+    }
+    return hash;
+}
+
+/* A stored seed must keep its meaning, so this pins the generator. */
+double dropout_factor(const lowtri_attention *call, int64_t sequence, int64_t head, int64_t query,
+                      int64_t column) {
+    if (call->dropout == 0) return 1;
+    const uint32_t low = (uint32_t)call->dropout_seed, high = (uint32_t)(call->dropout_seed >> 32);
+    uint32_t hash = hash_words(low, (uint32_t[]){high, sequence, head, query});
+    hash += (uint32_t)column * 0x9e3779b9;
+    hash = (hash ^ hash >> 16) * 0x85ebca6b;
+    hash = (hash ^ hash >> 13) + hash_words(~high, (uint32_t[]){low, query, head, sequence});
+    hash *= 0xc2b2ae35;
+    hash = (hash ^ hash >> 16) * 0x85ebca6b;
+    return hash >> 8 < floor(call->dropout * 0x1p24) ? 0 : 1 / (1 - (double)call->dropout);
 }
 
 /* One KV head of one sequence: [keys][width] and [keys][value_width]. A column is widened when a
@@ -135,7 +164,9 @@ static void attend_row(const lowtri_attention *call, const struct sequence *sequ
 
     for (int64_t column = 0; column < sequence->keys; column++) {
         if (!cache->is_seen[column]) continue;
-        const double weight = row->weights[column] /= total;
+        row->weights[column] /= total;
+        const double weight =
+            row->weights[column] * dropout_factor(call, sequence->index, head, query, column);
         double squares = 0;
         for (int64_t i = 0; i < value_width; i++) {
             const double term = weight * cache->v[column * value_width + i];

@@ -6,7 +6,7 @@
 
 struct expected_row {
     double *out;     /* [value_width] */
-    double *weights; /* [the sequence's keys] */
+    double *weights; /* [the sequence's keys], before dropout */
     double lse;
     double top_score;    /* of its keys, not its sink; zero if the row sees nothing */
     double top_logit;    /* the same, but with its sink */
@@ -16,6 +16,10 @@ struct expected_row {
 
 bool is_visible(const lowtri_attention *call, const struct sequence *sequence, int64_t head,
                 int64_t query, int64_t column);
+
+/* Zero for a weight that is dropped. */
+double dropout_factor(const lowtri_attention *call, int64_t sequence, int64_t head, int64_t query,
+                      int64_t column);
 
 /* [row_count(call)] */
 struct expected_row *reference(struct scene *scene, const lowtri_attention *call);

@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define COMPLAIN(...) ((void)fprintf(stderr, __VA_ARGS__), false)
-
 /* The documented bound is on a whole output. Each row is also held to a multiple of it, so that a
  * wrong one cannot hide among many; a handful of values is too few for more than that. */
 enum { ROW_FACTOR = 4, FEWEST_ROWS = 4, FEWEST_VALUES = 64 };
@@ -58,8 +56,7 @@ bool is_near(double value, double expected, double tolerance) {
            (isnan(value) && isnan(expected));
 }
 
-/* Half the gap between subnormals: no output can be nearer than this to a tiny value. */
-static double underflow_error(lowtri_type type, double expected) {
+double underflow_error(lowtri_type type, double expected) {
     return type == LOWTRI_F16 && fabs(expected) < 0x1p-14 ? 0x1p-25 : 0x1p-100;
 }
 
@@ -118,7 +115,8 @@ static void print_array(const char *name, const int32_t *values, int64_t count) 
 }
 
 static void print_tensor(const char *name, const lowtri_tensor *tensor) {
-    static const char *const types[] = {"f32", "f16", "bf16", "q8_0", "q4_0", "fp8", "bool"};
+    static const char *const types[] = {"f32",  "f16",  "bf16", "q8_0", "q4_0",  "fp8",
+                                        "bool", "q4_1", "q5_0", "q5_1", "iq4_nl"};
     static const char *const layouts[] = {"head-major", "token-major", "strided"};
     if (!tensor->data) return;
     (void)fprintf(stderr, "\n  %s: %s %s", name, types[tensor->type], layouts[tensor->layout]);
@@ -141,6 +139,7 @@ void print_call(const lowtri_attention *call) {
     NUMBER(has_mask_below), NUMBER(mask_below), NUMBER(pages.page_size), NUMBER(pages.stride);
     PRESENCE(lse), PRESENCE(alibi_slopes), PRESENCE(sinks), PRESENCE(k_descale);
     PRESENCE(v_descale), PRESENCE(q_positions), PRESENCE(bias_scale);
+    PRESENCE(q_segments), NUMBER(dropout), NUMBER(reproducible);
     LENGTHS(q_offsets, 0), LENGTHS(cache_lens, 0), LENGTHS(key_starts, 0), LENGTHS(key_ends, 0);
     LENGTHS(q_lens, 0), LENGTHS(prefix_lens, 0), LENGTHS(cu_seqlens_q, 1), LENGTHS(cu_seqlens_k, 1);
     TENSOR(q), TENSOR(k), TENSOR(v), TENSOR(out);

@@ -4,6 +4,8 @@
 
 #include "tests/oracle/reference.h"
 
+#define COMPLAIN(...) ((void)fprintf(stderr, __VA_ARGS__), false)
+
 struct result {
     int64_t rows, width;
     float *out; /* [rows][width] */
@@ -18,6 +20,9 @@ struct result take_result(struct scene *scene, const lowtri_attention *call);
 double error_bound(const lowtri_attention *call, lowtri_type output_type);
 /* How much the bound grows for a row with large scores. */
 double bound_growth(const struct expected_row *row);
+
+/* Half the gap between subnormals: no output can be nearer than this to a tiny value. */
+double underflow_error(lowtri_type type, double expected);
 
 /* NaN is near NaN and nothing else. */
 bool is_near(double value, double expected, double tolerance);

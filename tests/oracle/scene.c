@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
+
+#include "tests/oracle/pages.h"
 
 struct buffer {
     struct buffer *next;
@@ -43,12 +43,10 @@ bool one_in(struct scene *scene, int64_t odds) {
 }
 
 void *sparse(struct scene *scene, int64_t bytes) {
-    const size_t page = sysconf(_SC_PAGESIZE), usable = (bytes + page - 1) / page * page;
-    uint8_t *mapping = mmap(NULL, usable + 2 * page, PROT_NONE,
-                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    const size_t page = page_bytes(), usable = (bytes + page - 1) / page * page;
+    uint8_t *mapping = reserve_pages(usable + 2 * page);
     struct buffer *buffer = malloc(sizeof *buffer);
-    if (!buffer || mapping == MAP_FAILED ||
-        (usable && mprotect(mapping + page, usable, PROT_READ | PROT_WRITE) != 0)) {
+    if (!buffer || !mapping || (usable && !open_pages(mapping + page, usable))) {
         perror("mapping a test buffer");
         abort();
     }
@@ -84,7 +82,7 @@ void free_buffers(struct scene *scene) {
     while (scene->buffers) {
         struct buffer *buffer = scene->buffers;
         scene->buffers = buffer->next;
-        munmap(buffer->mapping, buffer->mapped_bytes);
+        release_pages(buffer->mapping, buffer->mapped_bytes);
         free(buffer);
     }
 }

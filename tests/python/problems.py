@@ -9,8 +9,10 @@ import reference
 import lowtri
 
 FLOATS = (np.dtype("f4"), np.dtype("f2"), lowtri.bfloat16)
-STORED = (*FLOATS, lowtri.q8_0, lowtri.q4_0, lowtri.float8_e4m3fn)
-STORED_NAMES = ("f32", "f16", "bf16", "q8_0", "q4_0", "fp8")
+BLOCK_NAMES = ("q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "iq4_nl")
+BLOCKS = tuple(getattr(lowtri, name) for name in BLOCK_NAMES)
+STORED = (*FLOATS, *BLOCKS, lowtri.float8_e4m3fn)
+STORED_NAMES = ("f32", "f16", "bf16", *BLOCK_NAMES, "fp8")
 
 # (queries, keys, GQA group), one for each path through the kernels.
 REGIMES = {
@@ -47,7 +49,7 @@ def scatter(rng, array):
     """An equal array with its axes reordered, reversed and spaced out, and NaN in the gaps."""
     if array.size == 0 or array.ndim == 0:
         return array
-    blocks = array.dtype in (lowtri.q8_0, lowtri.q4_0)
+    blocks = array.dtype in BLOCKS
     loose = array.ndim - (blocks or rng.random() < 0.7)
     order = [*rng.permutation(loose), *range(loose, array.ndim)]
     steps = [pick(rng, 1, 1, 1, -1, 2) if axis < loose else 1 for axis in order]
@@ -238,7 +240,7 @@ def random_problem(seed, ragged=False):
     k_type = pick(rng, q_type, pick(rng, *STORED))
     v_type = pick(rng, k_type, k_type, pick(rng, *STORED))
     widths = [32, 64, 96, 128]
-    if not {k_type, v_type} & {lowtri.q8_0, lowtri.q4_0}:
+    if not {k_type, v_type} & set(BLOCKS):
         widths += [1, 7, 17, 40, 72, 80, int(rng.integers(1, 140))]
     width = pick(rng, *widths)
     q = normal(rng, batch, heads, queries, width, dtype=q_type)

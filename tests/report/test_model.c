@@ -32,6 +32,7 @@ static void heads_are_read_in_every_spelling(void **state) {
         {"{" PLAIN ", 'max_position_embeddings': 1e30}\r\n", 32, 32, 128},
         {"{" PLAIN ", 'attn_config': {'kv_n_heads': 8}}", 32, 8, 128},
         {"{'n_head': 12, 'n_embd': 768, 'n_layer': 12}", 12, 12, 64},
+        {"{'dim': 256, 'n_layers': 4, 'n_heads': 8, 'n_kv_heads': 2}", 8, 2, 32},
         {"{'num_attention_heads': 1, 'text_config': {" PLAIN "}}", 32, 32, 128},
         {"{'text_config': null, " PLAIN "}", 32, 32, 128},
         {"{'text_config': {'model_type': 'llama'}}", 32, 32, 128},
@@ -42,9 +43,9 @@ static void heads_are_read_in_every_spelling(void **state) {
         {"{" PLAIN ", 'multi_query_attention': true, 'multi_query_group_num': 2}", 32, 2, 128},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-        const struct model model = parsed(cases[i].text);
-        if (model.heads != cases[i].heads || model.kv_heads != cases[i].kv_heads ||
-            model.width != cases[i].width || model.value_width != cases[i].width)
+        const struct layer layer = parsed(cases[i].text).groups[0].layer;
+        if (layer.heads != cases[i].heads || layer.kv_heads != cases[i].kv_heads ||
+            layer.width != cases[i].width || layer.value_width != cases[i].width)
             fail_msg("misread %s", cases[i].text);
     }
 }
@@ -66,6 +67,10 @@ static void layers_are_counted_by_kind(void **state) {
         {"{" PLAIN ", 'sliding_window': 512, 'sliding_window_pattern': 6}", {4, 20, 0}, 512},
         {"{" PLAIN ", 'hybrid_override_pattern': 'M-M*-M*'}", {2, 0, 0}, 0},
         {"{" PLAIN ", 'full_attn_idxs': [2, 5, 8]}", {3, 0, 0}, 0},
+        {"{" PLAIN ", 'linear_attn_config': {'full_attn_layers': [4, 24]}}", {2, 0, 0}, 0},
+        {"{'n_head': 1, 'head_dim': 8, 'layers_block_type': ['mamba', 'moe', 'attention']}",
+         {1, 0, 0},
+         0},
         {"{" PLAIN ", 'attention_chunk_size': 8192}", {6, 0, 18}, 0},
         {"{" PLAIN ", 'attn_layer_period': 8, 'attn_layer_offset': 4}", {3, 0, 0}, 0},
         {"{'n_head': 1, 'head_dim': 8, 'n_layer': 3, 'sliding_window': 128, 'layer_types':"
@@ -75,9 +80,61 @@ static void layers_are_counted_by_kind(void **state) {
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         const struct model model = parsed(cases[i].text);
-        if (memcmp(model.layers, cases[i].layers, sizeof model.layers) != 0 ||
-            model.window != cases[i].window)
-            fail_msg("misread %s", cases[i].text);
+        bool is_right = !model.assumptions.count;
+        for (enum layer_kind kind = 0; kind < LAYER_KINDS; kind++)
+            is_right &= lowtri_count_layers(&model, kind) == cases[i].layers[kind];
+        for (const struct layer_group *each = model.groups; each->count; each++)
+            is_right &= each->layer.kind != LAYER_WINDOW || each->layer.reach == cases[i].window;
+        if (!is_right) fail_msg("misread %s", cases[i].text);
+    }
+}
+
+static void global_layers_may_have_heads_of_their_own(void **state) {
+    (void)state;
+    const struct model model = parsed(
+        "{" PLAIN ", 'sliding_window': 64, 'sliding_window_pattern': 4, 'global_head_dim': 512,"
+        " 'num_global_key_value_heads': 1, 'attention_k_eq_v': true}");
+    const struct layer_group *local = &model.groups[0], *global = &model.groups[1];
+    assert_true(local->count == 18 && local->layer.kv_heads == 32 && local->layer.width == 128);
+    assert_true(global->count == 6 && global->layer.kv_heads == 1 && global->layer.width == 512);
+}
+
+static void an_encoder_takes_the_prompt_and_a_decoder_generates(void **state) {
+    (void)state;
+    const struct model model =
+        parsed("{'model_type': 'whisper', 'd_model': 96, 'encoder_layers': 4, 'decoder_layers': 2,"
+               " 'encoder_attention_heads': 3, 'decoder_attention_heads': 6}");
+    static const struct {
+        int64_t count, heads, queries, keys;
+        bool causal, takes_prompt;
+    } expected[] = {{4, 3, 1500, 1500, false, true},
+                    {2, 6, 1, 100, true, false},
+                    {2, 6, 1, 1500, false, false}};
+    assert_int_equal(model.group_count, 3);
+    for (int i = 0; i < 3; i++) {
+        const struct layer *layer = &model.groups[i].layer;
+        const struct shape shape = lowtri_layer_shape(&model, layer, 1, 100);
+        assert_true(model.groups[i].count == expected[i].count && shape.heads == expected[i].heads);
+        assert_true(shape.queries == expected[i].queries && shape.keys == expected[i].keys);
+        assert_true(shape.causal == expected[i].causal);
+        assert_true(lowtri_layer_runs(&model, layer, true) == expected[i].takes_prompt);
+    }
+}
+
+static void what_is_not_understood_is_assumed(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"{" PLAIN ", 'index_topk': 2048, 'attn_\\u001b': 1}",
+         "change nothing: index_topk, attn_?."},
+        {"{" PLAIN ", 'model_type': 'novel'}", "novel is a decoder"},
+        {"{'n_head': 1, 'head_dim': 8, 'layer_types': ['sparse_attention']}",
+         "sparse_attention layers see every key"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const struct assumptions said = parsed(cases[i][0]).assumptions;
+        assert_int_equal(said.count, 1);
+        assert_non_null(strstr(said.lines[0], cases[i][1]));
+        assert_non_null(strstr(said.lines[0], "--calls FILE."));
     }
 }
 
@@ -86,8 +143,8 @@ static void mla_decodes_from_its_latent_cache(void **state) {
     const struct model model =
         parsed("{" PLAIN ", 'kv_lora_rank': 512, 'qk_nope_head_dim': 128, 'qk_rope_head_dim': 64,"
                " 'v_head_dim': 128, 'head_dim': 64, 'torch_dtype': 'bfloat16'}");
-    const struct shape prefill = lowtri_model_shape(&model, LAYER_GLOBAL, 100, 100);
-    const struct shape decode = lowtri_model_shape(&model, LAYER_GLOBAL, 1, 100);
+    const struct shape prefill = lowtri_layer_shape(&model, &model.groups[0].layer, 100, 100);
+    const struct shape decode = lowtri_layer_shape(&model, &model.groups[0].layer, 1, 100);
     assert_true(prefill.kv_heads == 32 && prefill.width == 192 && prefill.value_width == 128);
     assert_true(decode.kv_heads == 1 && decode.width == 576 && decode.value_width == 512);
     assert_true(decode.value_in_key && !prefill.value_in_key);
@@ -121,6 +178,7 @@ static void refusals_name_the_cause(void **state) {
         {"{" PLAIN, "ends too soon"},
         {"\xef\xbb\xbf{" PLAIN "}", "byte-order mark"},
         {"{}", "num_attention_heads"},
+        {"{" PLAIN ", 'model_type': 'mamba2'}", "no attention"},
         {"{'n_head': 12, 'n_layer': 1}", "hidden_size"},
         {"{'n_head': 12, 'n_embd': 768}", "num_hidden_layers"},
         {"{'n_head': 7, 'n_embd': 768, 'n_layer': 1}", "do not divide"},
@@ -148,6 +206,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(heads_are_read_in_every_spelling),
         cmocka_unit_test(layers_are_counted_by_kind),
+        cmocka_unit_test(global_layers_may_have_heads_of_their_own),
+        cmocka_unit_test(an_encoder_takes_the_prompt_and_a_decoder_generates),
+        cmocka_unit_test(what_is_not_understood_is_assumed),
         cmocka_unit_test(mla_decodes_from_its_latent_cache),
         cmocka_unit_test(a_long_name_is_cut_between_characters),
         cmocka_unit_test(refusals_name_the_cause),

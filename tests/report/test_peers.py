@@ -51,6 +51,7 @@ def test_against_tells_equal_bits_from_different_ones(load, tmp_path, monkeypatc
         assert capsys.readouterr().out.endswith(f"| {bits} |\n")
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="there is no git")
 def test_a_bad_revision_is_named(load):
     with pytest.raises(RuntimeError, match="'no-such-branch', which is no commit"):
         load("builds").resolve("no-such-branch")

@@ -55,14 +55,17 @@ def test_every_figure_rests_on_enough_calls(report):
             assert entry["calls"] >= each["rounds"] == 8
             assert 0 < entry["median_ms"] <= entry["p95_ms"]
             assert entry["peak_gflops"] > 0
-            assert (entry["peak_gbps"] is not None) == (each["section"] == "decode")
+            assert (entry["peak_gbps"] is not None) == (each["shape"]["queries"] == 1)
 
 
 def test_each_isa_runs_its_own_kernels_and_threads_double(report):
     entries = section(report, "isa")[0]["contenders"]
     assert [entry["isa"] for entry in entries] == [entry["name"] for entry in entries]
     assert (entries[0]["isa"], entries[-1]["isa"]) == ("portable", report["machine"]["isa"])
-    assert [entry["threads"] for entry in section(report, "threads")[0]["contenders"]] == [1, 2]
+    prefill, decode = section(report, "threads")
+    assert (prefill["shape"]["queries"], decode["shape"]["queries"]) == (512, 1)
+    for each in (prefill, decode):
+        assert [entry["threads"] for entry in each["contenders"]] == [1, 2]
 
 
 def test_growth_is_the_fit_of_the_medians(report):
@@ -95,7 +98,12 @@ def test_the_terminal_shows_the_speedup_beside_the_pair_ratio(folder, report):
     assert re.search(rf"ISA +{report['machine']['isa']}\nThreads +2\n", printed)
     assert re.search(r"full ms +dense ms +causal ms +over full +2N/\(N\+1\)", printed)
     assert re.search(r"\n +512 .*x \[.*\] +1\.996x", printed)
-    assert report["finding"] in printed
+
+
+def test_without_a_workload_the_causal_speedup_is_the_finding(run, tmp_path):
+    done = run(*TINY, "--lengths", 64, "--rounds", 8, "--out", tmp_path)
+    report = json.loads((tmp_path / "report.json").read_bytes())
+    assert done.stdout.index(report["finding"]) > done.stdout.index("over full")
     assert "full attention" in report["finding"]
     assert "attention only" in report["finding"]
     speedup = section(report, "masks", "causal")[-1]["contenders"][-1]["speedup"]
@@ -109,7 +117,7 @@ def test_the_csv_matches_the_json_and_keeps_names_as_text(folder, report):
     assert [float(row["median_ms"]) for row in rows] == medians
     assert report["model"]["name"].startswith('=1+1, "é" </script>')
     assert {row["model"] for row in rows} == {"'" + report["model"]["name"]}
-    assert all(any(row[column] for row in rows) for column in rows[0])
+    assert all(any(row[column] for row in rows) for column in rows[0].keys() - {"recorded_seconds"})
 
 
 def test_the_recorded_command_can_be_pasted(folder, report):
@@ -129,7 +137,7 @@ def test_what_does_not_fit_the_budget_is_named_and_has_no_figures(run, tmp_path)
     assert (left_out["rounds"], left_out["contenders"]) == (0, [])
 
 
-@pytest.mark.parametrize("job", ["--sections=masks", "--sections=threads", "--self-check"])
+@pytest.mark.parametrize("job", ["--sections=masks", "--sections=isa", "--self-check"])
 def test_when_nothing_fits_the_budget_nothing_is_begun(run, job):
     done = run("--heads", 1, "--width", 1, "--lengths", 1000000, "--budget", 3, job)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
@@ -189,6 +197,8 @@ def test_an_interrupt_keeps_what_is_finished(start, tmp_path):
         ("--model 'two\nlines'", r"two\x0alines"),
         ("--model {tmp}/file", "line 1, column 1"),
         ("--model {tmp}/file --heads 4", "excludes"),
+        ("--calls {tmp}/file", "line 1, column 1"),
+        ("--calls {tmp}/file --batch 2", "excludes --batch"),
         ("--out {tmp}/file/below", "cannot write"),
         ("--out {tmp}", "report.csv: Is a directory"),
         ("--out ''", "--out"),

@@ -32,7 +32,8 @@ static void every_type_passes_the_check(void **state) {
     (void)state;
     struct shape shape = SMALL;
     for (shape.query_type = LOWTRI_F32; shape.query_type <= LOWTRI_BF16; shape.query_type++) {
-        for (shape.key_type = LOWTRI_F32; shape.key_type <= LOWTRI_FP8; shape.key_type++) {
+        for (shape.key_type = LOWTRI_F32; (int)shape.key_type < TYPE_COUNT; shape.key_type++) {
+            if (shape.key_type == LOWTRI_BOOL) continue;
             struct workload workload;
             shape.value_in_key = (shape.query_type + shape.key_type) % 2;
             assert_ok(lowtri_workload_create(context, &shape, 1, &workload, &error));

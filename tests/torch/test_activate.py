@@ -91,9 +91,6 @@ def gradient(attend=sdpa):
 @pytest.mark.parametrize(
     ("reason", "call"),
     [
-        ("gradients", gradient),
-        ("gradients", lambda: torch.func.grad(lambda q: sdpa(q, K, V).sum())(Q)),
-        ("dropout", lambda: sdpa(Q, K, V, dropout_p=0.5)),
         ("dtype", lambda: sdpa(Q.double(), K.double(), V.double())),
         ("device", lambda: sdpa(*[Q.to("meta")] * 3).shape),
         ("shape", lambda: sdpa(*[torch.ones(1, 1, 2, 2000)] * 3)),
@@ -105,10 +102,18 @@ def test_handed_back(reason, call):
     same_under_activate(call, **{reason: 1})
 
 
+def test_both_passes_of_training_are_served():
+    same_under_activate(gradient, served=2)
+
+
+def test_under_torch_func_only_the_fused_backward_pass_is_served():
+    same_under_activate(lambda: torch.func.grad(lambda q: sdpa(q, K, V).sum())(Q), 1, transform=1)
+
+
 def test_the_drop_in_is_counted_once():
     with activate():
-        gradient(lowtri.torch.scaled_dot_product_attention)
-    assert stats() == {"served": 0, "handed_back": {"gradients": 1}}
+        lowtri.torch.scaled_dot_product_attention(Q.double(), K.double(), V.double())
+    assert stats() == {"served": 0, "handed_back": {"dtype": 1}}
 
 
 def test_a_wrong_call_gets_pytorchs_error():
@@ -144,17 +149,17 @@ def test_compiled_code_follows_activation(backend, compiled_first, mode):
         same_under_activate(lambda: compiled(q), served=1)
 
 
-def test_a_compiled_backward_pass_is_right_with_lowtris_lse():
+def test_a_compiled_backward_pass_is_served():
     torch.compiler.reset()
     compiled = torch.compile(lambda *inputs: sdpa(*inputs), backend="aot_eager", fullgraph=True)
-    same_under_activate(lambda: gradient(compiled), served=1)
+    same_under_activate(lambda: gradient(compiled), served=2)
 
 
-def test_gradients_through_vmap_are_right_with_lowtris_lse():
+def test_gradients_through_vmap_are_served():
     def mapped(q, *others):
         return torch.vmap(lambda x: sdpa(x, *others))(torch.stack([q, 2 * q]))
 
-    same_under_activate(lambda: gradient(mapped), served=2)
+    same_under_activate(lambda: gradient(mapped), served=4)
 
 
 def test_compiled_code_that_cannot_reach_lowtri_says_so():
@@ -251,9 +256,9 @@ def test_a_compiled_encoder_and_a_whole_transformer():
     same_under_activate(lambda: whole(X, X + 1, tgt_mask=FUTURE, tgt_is_causal=True), served=3)
 
 
-def test_an_encoder_without_no_grad_is_handed_back():
+def test_an_encoder_without_no_grad_is_served():
     model = encoder()
-    same_under_activate(lambda: model(X), gradients=2)
+    same_under_activate(lambda: model(X), served=2)
 
 
 def test_a_script_runs_as_python_would_run_it(tmp_path):

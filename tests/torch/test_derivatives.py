@@ -1,5 +1,7 @@
 """Through every entry point, a derivative of any kind is right or raises. It is never dropped."""
 
+import re
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -43,12 +45,9 @@ FORWARD_ONLY = {
     "weights": lambda x: lowtri.weights(x, K) @ V,
     "merge": lambda x: lowtri.merge([(x, X[..., 0])]),
     "cache_append": appended,
-    "torch.attention": lambda x: lowtri.torch.attention(X, K, x),
-    "torch.attention, LSE": lambda x: lowtri.torch.attention(x, K, V, return_lse=True)[0],
-    "torch.attention, sinks": lambda x: lowtri.torch.attention(X, K, V, sinks=list(sinks_of(x))),
+    "backward": lambda x: lowtri.backward(X, K, V, X, X[..., 0], x).q,
+    "torch.attention, slopes": lambda x: lowtri.torch.attention(X, K, V, alibi_slopes=sinks_of(x)),
     "torch.attention, scale": lambda x: lowtri.torch.attention(X, K, V, scale=x.sum()),
-    "op": lambda x: torch.ops.lowtri.attention(x, K, V),
-    "op, bias": lambda x: torch.ops.lowtri.attention(X, K, V, bias=x[..., :3]),
     "distributed.prefill": lambda x: distributed.prefill(x, K, V, 3),
     "distributed.attention": lambda x: distributed.attention(
         x, K, V, q_positions=range(3), key_positions=range(3)
@@ -56,9 +55,43 @@ FORWARD_ONLY = {
 }
 
 
+def with_sinks(x):
+    logits = torch.cat([X @ K.mT / 8**0.5, sinks_of(x)[:, None, None].expand(1, 2, 3, 1)], 3)
+    return logits.softmax(-1)[..., :3] @ V
+
+
+def drop_in(x):
+    return lowtri.torch.scaled_dot_product_attention(x, K, V)
+
+
+# Each with what it means.
+DIFFERENTIABLE = {
+    "drop-in": (drop_in, by_hand),
+    "torch.attention": (lambda x: lowtri.torch.attention(X, K, x), lambda x: by_hand(X, K, x)),
+    "torch.attention, LSE": (
+        lambda x: lowtri.torch.attention(x, K, V, return_lse=True)[1][..., None],
+        lambda x: (x @ K.mT / 8**0.5).logsumexp(-1, keepdim=True),
+    ),
+    "torch.attention, sinks": (
+        lambda x: lowtri.torch.attention(X, K, V, sinks=list(sinks_of(x))),
+        with_sinks,
+    ),
+    "op, bias": (
+        lambda x: torch.ops.lowtri.attention(X, K, V, bias=x[..., :3]),
+        lambda x: (X @ K.mT / 8**0.5 + x[..., :3]).softmax(-1) @ V,
+    ),
+}
+
+
 def backward(layer):
     x = X.clone().requires_grad_()
     return torch.autograd.grad(layer(x).square().sum(), x)[0]
+
+
+def twice(layer):
+    x = X.clone().requires_grad_()
+    (first,) = torch.autograd.grad(layer(x).square().sum(), x, create_graph=True)
+    return torch.autograd.grad(first.square().sum(), x)[0]
 
 
 def dual(layer):
@@ -91,6 +124,7 @@ def compiled(layer):
 
 DIRECT = {
     "backward": backward,
+    "twice": twice,
     "dual": dual,
     "dual under no_grad": torch.no_grad()(dual),
     "jvp": lambda layer: func.jvp(layer, (X,), (DIRECTION,))[1],
@@ -133,10 +167,6 @@ def with_residual(attend):
     return lambda x: x + attend(x)
 
 
-def drop_in(x):
-    return lowtri.torch.scaled_dot_product_attention(x, K, V)
-
-
 @pytest.mark.parametrize("way", DIRECT | RECORDED)
 @pytest.mark.parametrize("entry", FORWARD_ONLY)
 def test_a_forward_pass_refuses(entry, way):
@@ -146,18 +176,27 @@ def test_a_forward_pass_refuses(entry, way):
         (DIRECT | RECORDED)[way](layer)
 
 
+@pytest.mark.parametrize("way", DIRECT | RECORDED)
+@pytest.mark.parametrize("entry", DIFFERENTIABLE)
+def test_a_derivative_is_right_or_refused(entry, way):
+    take = (DIRECT | RECORDED)[way]
+    ours, theirs = map(with_residual, DIFFERENTIABLE[entry])
+    try:
+        result = take(ours)
+    except (ValueError, TypeError, RuntimeError) as error:
+        assert re.search(REFUSAL + "|forward AD|not implemented", str(error))
+        plain = way in ("backward", "twice", "compiled", "exported", "traced", "make_fx")
+        assert not plain or "sinks" in entry
+    else:
+        torch.testing.assert_close(result, take(theirs), atol=1e-5, rtol=1e-4)
+
+
 @pytest.mark.parametrize("way", DIRECT)
-def test_the_drop_in_gets_its_derivatives_from_pytorch(way):
+def test_the_drop_in_has_every_derivative_that_pytorch_has(way):
     with sdpa_kernel(SDPBackend.MATH):  # the only one with a forward derivative
         result = DIRECT[way](with_residual(drop_in))
     torch.testing.assert_close(result, DIRECT[way](with_residual(by_hand)), atol=1e-5, rtol=1e-4)
-    assert lowtri.torch.stats()["handed_back"]
-
-
-@pytest.mark.parametrize("way", RECORDED)
-def test_a_drop_in_recorded_for_inference_refuses(way):
-    with pytest.raises((ValueError, RuntimeError), match=r"requires grad|has a tangent"):
-        RECORDED[way](with_residual(drop_in))
+    assert bool(lowtri.torch.stats()["handed_back"]) == (way not in ("backward", "compiled"))
 
 
 @pytest.mark.parametrize("record", [exported, traced, lambda layer: make_fx(layer)(X.clone())])
@@ -178,9 +217,9 @@ def test_a_derivative_inside_compiled_code(way):
     with sdpa_kernel(SDPBackend.MATH):
         result = inside(drop_in)
     torch.testing.assert_close(result, DIRECT[way](with_residual(by_hand)), atol=1e-5, rtol=1e-4)
-    for entry in ("attention", "torch.attention", "op"):
+    for attend in (FORWARD_ONLY["attention"], DIFFERENTIABLE["torch.attention"][0]):
         with pytest.raises((ValueError, TypeError, RuntimeError), match=REFUSAL):
-            inside(FORWARD_ONLY[entry])
+            inside(attend)
 
 
 def test_constants_are_served_while_other_tensors_have_tangents():

@@ -1,5 +1,6 @@
 """lowtri.flash_attn, and PyTorch's varlen_attn, against flash-attn's rules written out."""
 
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -150,8 +151,8 @@ def appending(**options):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: flash_attn_func(Q, K, V, 0.1), "dropout_p"),
-        (lambda: flash_attn_func(Q.clone().requires_grad_(), K, V), "q requires grad"),
+        (lambda: flash_attn_func(Q, K, V, 0.1, return_attn_probs=True), "dropout_p"),
+        (lambda: flash_attn_func(Q, K, V, alibi_slopes=SLOPES.clone().requires_grad_()), "grad"),
         (lambda: flash_attn_func(Q[0], K, V), "q has shape"),
         (lambda: flash_attn_func(Q, K[:1], V[:1]), "batches"),
         (lambda: flash_attn_func(Q, K, V, alibi_slopes=SLOPES[:2]), "alibi_slopes"),
@@ -198,5 +199,31 @@ def test_varlen_attn_drops_no_derivative(varlen):
 
     with pytest.raises(ValueError, match="tangent"):
         torch.func.jvp(layer, PACKED[:1], PACKED[:1])
-    with pytest.raises(NotImplementedError, match="backward"):
-        layer(PACKED[0].clone().requires_grad_()).sum().backward()
+
+
+def assert_same_gradients(ours, theirs, *inputs):
+    def gradients(attend):
+        leaves = [each.clone().requires_grad_() for each in inputs]
+        return torch.autograd.grad(attend(*leaves).square().sum(), leaves)
+
+    torch.testing.assert_close(gradients(ours), gradients(theirs))
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_gradients(options):
+    assert_same_gradients(
+        lambda *qkv: flash_attn_func(*qkv, **options),
+        lambda *qkv: batched(*qkv, **options)[0],
+        *(Q, K, V),
+    )
+
+
+def test_packed_gradients(varlen):
+    options, bounds = {"window_size": (3, 9)}, (CU_Q, CU_K, 8, 16)
+    for attend in (flash_attn_varlen_func, partial(varlen.varlen_attn, enable_gqa=True)):
+        assert_same_gradients(
+            lambda k, v, attend=attend: attend(PACKED[0], k, v, *bounds, **options),
+            lambda k, v: packed(sequences(k), sequences(v), **options)[0],
+            *PACKED[1:],
+        )
+    assert lowtri.torch.stats() == {"served": 4, "handed_back": {}}

@@ -84,14 +84,12 @@ def test_autocast():
 @pytest.mark.parametrize(
     ("tensors", "options"),
     [
-        (inputs(), {"dropout_p": 0.5}),
         (inputs(dtype=torch.float64), {}),
-        ([x.requires_grad_() for x in inputs()], {}),
-        (inputs(), {"attn_mask": torch.zeros(20, 33, requires_grad=True)}),
+        ([x.requires_grad_() for x in inputs(dtype=torch.float64)], {"dropout_p": 0.5}),
         (inputs(), {"attn_mask": causal_lower_right(20, 33)}),
         ([torch.ones(1, 1, 2, 2000)] * 3, {}),
     ],
-    ids=["dropout", "float64", "gradients", "learned bias", "CausalBias", "too wide"],
+    ids=["float64", "training in float64", "CausalBias", "too wide"],
 )
 def test_the_rest_goes_to_pytorch(tensors, options):
     torch.manual_seed(1)

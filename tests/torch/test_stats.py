@@ -10,15 +10,15 @@ Q = torch.ones(1, 2, 3, 8)
 
 
 def test_each_reason_is_counted_and_warns_once():
-    learned = Q.clone().requires_grad_()
+    wide = torch.ones(1, 1, 1, 2000)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for q in (Q, learned, learned, Q.double(), Q):
+        for q in (Q, wide, wide, Q.double(), Q):
             scaled_dot_product_attention(q, q, q)
-    assert stats(reset=True) == {"served": 2, "handed_back": {"gradients": 2, "dtype": 1}}
+    assert stats(reset=True) == {"served": 2, "handed_back": {"shape": 2, "dtype": 1}}
     assert stats() == {"served": 0, "handed_back": {}}
     assert [(each.category, each.filename) for each in caught] == [(HandBackWarning, __file__)] * 2
-    assert "no_grad" in str(caught[0].message)
+    assert "1024" in str(caught[0].message)
 
 
 def test_compiled_code_is_counted_without_recompiling():

@@ -62,14 +62,31 @@ def test_conversions_agree_with_pytorch_and_ml_dtypes(qkv, name):
     assert torch.equal(lowtri.attention(q, array, v), lowtri.attention(q, cache, v))
 
 
-@pytest.mark.parametrize("name", ["q8_0", "q4_0"])
-def test_blocks_are_ggmls(qkv, name):
+# gguf cannot write iq4_nl. tests/llama.cpp compares that with ggml itself.
+@pytest.mark.parametrize("name", ["q8_0", "q4_0", "q4_1", "q5_0", "q5_1"])
+def test_blocks_are_written_as_gguf_writes_them(qkv, name):
     gguf = pytest.importorskip("gguf")
     values, kind = qkv[0].contiguous().numpy(), gguf.GGMLQuantizationType[name.upper()]
     theirs = gguf.quantize(values, kind)
     assert lowtri.convert(values, getattr(lowtri, name)).tobytes() == theirs.tobytes()
-    read = lowtri.convert(theirs.view(getattr(lowtri, name)), np.float32)
-    assert np.array_equal(read, gguf.dequantize(theirs, kind))
+
+
+@pytest.mark.parametrize("name", ["q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "iq4_nl"])
+@pytest.mark.parametrize("isa", lowtri.info()["usable_isas"])
+def test_any_block_is_read_as_gguf_reads_it(name, isa):
+    gguf = pytest.importorskip("gguf")
+    dtype, rng = getattr(lowtri, name), np.random.default_rng(0)
+    context = lowtri.Context(isa=isa)
+    raw = rng.integers(0, 256, (500, 1, 1, 3 * dtype.itemsize), np.uint8)
+    raw[..., 1 :: dtype.itemsize] &= 0xBF  # a finite scale, and minimum
+    raw[..., 3 :: dtype.itemsize] &= 0xBF
+    theirs = gguf.dequantize(raw, gguf.GGMLQuantizationType[name.upper()])
+    assert np.array_equal(lowtri.convert(raw.view(dtype), np.float32), theirs)
+    for rows in (1, 20, 200):  # over one key, each algorithm gives the value back
+        q, k = np.ones((500, 1, rows, 4), np.float32), np.ones((500, 1, 1, 4), np.float32)
+        with context:
+            out = lowtri.attention(q, k, raw.view(dtype))
+        assert np.array_equal(out, np.broadcast_to(theirs, out.shape))
 
 
 def test_out_is_written_in_place_and_stays_an_ordinary_tensor(qkv):

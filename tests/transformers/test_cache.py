@@ -14,10 +14,12 @@ import lowtri
 from lowtri.torch import Cache, stats
 from lowtri.torch._transformers import _attention, _store
 
-SMALLER = ["f16", "bf16", "q8_0", "q4_0", "fp8"]
-BYTES_FOR_32_VALUES = {None: 128, "f16": 64, "bf16": 64, "q8_0": 34, "q4_0": 18, "fp8": 32}
+SMALLER = ["f16", "bf16", "q8_0", "q4_0", "q5_1", "fp8"]
+BYTES_FOR_32_VALUES = {None: 128, "f16": 64, "bf16": 64, "fp8": 32}
+BYTES_FOR_32_VALUES |= {"q8_0": 34, "q4_0": 18, "q5_1": 24}
 # The largest error of each type, as a part of the largest value.
-STEPS = {"f16": 2**-11, "bf16": 2**-8, "q8_0": 1 / 220, "q4_0": 1 / 7.9, "fp8": 2**-4}
+STEPS = {"f16": 2**-11, "bf16": 2**-8, "fp8": 2**-4}
+STEPS |= {"q8_0": 1 / 220, "q4_0": 1 / 7.9, "q5_1": 1 / 30}
 HYBRID = {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 8}
 
 
@@ -217,8 +219,8 @@ def test_a_type_by_any_of_its_names(dtype):
 
 
 def test_what_it_cannot_hold():
-    with pytest.raises(ValueError, match=r"'q5_1'.*lowtri.*q8_0"):
-        Cache(config_of(), "q5_1")
+    with pytest.raises(ValueError, match=r"'q6_k'.*lowtri.*q8_0"):
+        Cache(config_of(), "q6_k")
     with pytest.raises(TypeError, match="config, not LlamaForCausalLM"):
         Cache(tiny("llama"))
     with pytest.raises(ValueError, match=r"lowtri.*Compressed"):

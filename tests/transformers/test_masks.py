@@ -178,7 +178,8 @@ def test_a_users_boolean_mask_is_true_where_visible():
     assert_close(tiny("llama")(ids, visible).logits, expected)
 
 
-def test_packed_sequences_stay_apart():
+def test_packed_sequences_stay_apart(no_square_masks, kernel_calls):
     positions = torch.cat([torch.arange(12), torch.arange(18)])[None]
     ids = prompts()["input_ids"]
     assert_like_eager(lambda m: m(ids, position_ids=positions, use_cache=False).logits, "mistral")
+    assert kernel_calls[-1].rules["key_segments"][0].tolist() == [0] * 12 + [1] * 18

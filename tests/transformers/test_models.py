@@ -99,19 +99,16 @@ def test_a_decoder_switched_to_see_both_ways(name):
 
 @pytest.mark.parametrize("padding", [0, 11])
 @pytest.mark.parametrize("name", ["llama", "gemma2", "gpt_oss", "inkling2_text", "deepseek_v4"])
-def test_gradients_come_from_pytorch(name, padding):
+def test_gradients_are_eagers(name, padding):
     @torch.enable_grad()
     def run(model):
         model(**prompts(padding)).logits.square().mean().backward()
         return [each.grad for each in model.parameters() if each.grad is not None]
 
-    with pytest.warns(HandBackWarning, match="no_grad"):
-        assert_like_eager(run, name, **UNUSUAL.get(name, {}))
-    assert not stats()["served"]
-    assert list(stats()["handed_back"]) == ["gradients"]
+    assert_like_eager(run, name, **UNUSUAL.get(name, {}))
+    assert stats()["served"] >= 4 and not stats()["handed_back"]
 
 
-@pytest.mark.filterwarnings("ignore::lowtri.torch.HandBackWarning")
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_gradient_checkpointing(reentrant):
     @torch.enable_grad()
@@ -121,6 +118,7 @@ def test_gradient_checkpointing(reentrant):
         return model.model.layers[0].self_attn.k_proj.weight.grad
 
     assert_like_eager(run, "mistral")
+    assert stats() == {"served": 6, "handed_back": {}}
 
 
 @pytest.mark.filterwarnings("ignore::lowtri.torch.HandBackWarning")
@@ -149,8 +147,10 @@ def test_half_precision_is_as_close_to_float32_as_eagers(way):
 
 def test_dropout_is_applied():
     model = tiny("llama", attention_dropout=0.5).train()
-    with pytest.warns(HandBackWarning, match="dropout"):
-        assert not torch.allclose(model(**prompts()).logits, model(**prompts()).logits)
+    batch = prompts()
+    first, again, other = (torch.manual_seed(seed) and model(**batch).logits for seed in (1, 1, 2))
+    assert torch.equal(first, again) and not torch.allclose(first, other)
+    assert stats() == {"served": 6, "handed_back": {}}
 
 
 @pytest.mark.parametrize("name", ["llama", "gpt_oss"])

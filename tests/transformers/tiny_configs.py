@@ -122,23 +122,27 @@ def fill_in(fields, wanted):
     fields.update({name: value for name, value in wanted.items() if name in fields})
 
 
-def candidates(model_type):
-    """The fields of ever larger configs. The first that builds and runs is the one to use."""
+EVER_LARGER = [(), *(("blanks", each) for each in ("", "depth", "images", "sizes", "widths"))]
+
+
+def candidates(model_type, order=EVER_LARGER):
+    """The fields of configs to try. Each step of `order` names what it does not cut, and "blanks"
+    if it fills those in: at first, None may mean that a field is derived."""
     own = next((each for like, each in PECULIAR.items() if re.fullmatch(like, model_type)), {})
     tried = []
-    for spared in (None, "nothing", "depth", "images", "sizes", "widths"):
+    for spared in order:
         config = transformers.CONFIG_MAPPING[model_type]().to_dict() | {"model_type": model_type}
         tokens = {}
-        if spared != "widths":
+        if "widths" not in spared:
             cut_widths(config)
         for fields in sections(config):
-            if spared != "depth":
+            if "depth" not in spared:
                 cut_depth(fields)
-            if spared != "sizes":
+            if "sizes" not in spared:
                 cut_sizes(fields, tokens)
-            if spared != "images":
+            if "images" not in spared:
                 cut_images(fields)
-            if spared:  # but at first, None may mean that the field is derived
+            if "blanks" in spared:
                 fill_in(fields, {k: v for k, v in BLANKS.items() if fields.get(k) is None})
             fill_in(fields, copy.deepcopy(own))
         if config not in tried:

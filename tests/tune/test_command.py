@@ -5,11 +5,13 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 TUNER = Path(__file__).parents[2] / "build" / "tune" / "lowtri-tune"
+STORED_CALLS = Path(__file__).parents[1] / "fuzz" / "inputs" / "calls" / "version-1.json"
 TINY = ["--heads", "2", "--width", "16", "--queries", "32", "--threads", "1"]
 
 
@@ -170,3 +172,48 @@ def test_show_explains_the_machine(monkeypatch):
 def test_a_bad_command_line_is_named(arguments, message, home):
     assert message in tune(*arguments.split(), status=2)
     assert not list(home.iterdir())
+
+
+RECORDED_PROGRAM = """
+import lowtri, numpy as np
+q, k = np.ones((1, 2, 64, 16), "f"), np.ones((1, 1, 64, 16), "e")
+for _ in range(100):
+    lowtri.attention(q, k, k.copy(), causal=True)
+    lowtri.attention(q[:, :, :1], k, k.copy(), causal=True)
+"""
+
+
+def record(path):
+    environment = os.environ | {"LOWTRI_RECORD": path}
+    subprocess.run([sys.executable, "-c", RECORDED_PROGRAM], env=environment, check=True)
+    return json.loads(Path(path).read_text())["calls"]
+
+
+def test_a_tuning_of_recorded_calls_applies_to_them():
+    assert not any(each["tuned_nanoseconds"] for each in record("before.json"))
+    output = tune("--calls", "before.json", "--budget", "30")
+    assert "100.0% of the recorded time finds an entry" in output
+    assert "Expected gain over the defaults" in output
+    after = record("after.json")
+    assert len(after) == 2
+    assert all(each["tuned_nanoseconds"] == each["nanoseconds"] for each in after)
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "cause"),
+    [
+        (lambda file: file["calls"].clear(), (), "holds no calls"),
+        (lambda file: file.pop("calls"), (), "LOWTRI_RECORD did not write it"),
+        (lambda file: file.update(format_version=2), (), "newer lowtri"),
+        (lambda file: file["calls"][1].update(keys="64"), (), "calls[1].keys"),
+        (lambda file: file["calls"][0].update(traits=["novel"]), (), "novel"),
+        (lambda file: file["calls"][0].update(key_type="q8_0"), (), "multiples of 32"),
+        (lambda file: None, ("--heads", "4"), "excludes --heads"),
+        (lambda file: None, ("--keys", "4"), "excludes --queries and --keys"),
+    ],
+)
+def test_calls_that_cannot_be_tuned_are_refused(change, flags, cause):
+    file = json.loads(STORED_CALLS.read_text())
+    change(file)
+    Path("calls.json").write_text(json.dumps(file))
+    assert cause in tune("--calls", "calls.json", *flags, status=2)

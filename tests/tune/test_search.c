@@ -7,6 +7,7 @@
 #include "measure/random.h"
 #include "tests/machine/support.h"
 #include "tune/candidates.h"
+#include "tune/crossover.h"
 #include "tune/search.h"
 
 static struct machine {
@@ -70,8 +71,8 @@ static lowtri_status search_on(lowtri_context *context, const char *shape,
                                struct finding *finding) {
     const struct tiling start = {
         .kernels = lowtri_context_kernels(context), .query_tile = 64, .key_tile = 64};
-    const struct search search = {context, *suite_shape(shape), start, start, 1e11,
-                                  3,       is_past_stop_time};
+    const struct search search = {
+        context, *suite_shape(shape), start, start, 1e11, 3, .should_stop = is_past_stop_time};
     return lowtri_search(&search, finding, NULL);
 }
 
@@ -168,6 +169,45 @@ TEST(it_searches_kernels_prefetch_threads_and_placement) {
     lowtri_context_destroy(context);
 }
 
+static double best_by_another_method(const struct tiling *tiling, const struct shape *shape) {
+    const struct problem problem = lowtri_shape_problem(shape);
+    return 1 + 0.3 * (algorithm_for(tiling, &problem)->id != ALGORITHM_PREFILL) +
+           0.2 * (tiling->key_parts != 4);
+}
+
+TEST(it_searches_the_algorithm_and_the_key_splits) {
+    machine = (struct machine){.cost = best_by_another_method, .noise = 0.1};
+    const struct finding finding = find("dec-qwen", 1);
+    assert_true(finding.tiling.overrules_algorithm);
+    assert_true(best_by_another_method(&finding.tiling, suite_shape("dec-qwen")) == 1);
+}
+
+static double wins_up_to_two_queries(const struct tiling *tiling, const struct shape *shape) {
+    return !tiling->overrules_algorithm ? 1 : shape->queries <= 2 ? 0.8 : 1.2;
+}
+
+TEST(an_algorithm_is_kept_to_the_rows_where_it_wins) {
+    machine = (struct machine){.cost = wins_up_to_two_queries, .noise = 0.1};
+    lowtri_context *context = make_context((lowtri_options){.isa = "portable"});
+    const struct search search = {context, *suite_shape("dec-mha"), .seconds = 3};
+    const struct tiling winner = {lowtri_context_kernels(context), 64, 64,
+                                  .overrules_algorithm = true, .algorithm = ALGORITHM_PREFILL};
+    const struct range rows = lowtri_find_crossovers(&search, &winner);
+    assert_true(rows.begin == 1 && rows.end == 3);
+    lowtri_context_destroy(context);
+}
+
+TEST(no_engine_goes_beyond_the_precision) {
+    lowtri_context *context = make_context((lowtri_options){0});
+    for (int row = 0; row < SUITE_SIZE; row++) {
+        const struct problem problem = lowtri_shape_problem(&lowtri_suite[row]);
+        const struct tiling tiling =
+            lowtri_default_tiling(lowtri_context_chooser(context), &problem);
+        assert_int_equal(lowtri_candidates(context, &problem, &tiling, AXIS_ENGINE).count, 1);
+    }
+    lowtri_context_destroy(context);
+}
+
 TEST(a_fixed_isa_is_not_searched) {
     lowtri_context *context = make_context((lowtri_options){.isa = "portable"});
     const struct problem problem = example_problem(512, 512);
@@ -184,6 +224,9 @@ int main(void) {
         ISOLATED_TEST(a_wrong_or_refused_candidate_never_wins),
         ISOLATED_TEST(a_stop_is_prompt_and_leaves_no_hasty_winner),
         ISOLATED_TEST(it_searches_kernels_prefetch_threads_and_placement),
+        ISOLATED_TEST(it_searches_the_algorithm_and_the_key_splits),
+        ISOLATED_TEST(an_algorithm_is_kept_to_the_rows_where_it_wins),
+        ISOLATED_TEST(no_engine_goes_beyond_the_precision),
         ISOLATED_TEST(a_fixed_isa_is_not_searched),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

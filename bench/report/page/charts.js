@@ -11,11 +11,13 @@ const COLOURS = {
   padding: "#e08a14",
   "block-sparse": "#d0569b",
   chunked: "#7a6a1f",
+  none: "#1c2430",
 };
 const DASHED = { borderDash: [6, 4], pointRadius: 0, borderWidth: 1.5 };
 
 const tokens = (experiment) => experiment.shape.keys;
 const masked = (experiment) => experiment.contenders.at(-1);
+const isDecode = (experiment) => masked(experiment).gbps !== null;
 
 function line(label, colour, items, x, y, style = {}) {
   const data = items.map((item) => ({ x: x(item), y: y(item) }));
@@ -90,7 +92,8 @@ function bars(title, yText, contenders, series) {
     data: contenders.map(y),
     maxBarThickness: 56,
   }));
-  const scales = { x: { grid: { display: false } }, y: { title: { display: true, text: yText } } };
+  const x = { grid: { display: false }, ticks: { autoSkip: false, maxRotation: 90 } };
+  const scales = { x, y: { title: { display: true, text: yText } } };
   return frame("bar", title, { labels: contenders.map((entry) => entry.name), datasets }, scales);
 }
 
@@ -149,16 +152,29 @@ function modelCharts(model) {
   ];
 }
 
+function cacheCharts(experiments) {
+  return experiments.map((experiment) => {
+    const [name, colour] = isDecode(experiment) ? ["token", COLOURS.window] : ["prompt", COLOURS.causal];
+    const series = [["measured", colour, (entry) => entry.median_ms]];
+    return ["caches", `cache-${name}`, bars(`One layer, for a ${name}`, "ms", experiment.contenders, series)];
+  });
+}
+
 function machineCharts(measured) {
-  const contenders = (section) => measured(section).flatMap((experiment) => experiment.contenders);
+  const contenders = (section, keep = () => true) => measured(section).filter(keep).flatMap((e) => e.contenders);
+  const bandwidths = [
+    ["measured", COLOURS.window, (entry) => entry.gbps],
+    ["plain read on all threads", "#c9cfd8", (entry) => entry.peak_gbps],
+  ];
   const rates = [
     ["measured", COLOURS.causal, (entry) => entry.gflops],
     ["probed peak", "#c9cfd8", (entry) => entry.peak_gflops],
   ];
-  const tuned = measured("tuning").map((e) => ({ ...masked(e), name: e.shape.queries < tokens(e) ? "decode" : "prefill" }));
+  const tuned = measured("tuning").map((e) => ({ ...masked(e), name: isDecode(e) ? "decode" : "prefill" }));
   return [
-    ["isa", "isa", bars("Causal prefill on each instruction set", "GFLOP/s", contenders("isa"), rates)],
-    ["threads", "threads", bars("Causal prefill by thread count", "GFLOP/s", contenders("threads"), rates)],
+    ["isa", "isa", bars("Each instruction set", "GFLOP/s", contenders("isa"), rates)],
+    ["threads", "threads", bars("Prefill by thread count", "GFLOP/s", contenders("threads", (e) => !isDecode(e)), rates)],
+    ["threads", "decode-threads", bars("Decode by thread count", "GB/s", contenders("threads", isDecode), bandwidths)],
     ["tuning", "tuning", bars("Speedup of tuned over default", "times as fast", tuned, [["measured", COLOURS.causal, (entry) => entry.speedup.median]])],
   ];
 }
@@ -170,6 +186,7 @@ function chartsOf(report) {
     ...maskCharts(measured("masks")),
     ...decodeCharts(measured("decode")),
     ...modelCharts(report.model),
+    ...cacheCharts(measured("caches")),
     ...machineCharts(measured),
   ].filter(([, , configuration]) => configuration);
 }

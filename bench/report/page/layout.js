@@ -69,12 +69,14 @@ function showReport() {
     add(find("#facts"), "dt", label);
     add(find("#facts"), "dd", value);
   }
+  find("#recommendation").textContent = report.recommendation;
+  if (report.model || report.calls) find("#masks").before(find("#caches"));
   data.tables.forEach(addTable);
   data.pictures.forEach(addPicture);
   for (const [section, name, configuration] of chartsOf(report))
     addChart(find(`#${section} .charts`), name, configuration);
   for (const section of document.querySelectorAll("section"))
-    if (!section.querySelector("canvas, table")) section.remove();
+    if (!section.querySelector("canvas, table, #recommendation:not(:empty)")) section.remove();
 }
 
 function showAlone([, name, configuration]) {

@@ -1,78 +1,21 @@
 #include "kernels/contract/features.h"
 
-#include "dispatch/os/cpu.h"
-
-#if defined(__x86_64__)
-#include <cpuid.h>
-
-struct cpuid {
-    unsigned eax, ebx, ecx, edx;
-};
-
-/* All zero for a leaf that the CPU does not have. */
-static struct cpuid cpuid(unsigned leaf, unsigned subleaf) {
-    struct cpuid result = {0};
-    __get_cpuid_count(leaf, subleaf, &result.eax, &result.ebx, &result.ecx, &result.edx);
-    return result;
-}
-
-static bool has_all(unsigned bits, unsigned wanted) {
-    return (bits & wanted) == wanted;
-}
-
-/* The register files that the OS saves. XGETBV faults without OSXSAVE. */
-static unsigned saved_state(void) {
-    unsigned low = 0, high = 0;
-    __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
-    return low;
-}
-
-/* Haswell, Broadwell, Zen 1 and Zen 2 multiply words on half as many pipes as floats. Skylake has
- * a third pipe for the additions, but not while it runs 512 bits. */
-static unsigned quick_words(void) {
-    const unsigned zen_3 = 0x19, signature = cpuid(1, 0).eax;
-    const unsigned family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
-    if (cpuid(0, 0).ebx == signature_INTEL_ebx)
-        return has_all(cpuid(7, 0).ebx, bit_CLFLUSHOPT) ? FEATURE_QUICK_AVX2_WORDS : 0;
-    return family >= zen_3 ? FEATURE_QUICK_AVX2_WORDS | FEATURE_QUICK_AVX512_WORDS : 0;
-}
-
-unsigned lowtri_cpu_features(void) {
-    const unsigned ymm_state = 0x06, zmm_state = 0xe6;
-    const unsigned implied_by_avx = bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT;
-    if (!has_all(cpuid(1, 0).ecx, implied_by_avx | bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C) ||
-        !has_all(saved_state(), ymm_state))
-        return 0;
-    const struct cpuid extended = cpuid(7, 0);
-    const unsigned newest = extended.eax >= 1 ? cpuid(7, 1).eax : 0;
-    unsigned features = has_all(extended.ebx, bit_AVX2) ? FEATURE_AVX2 | quick_words() : 0;
-    if (has_all(newest, bit_AVXVNNI)) features |= FEATURE_AVX_VNNI;
-    if (!has_all(saved_state(), zmm_state)) return features;
-    if (has_all(extended.ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL))
-        features |= FEATURE_AVX512;
-    if (has_all(extended.ecx, bit_AVX512VNNI)) features |= FEATURE_AVX512_VNNI;
-    if (has_all(newest, bit_AVX512BF16)) features |= FEATURE_AVX512_BF16;
-    return features;
-}
-
-#elif defined(__aarch64__)
 #include <sys/auxv.h>
 
+#include "dispatch/os/cpu.h"
+
 unsigned lowtri_cpu_features(void) {
+#if defined(__aarch64__)
     const unsigned long first = getauxval(AT_HWCAP), second = getauxval(AT_HWCAP2);
     const unsigned long armv8_2 = HWCAP_ATOMICS | HWCAP_ASIMDRDM;
+    const unsigned long has_i8mm = 1 << 13, has_bf16 = 1 << 14; /* glibc names them from 2.32 on */
     unsigned features = first & HWCAP_ASIMD ? FEATURE_NEON : 0;
     if ((first & armv8_2) != armv8_2) return features;
     if (first & HWCAP_ASIMDDP) features |= FEATURE_ARM_DOT;
-    if (second & HWCAP2_BF16) features |= FEATURE_ARM_BF16;
-    if (second & HWCAP2_I8MM) features |= FEATURE_ARM_I8MM;
+    if (second & has_bf16) features |= FEATURE_ARM_BF16;
+    if (second & has_i8mm) features |= FEATURE_ARM_I8MM;
     return features;
-}
-
 #else
-
-unsigned lowtri_cpu_features(void) {
     return 0;
-}
-
 #endif
+}

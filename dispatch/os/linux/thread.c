@@ -3,22 +3,8 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <linux/futex.h>
-#include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-bool lowtri_start_thread(lowtri_thread *thread, void *(*run)(void *), void *argument) {
-    sigset_t all, callers;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &callers);
-    const bool started = pthread_create(thread, NULL, run, argument) == 0;
-    pthread_sigmask(SIG_SETMASK, &callers, NULL);
-    return started;
-}
-
-void lowtri_join_thread(lowtri_thread thread) {
-    pthread_join(thread, NULL);
-}
 
 void lowtri_name_this_thread(const char *name) {
     pthread_setname_np(pthread_self(), name);
@@ -30,10 +16,6 @@ void lowtri_sleep_while_equal(atomic_int *word, int value) {
 
 void lowtri_wake_one(atomic_int *word) {
     syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
-}
-
-int lowtri_process_id(void) {
-    return getpid();
 }
 
 /* A linker flag would do for liblowtri.so, but not for a plug-in that links the static library. The

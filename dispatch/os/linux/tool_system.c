@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 /* The number after `label` at the start of a line, or infinity. */
@@ -31,8 +30,4 @@ double lowtri_available_bytes(void) {
              number_in_file("/sys/fs/cgroup/memory/memory.limit_in_bytes", ""));
     const double address_space = number_in_file("/proc/self/limits", "Max address space");
     return fmin(fmin(installed, unused), fmin(container, address_space));
-}
-
-void lowtri_sleep(double seconds) {
-    nanosleep(&(struct timespec){(time_t)seconds, (long)(1e9 * fmod(seconds, 1))}, NULL);
 }

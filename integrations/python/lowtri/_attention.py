@@ -1,13 +1,13 @@
 """lowtri.attention."""
 
 import inspect
-from typing import Any, Literal, Unpack, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 
 from lowtri import _context, _native, _tensors
 from lowtri._arguments import MAX_THREADS, Data, add_outputs, integer
-from lowtri._rules import Rules, describe
+from lowtri._rules import Rules, Unpack, describe
 
 
 @overload
@@ -81,11 +81,14 @@ def attention(
         window: (left, right): visible where p - left <= j <= p + right, or j < global_keys.
             A side that is None is endless.
         chunk: Visible where j and p lie in the same chunk of this many positions.
+        q_segments, key_segments: Visible where the two are equal; shaped as the positions are.
         block_mask: True for each visible block of block_size = (rows, keys).
         visible, blocked: Booleans that broadcast to [batch, heads, queries, keys].
         bias: Broadcasts likewise. Hidden where it is -inf, or at most mask_below.
         bias_scale, alibi_slopes, sinks: One value per head. A sink is a logit with no value.
         softcap: softcap * tanh(score / softcap); zero is off.
+        dropout, dropout_seed: Drops each weight with this probability, as the seed decides.
+        reproducible: A row's bits depend only on its query and its visible keys and values.
         return_lse: Also return each row's natural log-sum-exp, [batch, heads, queries].
         cu_seqlens_q, cu_seqlens_k: [batch + 1] bounds of sequences packed into q, or k and v.
         page_table: [batch, pages]; k and v are then [page_count, kv_heads, page_size, width].

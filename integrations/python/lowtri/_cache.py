@@ -106,7 +106,7 @@ def _convert_and_append(
 def convert(values: Values, dtype: DTypeLike) -> Array:
     """A new NumPy array of `values`, to or from any type that a cache can have.
 
-    The last axis of a q8_0 or q4_0 array counts blocks of 32 values.
+    The last axis of an array of q8_0 or its like counts blocks of 32 values.
     """
     target = np.dtype(dtype)
     code = type_code(target)

@@ -3,7 +3,7 @@
 import functools
 import os
 from contextvars import ContextVar
-from typing import Literal, Self, TypedDict
+from typing import Literal, TypedDict
 
 from lowtri import _native
 from lowtri._arguments import MAX_THREADS, integer
@@ -48,7 +48,7 @@ class Context:
         count = 0 if threads is None else integer("threads", threads, 1, MAX_THREADS)
         self._handle = _native.create_context(isa, os.fsencode(profile or ""), count)
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Context":
         _entered.set((*_entered.get(), self._handle))
         return self
 

@@ -17,6 +17,10 @@ float8_e4m3fn = np.dtype([("float8_e4m3fn", "V1")])
 # ggml's blocks. One array element holds BLOCK values of a row.
 q8_0 = np.dtype([("scale", "f2"), ("q8_0", "i1", (32,))], align=True)
 q4_0 = np.dtype([("scale", "f2"), ("q4_0", "u1", (16,))], align=True)
+q4_1 = np.dtype([("scale", "f2"), ("minimum", "f2"), ("q4_1", "u1", (16,))], align=True)
+q5_0 = np.dtype([("scale", "f2"), ("q5_0", "u1", (20,))], align=True)
+q5_1 = np.dtype([("scale", "f2"), ("minimum", "f2"), ("q5_1", "u1", (20,))], align=True)
+iq4_nl = np.dtype([("scale", "f2"), ("iq4_nl", "u1", (16,))], align=True)
 BLOCK = 32
 
 # By the library's names. Any other format is opaque bytes under its own name.
@@ -27,6 +31,10 @@ _SPELLINGS: dict[str, tuple[str, np.dtype[Any]]] = {
     "fp8": ("float8_e4m3fn", float8_e4m3fn),
     "q8_0": ("q8_0", q8_0),
     "q4_0": ("q4_0", q4_0),
+    "q4_1": ("q4_1", q4_1),
+    "q5_0": ("q5_0", q5_0),
+    "q5_1": ("q5_1", q5_1),
+    "iq4_nl": ("iq4_nl", iq4_nl),
     "bool": ("bool", np.dtype(bool)),
 }
 

@@ -1,12 +1,12 @@
 """What a call would do: its attention weights, and the pairs and tiles that it computes."""
 
-from typing import Any, NamedTuple, Unpack, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from lowtri import _context, _native
 from lowtri._arguments import Data, empty_like, int32s
-from lowtri._rules import Rules, Values, describe
+from lowtri._rules import Rules, Unpack, Values, describe
 from lowtri._tensors import uncompiled
 
 

@@ -1,6 +1,7 @@
 """The lowtri_attention descriptor, from the arguments that attention, weights and count share."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias, TypedDict
 
@@ -22,6 +23,11 @@ from lowtri._arguments import (
 )
 from lowtri._batches import add_packing, add_pages
 from lowtri._dtypes import FLOATS, STORED, row_width
+
+if sys.version_info >= (3, 11):
+    from typing import Unpack as Unpack
+else:
+    from typing_extensions import Unpack as Unpack
 
 # An array, a tensor, a nested list or a number.
 Values: TypeAlias = Any
@@ -59,15 +65,20 @@ class Rules(TypedDict, total=False):
     k_descale: Values
     v_descale: Values
     precision: Literal["default", "fast", "f32", "half"] | None
+    q_segments: Values
+    key_segments: Values
+    dropout: float | None
+    dropout_seed: Values
+    reproducible: bool
 
 
 _Given: TypeAlias = Mapping[str, Any]
 
 
-def _causal(call: Fields, name: str, given: _Given) -> None:
+def _flag(call: Fields, name: str, given: _Given) -> None:
     value = given[name]
     if type(value) is not bool and (np.ndim(value) or value not in (0, 1)):
-        raise TypeError(f"causal must be True or False, not {type(value).__name__}")
+        raise TypeError(f"{name} must be True or False, not {type(value).__name__}")
     call[name] = bool(value)
 
 
@@ -77,6 +88,21 @@ def _scale(call: Fields, name: str, given: _Given) -> None:
 
 def _softcap(call: Fields, name: str, given: _Given) -> None:
     call[name] = real(name, given[name])
+
+
+def _dropout(call: Fields, name: str, given: _Given) -> None:
+    call[name] = real(name, given[name])
+    if call[name] and "dropout_seed" not in given:
+        raise ValueError("dropout needs a dropout_seed, which says what is dropped in both passes")
+
+
+def signed_seed(seed: Any) -> int:
+    """The same 64 bits, as an int64."""
+    return (integer("dropout_seed", seed, -(2**63), 2**64 - 1) + 2**63) % 2**64 - 2**63
+
+
+def _dropout_seed(call: Fields, name: str, given: _Given) -> None:
+    call[name] = signed_seed(given[name])
 
 
 def _precision(call: Fields, name: str, given: _Given) -> None:
@@ -115,7 +141,7 @@ def _holds_positions(shape: tuple[int, ...], rows: int, tokens: int, of_queries:
     return first in (1, rows) and math.prod(rest) == tokens and set(rest) <= {1, tokens}
 
 
-def _positions(call: Fields, name: str, given: _Given) -> None:
+def _per_token(call: Fields, name: str, given: _Given) -> None:
     axis, packing = ("queries", "cu_seqlens_q") if name[0] == "q" else ("keys", "cu_seqlens_k")
     rows, tokens = 1 if packing in call else call["batch"], call[axis]
     positions = int32s(name, given[name])
@@ -184,7 +210,9 @@ def _part_of_the_shape(_call: Fields, _name: str, _given: _Given) -> None:
 
 
 _READERS: dict[str, Callable[[Fields, str, _Given], None]] = {
-    "causal": _causal,
+    **dict.fromkeys(("causal", "reproducible"), _flag),
+    "dropout": _dropout,
+    "dropout_seed": _dropout_seed,
     "scale": _scale,
     "softcap": _softcap,
     "precision": _precision,
@@ -195,7 +223,7 @@ _READERS: dict[str, Callable[[Fields, str, _Given], None]] = {
     **dict.fromkeys(("cache_lens", "key_starts", "key_ends", "q_lens", "prefix_lens"), _lengths),
     **dict.fromkeys(("bias_scale", "alibi_slopes", "sinks"), _per_head),
     **dict.fromkeys(("k_descale", "v_descale"), add_descale),
-    **dict.fromkeys(("q_positions", "key_positions"), _positions),
+    **dict.fromkeys(("q_positions", "key_positions", "q_segments", "key_segments"), _per_token),
     **dict.fromkeys(("visible", "blocked"), _booleans),
     **dict.fromkeys(("block_mask", "block_size"), _blocks),
     **dict.fromkeys(("bias", "mask_below"), _bias),

@@ -77,14 +77,21 @@ def watch_test() -> Callable[[], bool]:
     return is_watched
 
 
-def refuse_derivatives(name: str, tensor: Any) -> None:
+_NO_AUTOGRAD = "only lowtri.torch.attention on float caches records its gradient"
+
+
+def refuse_derivatives(name: str, tensor: Any, because: str = _NO_AUTOGRAD) -> None:
     """Raises if a derivative is being taken through this tensor, since lowtri would drop it."""
-    torch = sys.modules["torch"]
-    if tensor.requires_grad and torch.is_grad_enabled():
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
         raise ValueError(
-            f"{name} requires grad, but this is a forward pass only: "
-            "detach it, or call under torch.no_grad()"
+            f"{name} requires grad, but {because}. For inference, detach it or call under "
+            "torch.no_grad()"
         )
+    refuse_tangent(name, tensor)
+
+
+def refuse_tangent(name: str, tensor: Any) -> None:
+    torch = sys.modules["torch"]
     # vmap's wrapper cannot be asked. It has no memory either, so it is refused or taken apart.
     mapped = torch._C._functorch.is_batchedtensor(tensor)
     if not mapped and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:

@@ -1,4 +1,4 @@
-"""flash-attn 2's functions on CPU tensors, with its signatures and layouts. Forward pass only.
+"""flash-attn 2's functions on CPU tensors, with its signatures and layouts.
 
 Tensors are [batch, tokens, heads, width], or [tokens, heads, width] when packed. Masks line up at
 the bottom right, and a window side of -1 is endless. A row that sees nothing has an LSE of -inf.
@@ -17,8 +17,15 @@ __all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache
 
 
 def _with_extras(out: Tensor, lse: Tensor | None) -> Any:
-    """Without dropout, flash-attn too returns an empty tensor for the probabilities."""
+    """The probabilities are empty, as flash-attn's are without dropout."""
     return out if lse is None else (out, lse, out.new_empty(0))
+
+
+def _refuse_dropout_mask(dropout: float, return_attn_probs: bool) -> None:
+    if dropout and return_attn_probs:
+        raise ValueError(
+            "return_attn_probs with dropout_p asks for weights, which lowtri never stores"
+        )
 
 
 def flash_attn_func(
@@ -37,6 +44,7 @@ def flash_attn_func(
     """Attention over a batch. Results are deterministic whether or not that is asked for."""
     rules = _flash.shared_rules(dropout_p, softmax_scale, causal, window_size, alibi_slopes)
     rules["softcap"] = softcap
+    _refuse_dropout_mask(dropout_p, return_attn_probs)
     return _with_extras(*_flash.batched(q, k, v, rules, return_attn_probs))
 
 
@@ -61,6 +69,7 @@ def flash_attn_varlen_func(
     """Attention over packed sequences. The two maxima only size a GPU's launch."""
     rules = _flash.shared_rules(dropout_p, softmax_scale, causal, window_size, alibi_slopes)
     rules.update({"softcap": softcap, "page_table": block_table})
+    _refuse_dropout_mask(dropout_p, return_attn_probs)
     return _with_extras(
         *_flash.packed(q, k, v, cu_seqlens_q, cu_seqlens_k, rules, return_attn_probs)
     )

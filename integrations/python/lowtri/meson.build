@@ -1,5 +1,5 @@
-# The library is linked in whole and kept private, so that it cannot clash with another copy.
-python.extension_module(
+# Named for the stable ABI by hand, which Meson does only from 1.3 on.
+shared_module(
   '_native',
   files(
     '../native/descriptor.c',
@@ -17,16 +17,19 @@ python.extension_module(
   gnu_symbol_visibility: 'hidden',
   include_directories: internal_include,
   link_with: internals,
-  link_args: '-Wl,--exclude-libs,ALL',
-  dependencies: python.dependency(),
+  link_args: keep_private,
+  dependencies: python.dependency().partial_dependency(compile_args: true, includes: true),
+  name_prefix: '',
+  name_suffix: 'abi3.so',
   install: install_package,
-  subdir: 'lowtri',
+  install_dir: wheel_prefix,
 )
 
 sources = files(
   '__init__.py',
   '_arguments.py',
   '_attention.py',
+  '_backward.py',
   '_batches.py',
   '_cache.py',
   '_context.py',
@@ -38,6 +41,7 @@ sources = files(
   '_rules.py',
   '_tensors.py',
   'flash_attn.py',
+  'onnxruntime.py',
   'py.typed',
 )
 
@@ -50,4 +54,14 @@ foreach source : sources
   endif
 endforeach
 
+if get_option('onnxruntime') != '' and not install_package
+  custom_target(
+    input: onnxruntime_provider,
+    output: '@PLAINNAME@',
+    command: [python, '-c', 'import shutil, sys; shutil.copy(*sys.argv[1:])', '@INPUT@', '@OUTPUT@'],
+    build_by_default: true,
+  )
+endif
+
+subdir('compare')
 subdir('torch')

@@ -15,6 +15,7 @@ struct field {
 #define FIELD(descriptor, member, kind) \
     { #member, offsetof(descriptor, member), kind }
 #define ATTENTION(member, kind) FIELD(lowtri_attention, member, kind)
+#define GRADIENT(member, kind) FIELD(lowtri_gradients, member, kind)
 #define APPEND(member, kind) FIELD(lowtri_append, member, kind)
 #define MERGE(member, kind) FIELD(lowtri_merge, member, kind)
 
@@ -73,7 +74,19 @@ static const struct field attention_fields[] = {
     ATTENTION(pages.stride, INT64),
     ATTENTION(pages.page_size, INT64),
     ATTENTION(pages.page_count, INT64),
+    ATTENTION(q_segments, POINTER),
+    ATTENTION(key_segments, POINTER),
+    ATTENTION(dropout_seed, INT64),
+    ATTENTION(dropout, FLOAT),
+    ATTENTION(reproducible, INT32),
     {0},
+};
+
+static const struct field gradient_fields[] = {
+    GRADIENT(d_out, TENSOR),    GRADIENT(d_lse, POINTER),
+    GRADIENT(d_q, TENSOR),      GRADIENT(d_k, TENSOR),
+    GRADIENT(d_v, TENSOR),      GRADIENT(d_bias, TENSOR),
+    GRADIENT(d_sinks, POINTER), {0},
 };
 
 static const struct field append_fields[] = {
@@ -157,6 +170,11 @@ static bool read_fields(PyObject *fields, const struct field *table, void *descr
 bool lowtri_read_attention(PyObject *fields, lowtri_attention *call) {
     *call = (lowtri_attention){.size = sizeof *call};
     return read_fields(fields, attention_fields, call);
+}
+
+bool lowtri_read_gradients(PyObject *fields, lowtri_gradients *gradients) {
+    *gradients = (lowtri_gradients){.size = sizeof *gradients};
+    return read_fields(fields, gradient_fields, gradients);
 }
 
 bool lowtri_read_append(PyObject *fields, lowtri_append *call) {

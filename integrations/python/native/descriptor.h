@@ -11,6 +11,7 @@
  * checked their shapes and lengths, and the dictionary keeps them alive. On failure, these return
  * false with a Python exception set. */
 bool lowtri_read_attention(PyObject *fields, lowtri_attention *call);
+bool lowtri_read_gradients(PyObject *fields, lowtri_gradients *gradients);
 bool lowtri_read_append(PyObject *fields, lowtri_append *call);
 bool lowtri_read_merge(PyObject *fields, lowtri_merge *call);
 bool lowtri_read_part(PyObject *fields, lowtri_part *part);

@@ -79,7 +79,7 @@ static PyObject *run(struct request *request, PyObject *const *arguments) {
     PyObject *lse = request->returns_lse ? lowtri_new_lse(arguments[Q], q) : Py_NewRef(Py_None);
     PyObject *result = NULL;
     if (lse && read_outputs(request, out, lse) &&
-        lowtri_attend_without_gil(context, &request->call, q->is_tensor, NULL) == LOWTRI_OK)
+        lowtri_attend_without_gil(context, &request->call, NULL, q->is_tensor, NULL) == LOWTRI_OK)
         result = request->returns_lse ? PyTuple_Pack(2, out, lse) : Py_NewRef(out);
     Py_XDECREF(lse);
     Py_DECREF(out);

@@ -92,7 +92,23 @@ static PyObject *attend(PyObject *Py_UNUSED(module), PyObject *arguments) {
                           &on_openmp))
         return NULL;
     lowtri_error error;
-    const lowtri_status status = lowtri_attend_without_gil(context, &call, on_openmp, &error);
+    const lowtri_status status = lowtri_attend_without_gil(context, &call, NULL, on_openmp, &error);
+    return status == LOWTRI_OK ? Py_NewRef(Py_None) : raise_status(status, &error);
+}
+
+static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    lowtri_context *context;
+    lowtri_attention call;
+    PyObject *fields;
+    lowtri_gradients gradients;
+    int on_openmp;
+    if (!PyArg_ParseTuple(arguments, "O&O&Op", to_context, &context, to_attention, &call, &fields,
+                          &on_openmp) ||
+        !lowtri_read_gradients(fields, &gradients))
+        return NULL;
+    lowtri_error error;
+    const lowtri_status status =
+        lowtri_attend_without_gil(context, &call, &gradients, on_openmp, &error);
     return status == LOWTRI_OK ? Py_NewRef(Py_None) : raise_status(status, &error);
 }
 
@@ -172,6 +188,7 @@ static PyMethodDef functions[] = {
     {"create_context", create_context, METH_VARARGS, NULL},
     {"info", info, METH_O, NULL},
     {"attend", attend, METH_VARARGS, NULL},
+    {"backward", backward, METH_VARARGS, NULL},
     {"weights", weights, METH_VARARGS, NULL},
     {"count", count, METH_VARARGS, NULL},
     {"cache_append", cache_append, METH_VARARGS, NULL},

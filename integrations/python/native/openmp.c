@@ -38,7 +38,8 @@ static void parallel_for(void *host, int64_t count, lowtri_body *body, void *wor
 }
 
 lowtri_status lowtri_attend_without_gil(lowtri_context *context, const lowtri_attention *call,
-                                        bool on_openmp, lowtri_error *error) {
+                                        const lowtri_gradients *gradients, bool on_openmp,
+                                        lowtri_error *error) {
     unsigned team_size = (unsigned)call->threads;
     const lowtri_runner runner = {
         .size = sizeof runner,
@@ -47,9 +48,13 @@ lowtri_status lowtri_attend_without_gil(lowtri_context *context, const lowtri_at
         .threads = call->threads,
     };
     PyThreadState *thread = PyEval_SaveThread();
-    const lowtri_status status = on_openmp && parallel
-                                     ? lowtri_attend_on(context, call, &runner, error)
-                                     : lowtri_attend(context, call, error);
+    lowtri_status status;
+    if (on_openmp && parallel)
+        status = gradients ? lowtri_backward_on(context, call, gradients, &runner, error)
+                           : lowtri_attend_on(context, call, &runner, error);
+    else
+        status = gradients ? lowtri_backward(context, call, gradients, error)
+                           : lowtri_attend(context, call, error);
     PyEval_RestoreThread(thread);
     return status;
 }

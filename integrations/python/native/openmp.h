@@ -12,8 +12,9 @@
 PyObject *lowtri_use_openmp(PyObject *module, PyObject *address);
 
 /* On a team of call->threads if `on_openmp` and there is a runtime, or else on the context's pool.
- * The caller holds the GIL. */
+ * The caller holds the GIL. With `gradients`, it is the backward pass. */
 lowtri_status lowtri_attend_without_gil(lowtri_context *context, const lowtri_attention *call,
-                                        bool on_openmp, lowtri_error *error);
+                                        const lowtri_gradients *gradients, bool on_openmp,
+                                        lowtri_error *error);
 
 #endif

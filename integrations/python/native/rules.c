@@ -11,8 +11,8 @@ typedef bool rule_reader(struct reader *reader, PyObject *value, lowtri_attentio
                      __attribute__((unused)) lowtri_attention *call,                 \
                      __attribute__((unused)) void *member)
 
-RULE_READER(read_causal) {
-    call->causal = value == Py_True;
+RULE_READER(read_flag) {
+    *(int32_t *)member = value == Py_True;
     return PyBool_Check(value);
 }
 
@@ -68,11 +68,12 @@ RULE_READER(read_q_offset) {
                               : read_per_sequence(reader, value, call, &call->q_offsets);
 }
 
-RULE_READER(read_positions) {
-    const int32_t **positions = member;
+RULE_READER(read_per_token) {
+    const int32_t **table = member;
+    const bool of_queries = table == &call->q_positions || table == &call->q_segments;
     int64_t tokens;
-    *positions = lowtri_read_int_table(reader, value, call->batch, &tokens);
-    return *positions && tokens == (positions == &call->q_positions ? call->queries : call->keys);
+    *table = lowtri_read_int_table(reader, value, call->batch, &tokens);
+    return *table && tokens == (of_queries ? call->queries : call->keys);
 }
 
 RULE_READER(read_per_head) {
@@ -105,7 +106,7 @@ static const struct rule {
     rule_reader *read;
     size_t offset;
 } known_rules[] = {
-    RULE(causal, read_causal),
+    RULE(causal, read_flag),
     RULE(scale, read_scale),
     RULE(q_offset, read_q_offset),
     RULE(cache_lens, read_per_sequence),
@@ -124,8 +125,11 @@ static const struct rule {
     RULE(alibi_slopes, read_per_head),
     RULE(global_keys, read_global_keys),
     RULE(chunk, read_chunk),
-    RULE(q_positions, read_positions),
-    RULE(key_positions, read_positions),
+    RULE(q_positions, read_per_token),
+    RULE(key_positions, read_per_token),
+    RULE(q_segments, read_per_token),
+    RULE(key_segments, read_per_token),
+    RULE(reproducible, read_flag),
     RULE(k_descale, read_descale),
     RULE(v_descale, read_descale),
     RULE(precision, read_precision),

@@ -39,7 +39,7 @@ bool lowtri_view(PyObject *object, struct tensor_access *access, struct view *vi
 
 lowtri_tensor lowtri_view_as_tensor(const struct view *view);
 
-/* The values in a row, which for q8_0 and q4_0 is more than its elements. */
+/* The values in a row, which for blocks is more than its elements. */
 int64_t lowtri_view_width(const struct view *view);
 
 /* A new array or tensor of the kind and type of `model`, which `seen` views. Arrays are contiguous;

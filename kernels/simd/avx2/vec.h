@@ -102,6 +102,12 @@ INLINE vec_u16 vec_load_i8_as_u16(const char *address) {
     return (vec_u16)_mm_cvtepi8_epi16(_mm_loadu_si64(address));
 }
 
+INLINE vec vec_look_up(const int8_t table[16], vec_i32 indices) {
+    const __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i_u *)table));
+    const __m256i low_bytes = _mm256_shuffle_epi8(twice, (__m256i)indices);
+    return _mm256_cvtepi32_ps(_mm256_srai_epi32(_mm256_slli_epi32(low_bytes, 24), 24));
+}
+
 INLINE vec vec_from_f16(vec_u16 halves) {
     return _mm256_cvtph_ps((__m128i)halves);
 }

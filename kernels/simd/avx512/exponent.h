@@ -4,6 +4,9 @@
 
 #include "vec.h"
 
+#define EXPONENT_OFFSET 1
+#define POWER_SHORTFALL 2
+
 /* No clamp is needed: the fraction of -inf is zero, and scaling underflows to zero. */
 INLINE vec vec_clamp_exponent(vec x) {
     return x;

@@ -92,6 +92,11 @@ INLINE vec_u16 vec_load_i8_as_u16(const char *address) {
     return (vec_u16)_mm256_cvtepi8_epi16(_mm_loadu_epi8(address));
 }
 
+INLINE vec vec_look_up(const int8_t table[16], vec_i32 indices) {
+    const vec entries = vec_from_i32((vec)vec_load_i8((const char *)table));
+    return _mm512_permutexvar_ps((__m512i)indices, entries);
+}
+
 INLINE vec vec_from_f16(vec_u16 halves) {
     return _mm512_cvtph_ps((__m256i)halves);
 }

@@ -4,19 +4,25 @@
 
 #include "vec.h"
 
+#ifndef EXPONENT_OFFSET
+#define EXPONENT_OFFSET 1
+#endif
+#define POWER_SHORTFALL 1
+
 /* Clamps x <= 0 to where vec_scale_by_power is valid. At the limit, that gives exactly zero. */
 INLINE vec vec_clamp_exponent(vec x) {
-    return vec_max(vec_splat(-127), x);
+    return vec_max(vec_splat(-127 - EXPONENT_OFFSET), x);
 }
 
 INLINE vec vec_fraction(vec x) {
     return x - vec_floor(x);
 }
 
-/* x * 2^floor(exponent). A NaN exponent gives any power: its x is NaN too. */
+/* x * 2^(floor(exponent) + EXPONENT_OFFSET) / POWER_SHORTFALL. A NaN exponent gives any power: its
+ * x is NaN too. */
 INLINE vec vec_scale_by_power(vec x, vec exponent) {
     /* Adding 2^23 leaves the biased exponent in the low bits. */
-    return x * (vec)((vec_u32)(vec_floor(exponent) + (0x1p23F + 127)) << 23);
+    return x * (vec)((vec_u32)(vec_floor(exponent) + (0x1p23F + 127 + EXPONENT_OFFSET)) << 23);
 }
 
 #endif

@@ -85,6 +85,11 @@ INLINE void vec_store_i8(char *address, vec_i32 x) {
     memcpy(address, &bytes, LANES);
 }
 
+INLINE vec vec_look_up(const int8_t table[16], vec_i32 indices) {
+    const int8x16_t top_bytes = vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)(indices << 24 | 0xffffff));
+    return vcvtq_n_f32_s32(vreinterpretq_s32_s8(top_bytes), 24);
+}
+
 INLINE vec vec_from_f16(vec_u16 halves) {
     return vcvt_f32_f16(vreinterpret_f16_u16((uint16x4_t)halves));
 }

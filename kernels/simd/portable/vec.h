@@ -52,8 +52,8 @@ INLINE float vec_reduce_sum(vec x) {
 }
 
 INLINE float vec_reduce_max(vec x) {
-    x = vec_max(x, __builtin_shufflevector(x, x, 2, 3, 0, 1));
-    return vec_max(x, __builtin_shufflevector(x, x, 1, 0, 3, 2))[0];
+    x = vec_max(x, (vec){x[2], x[3], x[0], x[1]});
+    return vec_max(x, (vec){x[1], x[0], x[3], x[2]})[0];
 }
 
 INLINE void vec_transpose(vec rows[LANES]) {
@@ -85,6 +85,10 @@ INLINE void vec_store_i8(char *address, vec_i32 x) {
 /* Sign-extended. */
 INLINE vec_u16 vec_load_i8_as_u16(const char *address) {
     return __builtin_convertvector(vec_load_i8(address), vec_u16);
+}
+
+INLINE vec vec_look_up(const int8_t table[16], vec_i32 indices) {
+    return (vec){table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
 }
 
 INLINE vec vec_from_f16(vec_u16 halves) {

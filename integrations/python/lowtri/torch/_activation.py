@@ -15,6 +15,7 @@ from lowtri.torch._stats import tally
 _OVERRIDES: tuple[tuple[str, str, Callable[..., Any]], ...] = (
     ("scaled_dot_product_attention", "CompositeImplicitAutograd", _kernels.sdpa),
     ("_scaled_dot_product_flash_attention_for_cpu", "CPU", _kernels.fused_sdpa),
+    ("_scaled_dot_product_flash_attention_for_cpu_backward", "CPU", _kernels.fused_sdpa_backward),
     ("_native_multi_head_attention", "CPU", _multi_head.attention),
     ("_native_multi_head_attention", "NestedTensorCPU", _multi_head.attention),
 )
@@ -22,6 +23,7 @@ _OVERRIDES: tuple[tuple[str, str, Callable[..., Any]], ...] = (
 _ADDITIONS: dict[str, Callable[..., Any]] = {
     "_flash_attention_forward": _flash.forward,
     "_flash_attention_forward_no_dropout_inplace": _flash.forward_into,
+    "_flash_attention_backward": _flash.backward,
 }
 
 _lock = threading.Lock()

@@ -1,6 +1,6 @@
 """lowtri.torch.attention: straight to the library when nothing is looking, and else as an op."""
 
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,9 +10,10 @@ from torch._C._autograd import _profiler_enabled
 import lowtri
 from lowtri import _context, _native, _tensors
 from lowtri._dtypes import row_width, type_code
-from lowtri._rules import Rules
+from lowtri._rules import Rules, Unpack
 from lowtri.torch._op import empty_output
 from lowtri.torch._op_call import as_an_op
+from lowtri.torch._routing import learns
 from lowtri.torch._stats import tally
 
 PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
@@ -32,7 +33,8 @@ def attention(
 ) -> Any:
     """lowtri.attention, with every rule, in a form that can be compiled, exported and traced.
 
-    It is a forward pass only, and raises when a derivative is asked of it.
+    Autograd gets the gradients of q, k, v, bias and sinks, through the result and the LSE. Without
+    a dropout_seed, dropout draws one from PyTorch's generator.
 
     Args:
         token_major: Lay the result out so that `result.transpose(1, 2)` is contiguous.
@@ -55,6 +57,8 @@ def attend(
     """attention(), for callers that already hold their rules in a dict."""
     if not isinstance(q, Tensor):
         raise TypeError(f"q must be a torch tensor, not {type(q).__name__}")
+    if rules.get("dropout") and rules.get("dropout_seed") is None:
+        rules = {**rules, "dropout_seed": torch.randint(2**62, (), device="cpu")}
     if torch.compiler.is_compiling():
         return as_an_op(q, k, v, rules, token_major, return_lse, threads, out)
     if _profiler_enabled():
@@ -97,6 +101,6 @@ def _needs_the_op(q: Tensor, k: Any, v: Any, rules: dict[str, Any]) -> bool:
     if _is_watched() or q.is_meta or "attn_mask" in rules:
         return True
     return any(
-        isinstance(value, Tensor) and type(value) not in PLAIN_TENSORS
+        isinstance(value, Tensor) and (type(value) not in PLAIN_TENSORS or learns(value))
         for value in (q, k, v, *rules.values())
     )

@@ -7,18 +7,19 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from lowtri._arguments import pair
+from lowtri._backward import Gradients
 from lowtri._tensors import refuse_derivatives
 from lowtri.torch._attention import attend
+from lowtri.torch._op import write_gradients
 
 
 def shared_rules(
     dropout: float, scale: float | None, causal: bool, window_size: Any, alibi_slopes: Tensor | None
 ) -> dict[str, Any]:
-    if dropout:
-        raise ValueError(f"dropout_p is {dropout}, but lowtri has no dropout")
     sides = [None if x is None or x < 0 else x for x in pair("window_size", window_size)]
     window = None if sides[0] is None and sides[1] is None else tuple(sides)
-    return {"scale": scale, "causal": causal, "window": window, "alibi_slopes": alibi_slopes}
+    rules = {"scale": scale, "causal": causal, "window": window, "alibi_slopes": alibi_slopes}
+    return rules | {"dropout": dropout} if dropout else rules
 
 
 def heads_first(name: str, tensor: Tensor) -> Tensor:
@@ -47,13 +48,13 @@ def _attend_by_slopes(q: Tensor, k: Tensor, v: Tensor, rules: dict[str, Any]) ->
     lengths = torch.full(q.shape[:1], q.shape[2]) if bounds is None else bounds.diff()
     if len(slopes) != len(lengths) or not len(slopes):
         raise ValueError(f"alibi_slopes has {len(slopes)} rows for {len(lengths)} sequences")
-    refuse_derivatives("alibi_slopes", slopes)
+    refuse_derivatives("alibi_slopes", slopes, "lowtri gives it no gradient")
     distinct, owners = slopes.unique(dim=0, return_inverse=True)
     out = lse = None
     for index, row in enumerate(distinct):
         live = {"alibi_slopes": row, "q_lens": lengths * (owners == index)}
         rows, sums = attend(q, k, v, rules | live, True, True)
-        out, lse = (rows, sums) if out is None else (out.add_(rows), torch.maximum(lse, sums))
+        out, lse = (rows, sums) if out is None else (out + rows, torch.maximum(lse, sums))
     return out, lse
 
 
@@ -120,13 +121,17 @@ def forward(
     window = window_size_left, window_size_right
     rules = shared_rules(dropout_p, scale, is_causal, window, alibi_slopes)
     rules["page_table"] = block_table
+    rules["dropout_seed"] = seed = int(torch.randint(2**62, (), device="cpu")) if dropout_p else 0
     if seqused_k is not None:
         rules["cache_lens"] = seqused_k
-    if cu_seqlens_q is None:
-        out, lse = batched(query, key, value, rules, True)
-    else:
-        out, lse = packed(query, key, value, cu_seqlens_q, cu_seqlens_k, rules, True)
-    random_state = query.new_zeros(2, dtype=torch.uint64)
+    with torch.no_grad():  # autograd has been here already, and will call backward()
+        if cu_seqlens_q is None:
+            out, lse = batched(query, key, value, rules, True)
+        else:
+            out, lse = packed(query, key, value, cu_seqlens_q, cu_seqlens_k, rules, True)
+    # PyTorch does not pass these three on to the backward pass, so the state tells it.
+    hidden = not (seqused_k is alibi_slopes is block_table is None)
+    random_state = query.new_tensor([seed, hidden], dtype=torch.uint64)
     return out, lse, random_state, random_state.new_zeros(()), query.new_empty(0)
 
 
@@ -137,3 +142,36 @@ def forward_into(out: Tensor, *arguments: Any, **options: Any) -> Tensor:
         raise ValueError(f"out has shape {tuple(out.shape)}, not {tuple(rows.shape)}")
     out.copy_(rows)
     return lse
+
+
+def backward(
+    d_out: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    out: Tensor,
+    lse: Tensor,
+    cu_seqlens_q: Tensor | None,
+    cu_seqlens_k: Tensor | None,
+    _longest_q: int,
+    _longest_k: int,
+    dropout_p: float,
+    is_causal: bool,
+    random_state: Tensor,
+    _unused: Tensor,
+    *,
+    scale: float | None = None,
+    window_size_left: int | None = None,
+    window_size_right: int | None = None,
+) -> tuple[Tensor, ...]:
+    """aten::_flash_attention_backward."""
+    seed, hidden = random_state.tolist()
+    if hidden:
+        raise ValueError("PyTorch has no backward pass for seqused_k, alibi_slopes or block_table")
+    rules = shared_rules(dropout_p, scale, is_causal, (window_size_left, window_size_right), None)
+    rules |= {"dropout_seed": seed, "cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
+    gradients = tuple(torch.empty_like(each) for each in (query, key, value))
+    tensors = query, key, value, out, d_out, *gradients
+    q, k, v, out, d_out, *into = (x.transpose(1, 2) if x.ndim == 4 else x for x in tensors)
+    write_gradients(q, k, v, [out, lse, d_out, None], Gradients(*into), rules)
+    return gradients

@@ -2,9 +2,10 @@
 
 Eager code is met at the top, before masks are converted. Tracers pass through, so that compiled
 graphs, and PyTorch's caches of them, are the same with and without lowtri: such a graph calls the
-fused CPU kernel, and is met there each time that it runs.
+fused CPU kernel and its backward pass, and is met there each time that it runs.
 """
 
+import contextlib
 import math
 import threading
 from collections.abc import Callable
@@ -13,8 +14,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lowtri._backward import Gradients
 from lowtri.torch._attention import PLAIN_TENSORS, attend
-from lowtri.torch._routing import mask_rules, obstacle
+from lowtri.torch._op import write_gradients
+from lowtri.torch._routing import mask_rules, obstacle, read_mask
 from lowtri.torch._sdpa import attempt
 from lowtri.torch._stats import hand_back
 
@@ -73,8 +76,10 @@ def sdpa(
 def _attempt_fused(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, rules: dict[str, Any]
 ) -> tuple[Tensor, Tensor] | str:
-    if reason := obstacle(q, k, v, mask, dropout=dropout):
+    if reason := obstacle(q, k, v, mask):
         return reason
+    if dropout:
+        return "arguments"  # PyTorch refuses it here
     if not q.dtype == k.dtype == v.dtype:
         return "dtype"
     if mask is not None:
@@ -100,7 +105,7 @@ def fused_sdpa(
     if not _this_thread.hands_back:
         rules = {"causal": is_causal, "q_offset": 0, "scale": scale}
         try:
-            with torch.no_grad():  # autograd has been here already, and has a backward pass
+            with torch.no_grad():  # autograd has been here already, and will call the next
                 outcome = _attempt_fused(query, key, value, attn_mask, dropout_p, rules)
         except (ValueError, TypeError):
             outcome = "arguments"
@@ -108,3 +113,32 @@ def fused_sdpa(
             return outcome
         hand_back(outcome)
     return stock(query, key, value, dropout_p, is_causal, attn_mask=attn_mask, scale=scale)
+
+
+def fused_sdpa_backward(
+    stock: Callable[..., Any],
+    d_out: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    out: Tensor,
+    lse: Tensor,
+    dropout_p: float,
+    is_causal: bool,
+    *,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> Any:
+    """What lowtri does not take here, it has handed back in the forward pass, and counted there."""
+    inputs = query, key, value
+    whole = query.shape[0] == key.shape[0] == value.shape[0] and key.shape[1] == value.shape[1]
+    if whole and not (dropout_p or obstacle(*inputs, attn_mask)):
+        rules = {"causal": is_causal, "q_offset": 0, "scale": scale}
+        by_token = [
+            torch.empty_permuted(x.shape, (0, 2, 1, 3), dtype=x.dtype, device="cpu") for x in inputs
+        ]
+        with contextlib.suppress(ValueError, TypeError):
+            rules |= {} if attn_mask is None else read_mask(attn_mask, query, key)
+            write_gradients(*inputs, [out, lse, d_out, None], Gradients(*by_token), rules)
+            return tuple(by_token)
+    return stock(d_out, *inputs, out, lse, dropout_p, is_causal, attn_mask=attn_mask, scale=scale)

@@ -1,20 +1,23 @@
 """torch.ops.lowtri: what torch.compile, torch.export and the profiler see as one opaque call."""
 
-import functools
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 import lowtri
-from lowtri._tensors import refuse_derivatives
-from lowtri.torch._routing import read_mask
+from lowtri._backward import Gradients, differentiate
+from lowtri._rules import describe
+from lowtri.torch._autograd import with_gradients, without_derivatives
+from lowtri.torch._op_call import rules_of
+from lowtri.torch._routing import FLOATS
 from lowtri.torch._stats import tally
 
 # Saved programs name these arguments: add to the end, and change none. Most are the rules of
 # lowtri.attention. attn_mask is a mask of PyTorch's, which may turn out to be padding.
-_ARGUMENTS = (
-    "Tensor q, Tensor k, Tensor v, *, Tensor? visible=None, Tensor? bias=None, "
+_OPTIONS = (
+    "Tensor? visible=None, Tensor? bias=None, "
     "Tensor? sinks=None, bool causal=False, SymInt? q_offset=None, int? window_left=None, "
     "float? scale=None, float? softcap=None, bool token_major=False, "
     "int? window_right=None, int? global_keys=None, int? chunk=None, Tensor? q_offsets=None, "
@@ -24,16 +27,18 @@ _ARGUMENTS = (
     "int[]? block_size=None, Tensor? bias_scale=None, float? mask_below=None, "
     "Tensor? alibi_slopes=None, Tensor? cu_seqlens_q=None, Tensor? cu_seqlens_k=None, "
     "Tensor? page_table=None, Tensor? k_descale=None, Tensor? v_descale=None, "
-    "str? precision=None, int? threads=None, ScalarType? out_dtype=None, Tensor? attn_mask=None"
+    "str? precision=None, int? threads=None, ScalarType? out_dtype=None, Tensor? attn_mask=None, "
+    "Tensor? q_segments=None, Tensor? key_segments=None, float? dropout=None, "
+    "Tensor? dropout_seed=None, bool reproducible=False"
 )
-# These would mean something else once padding became key_starts and key_ends.
-_NOT_BESIDE_ATTN_MASK = {"chunk", "prefix_lens", "global_keys", "bias_scale", "mask_below"}
+# `wanted` says which of the gradients of q, k, v, bias and sinks to return.
+_RESULTS = "Tensor out, Tensor lse, Tensor d_out, Tensor? d_lse, bool[] wanted"
 
 
 def empty_output(q: Tensor, width: int, token_major: bool, dtype: Any = None) -> Tensor:
     if token_major and q.ndim == 4:
-        batch, heads, queries, _ = q.shape
-        return q.new_empty(batch, queries, heads, width, dtype=dtype).transpose(1, 2)
+        shape, dtype = (*q.shape[:3], width), dtype or q.dtype
+        return torch.empty_permuted(shape, (0, 2, 1, 3), dtype=dtype, device=q.device)
     return q.new_empty(*q.shape[:-1], width, dtype=dtype)
 
 
@@ -45,51 +50,76 @@ def _fake(return_lse: bool, q: Tensor, _k: Tensor, v: Tensor, **options: Any) ->
     return out, q.new_empty(rows, dtype=torch.float32)
 
 
-def _attend(
-    return_lse: bool,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    *,
-    window_left: int | None = None,
-    window_right: int | None = None,
-    q_offsets: Tensor | None = None,
-    attn_mask: Tensor | None = None,
-    token_major: bool = False,
-    out_dtype: Any = None,
-    **rules: Any,
-) -> Any:
-    if attn_mask is not None and (clashes := _NOT_BESIDE_ATTN_MASK & rules.keys()):
-        raise ValueError(f"attn_mask cannot go with {min(clashes)}: give it as visible or bias")
-    spelled_otherwise = {} if attn_mask is None else read_mask(attn_mask, q, k)
-    if q_offsets is not None:
-        spelled_otherwise["q_offset"] = q_offsets
-    window = None if window_left is window_right is None else (window_left, window_right)
-    out = empty_output(q, v.shape[-1], token_major, out_dtype)
-    result = lowtri.attention(
-        q, k, v, window=window, out=out, return_lse=return_lse, **rules, **spelled_otherwise
-    )
+def _attend(return_lse: bool, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
+    out = empty_output(q, v.shape[-1], options.get("token_major", False), options.get("out_dtype"))
+    result = lowtri.attention(q, k, v, out=out, return_lse=return_lse, **rules_of(q, k, options))
     tally.served += 1
     return result
 
 
-def _without_derivatives(op: Any, keys: Any, q: Tensor, k: Tensor, v: Tensor, **rules: Any) -> Any:
-    """Left to itself, PyTorch takes the derivatives of an op that has none to be zero."""
-    for name, value in (("q", q), ("k", k), ("v", v), *rules.items()):
-        if isinstance(value, Tensor):
-            refuse_derivatives(name, value)
-    with torch._C._AutoDispatchBelowAutograd():
-        return op.redispatch(keys & torch._C._after_autograd_keyset, q, k, v, **rules)
+def _empty_gradients(
+    q: Tensor, k: Tensor, v: Tensor, wanted: list[bool], options: dict[str, Any]
+) -> Gradients:
+    """Laid out like their tensors. Autograd sums those of a K or V that is broadcast."""
+    bounds = options.get("cu_seqlens_q")
+    sequences = q.shape[0] if bounds is None else bounds.shape[0] - 1
+    batch = sequences if options.get("cu_seqlens_k") is None else 1
+    caches = (x.expand(batch if x.ndim == 4 else -1, k.shape[1], *x.shape[2:]) for x in (k, v))
+    d_q, d_k, d_v = (
+        torch.empty_like(x) if want else None for x, want in zip((q, *caches), wanted, strict=False)
+    )
+    bias, sinks = options.get("bias"), options.get("sinks")
+    d_bias = d_sinks = None
+    if bias is not None and wanted[3]:
+        d_bias = bias.new_zeros(bias.shape, dtype=None if bias.dtype in FLOATS else torch.float32)
+    if sinks is not None and wanted[4]:
+        d_sinks = sinks.new_empty(sinks.shape, dtype=torch.float32)
+    return Gradients(d_q, d_k, d_v, d_bias, d_sinks)
 
 
-def _define(name: str, return_lse: bool) -> None:
-    _library.define(f"{name}({_ARGUMENTS}) -> {'(Tensor, Tensor)' if return_lse else 'Tensor'}")
+def _fake_backward(q: Tensor, k: Tensor, v: Tensor, *others: Any, **options: Any) -> list[Tensor]:
+    return [each for each in _empty_gradients(q, k, v, others[-1], options) if each is not None]
+
+
+def _backward(q: Tensor, k: Tensor, v: Tensor, *others: Any, **options: Any) -> list[Tensor]:
+    *results, wanted = others
+    gradients = _empty_gradients(q, k, v, wanted, options)
+    write_gradients(q, k, v, results, gradients, rules_of(q, k, options))
+    return [each for each in gradients if each is not None]
+
+
+def write_gradients(
+    q: Tensor, k: Tensor, v: Tensor, results: list[Any], into: Gradients, rules: dict[str, Any]
+) -> None:
+    """`results` are the output, the LSE, and their gradients."""
+    threads = rules.pop("threads", None)
+    named = dict(zip(("out", "lse", "d_out", "d_lse"), results, strict=True))
+    with torch.no_grad():
+        differentiate(describe(q, k, v, rules), q, named, into, threads)
+    tally.served += 1
+
+
+def _define(schema: str, kernel: Any, fake: Any, autograd: Any, *autograd_options: Any) -> None:
+    name = _library.define(schema)
     op = getattr(torch.ops.lowtri, name).default
-    _library.impl(name, functools.partial(_attend, return_lse), "CPU")
-    _library.impl(name, functools.partial(_without_derivatives, op), "Autograd", with_keyset=True)
-    torch.library.register_fake(op, functools.partial(_fake, return_lse), lib=_library)
+    _library.impl(name, kernel, "CPU")
+    _library.impl(name, partial(autograd, op, *autograd_options), "Autograd", with_keyset=True)
+    torch.library.register_fake(op, fake, lib=_library)
+
+
+def _define_forward(name: str, return_lse: bool) -> None:
+    results = "(Tensor, Tensor)" if return_lse else "Tensor"
+    schema = f"{name}(Tensor q, Tensor k, Tensor v, *, {_OPTIONS}) -> {results}"
+    kernel, fake = partial(_attend, return_lse), partial(_fake, return_lse)
+    _define(schema, kernel, fake, with_gradients, return_lse)
 
 
 _library: Any = torch.library.Library("lowtri", "DEF")
-_define("attention", return_lse=False)
-_define("attention_with_lse", return_lse=True)
+_define_forward("attention", return_lse=False)
+_define_forward("attention_with_lse", return_lse=True)
+_define(
+    f"attention_backward(Tensor q, Tensor k, Tensor v, {_RESULTS}, *, {_OPTIONS}) -> Tensor[]",
+    _backward,
+    _fake_backward,
+    without_derivatives,
+)

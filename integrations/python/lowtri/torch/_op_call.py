@@ -1,4 +1,4 @@
-"""The arguments of lowtri.torch.attention as those of the op, in steps that compilers trace."""
+"""The arguments of lowtri.torch.attention as those of the op, in traceable steps, and back."""
 
 from typing import Any
 
@@ -7,13 +7,16 @@ import torch
 from torch import Tensor
 
 from lowtri._arguments import pair
-from lowtri._rules import Rules
+from lowtri._rules import Rules, signed_seed
+from lowtri.torch._routing import read_mask
 
-_REALS = ("scale", "softcap", "mask_below")
+_REALS = ("scale", "softcap", "mask_below", "dropout")
 _INTEGERS = ("global_keys", "chunk")
 _FLOAT_ARRAYS = ("bias", "bias_scale", "alibi_slopes", "sinks", "k_descale", "v_descale")
 _KNOWN = (*Rules.__annotations__, "attn_mask")
 _ENDLESS = 2**62  # beyond every key, and within the 64 bits that an op holds
+# These would mean something else once padding became key_starts and key_ends.
+_NOT_BESIDE_ATTN_MASK = {"chunk", "prefix_lens", "global_keys", "bias_scale", "mask_below"}
 
 
 def _holds_tensors(value: Any) -> bool:
@@ -67,13 +70,31 @@ def _op_arguments(rules: dict[str, Any]) -> dict[str, Any]:
             arguments[name] = _within_int64(value)
         elif name in _REALS:
             arguments[name] = _as_real(name, value)
-        elif name in ("causal", "precision") or (
+        elif name == "dropout_seed" and not isinstance(value, Tensor):
+            arguments[name] = torch.tensor(signed_seed(value), device="cpu")
+        elif name in ("causal", "reproducible", "precision") or (
             name == "q_offset" and isinstance(value, (int, torch.SymInt))
         ):
             arguments[name] = value
         else:
             arguments["q_offsets" if name == "q_offset" else name] = _as_tensor(name, value)
     return arguments
+
+
+def rules_of(q: Tensor, k: Tensor, options: dict[str, Any]) -> dict[str, Any]:
+    """The keyword arguments of lowtri.attention, from those of the op."""
+    rules = {name: value for name, value in options.items() if value is not None}
+    for name in ("token_major", "out_dtype"):
+        rules.pop(name, None)
+    if "q_offsets" in rules:
+        rules = dict(q_offset=rules.pop("q_offsets"), **rules)
+    if "window_left" in rules or "window_right" in rules:
+        rules["window"] = rules.pop("window_left", None), rules.pop("window_right", None)
+    if "attn_mask" not in rules:
+        return rules
+    if clashes := _NOT_BESIDE_ATTN_MASK & rules.keys():
+        raise ValueError(f"attn_mask cannot go with {min(clashes)}: give it as visible or bias")
+    return dict(**read_mask(rules.pop("attn_mask"), q, k), **rules)
 
 
 def as_an_op(

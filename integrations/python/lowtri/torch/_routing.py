@@ -12,9 +12,13 @@ from lowtri._arguments import MAX_WIDTH
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 
-def obstacle(q: Tensor, k: Tensor, v: Tensor, *others: Tensor | None, dropout: float) -> str | None:
+def learns(*tensors: Tensor | None) -> bool:
+    """Whether autograd will want the gradient of any of them."""
+    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+
+
+def obstacle(q: Tensor, k: Tensor, v: Tensor, *others: Tensor | None) -> str | None:
     """Why PyTorch's own kernel should take this call, as a reason for hand_back(), or None."""
-    differentiates = torch.is_grad_enabled()
     for tensor in (q, k, v, *others):
         if tensor is None:
             continue
@@ -22,13 +26,9 @@ def obstacle(q: Tensor, k: Tensor, v: Tensor, *others: Tensor | None, dropout: f
             return "layout"
         if not tensor.is_cpu:
             return "device"
-        if differentiates and tensor.requires_grad:
-            return "gradients"
     # A transform's wrapper does not tell whether the tensor inside it needs a derivative.
     if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
         return "transform"
-    if dropout:
-        return "dropout"
     if q.dtype not in FLOATS or k.dtype not in FLOATS or v.dtype not in FLOATS:
         return "dtype"
     if q.ndim < 2 or k.ndim < 2 or v.ndim < 2:
@@ -45,6 +45,8 @@ def autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
 
 def mask_rules(mask: Tensor, q: Tensor, k: Any) -> dict[str, Any]:
     """An attn_mask as rules for attend(). In a graph, the op reads the mask each time it runs."""
+    if learns(mask):
+        return {"bias": mask}
     return {"attn_mask": mask} if torch.compiler.is_compiling() else read_mask(mask, q, k)
 
 

@@ -9,7 +9,7 @@ from torch.compiler import is_compiling
 
 from lowtri import _context, _native
 from lowtri.torch._attention import attend
-from lowtri.torch._routing import autocast, mask_rules, obstacle
+from lowtri.torch._routing import autocast, learns, mask_rules, obstacle
 from lowtri.torch._stats import hand_back, tally
 
 # Bound now, so that lowtri's function can be assigned over PyTorch's and still fall back to it.
@@ -77,12 +77,12 @@ def attempt(
             tally.served += 1
             return out
 
-    if reason := obstacle(query, key, value, mask, dropout=dropout):
+    if reason := obstacle(query, key, value, mask):
         return reason
     q, k, v = autocast(query, key, value)
     if not q.dtype == k.dtype == v.dtype:
         return "dtype"
-    if isinstance(scale, Tensor):
+    if isinstance(scale, Tensor) or not 0 <= dropout <= 1:
         return "arguments"
 
     heads, k_heads, v_heads = _heads(q), _heads(k), _heads(v)
@@ -94,9 +94,13 @@ def attempt(
         return "mask"
 
     rules = {"causal": is_causal, "q_offset": 0, "scale": scale}
-    if q.ndim == k.ndim == v.ndim == 4 and q.shape[0] >= max(k.shape[0], v.shape[0]):
-        return _attend(q, k, v, mask, rules)
-    return _attend_broadcasting(q, k, v, mask, rules)
+    if dropout:
+        rules["dropout"] = dropout
+    plain = q.ndim == k.ndim == v.ndim == 4 and q.shape[0] >= max(k.shape[0], v.shape[0])
+    result = (_attend if plain else _attend_broadcasting)(q, k, v, mask, rules)
+    # Where PyTorch has no fused kernel, it saves no result, so callers may edit theirs in place.
+    fused = plain and q.shape[3] == v.shape[3] and not (dropout or learns(mask))
+    return result.clone() if result.requires_grad and not fused else result
 
 
 def scaled_dot_product_attention(
@@ -111,7 +115,7 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """torch.nn.functional.scaled_dot_product_attention, computed by lowtri on PyTorch's threads.
 
-    Calls that need derivatives or dropout, and tensors that lowtri does not take, go to PyTorch.
+    Calls under torch.func, and tensors that lowtri does not take, go to PyTorch.
     """
     outcome = attempt(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
     if not isinstance(outcome, str):

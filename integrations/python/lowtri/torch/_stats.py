@@ -5,9 +5,9 @@ from collections import Counter
 from typing import TypedDict
 
 _EXPLANATIONS = {
-    "gradients": "an input requires grad; for inference, call under torch.no_grad()",
+    "gradients": "a query requires grad, over a lowtri.torch.Cache that holds a smaller type",
+    "second derivative": "create_graph is set, which takes memory for a square of weights",
     "transform": "it runs under torch.func or forward-mode differentiation",
-    "dropout": "it has dropout; for inference, call eval() on the model",
     "device": "a tensor is not on the CPU",
     "dtype": "q, k and v are not all float32, all float16 or all bfloat16",
     "layout": "an input is not a dense tensor",
@@ -56,7 +56,8 @@ vars(hand_back)["_dynamo_marked_constant"] = True
 def stats(*, reset: bool = False) -> Stats:
     """The calls that lowtri.torch has served in this process, and those handed back, by reason.
 
-    Compiled code counts a served call each time that it runs, and a hand-back once, as it compiles.
+    A backward pass counts as a call. Compiled code counts a served call each time that it runs,
+    and a hand-back once, as it compiles.
 
     Args:
         reset: Count from zero after this, and warn of each reason once more.

@@ -11,6 +11,7 @@ from lowtri._tensors import as_array, uncompiled
 
 # These would count a rank's own columns, which mean nothing to the other ranks.
 _COLUMN_RULES = {"cu_seqlens_q", "cu_seqlens_k", "q_offset", "out", "return_lse"}
+_COLUMN_RULES |= {"dropout", "dropout_seed", "reproducible"}
 
 
 def shard(tokens: int, rank: int, ranks: int) -> Tensor:
@@ -65,6 +66,8 @@ def prefill(
     Returns the rows of this rank's queries. K and V never leave their rank.
     """
     _check_tensors(q=q, k=k, v=v, sinks=sinks, **rules)
+    if rules.get("q_segments") is not None:
+        raise TypeError("q_segments has no meaning in prefill, whose queries change ranks")
     rank, ranks = dist.get_rank(group), dist.get_world_size(group)
     shards = [shard(tokens, each, ranks) for each in range(ranks)]
     sizes = [len(positions) for positions in shards]

@@ -3,6 +3,7 @@ sources = files(
   '__main__.py',
   '_activation.py',
   '_attention.py',
+  '_autograd.py',
   '_flash.py',
   '_kernels.py',
   '_multi_head.py',
@@ -10,6 +11,7 @@ sources = files(
   '_op_call.py',
   '_routing.py',
   '_sdpa.py',
+  '_second_order.py',
   '_stats.py',
   'distributed.py',
 )

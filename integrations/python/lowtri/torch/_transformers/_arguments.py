@@ -65,7 +65,8 @@ def _may_say(mask: Any, name: str) -> bool:
     if source is None:
         return mask is not None
     written_out = "mask_function" not in source.arguments
-    return written_out or (name == "sliding_window" and "window" in source.rules)
+    rule = "window" if name == "sliding_window" else "key_segments"
+    return written_out or (name != "indices" and rule in source.rules)
 
 
 def check_others(module: Any, others: dict[str, Any], mask: Any) -> None:

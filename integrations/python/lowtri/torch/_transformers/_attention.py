@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lowtri.torch._routing import obstacle
+from lowtri.torch._routing import learns, obstacle
 from lowtri.torch._stats import hand_back
 from lowtri.torch._transformers import _fallback, _own_eager
 from lowtri.torch._transformers._arguments import (
@@ -73,18 +73,22 @@ def _route(
             mask = dense = _plain_mask(module, attention_mask, k.shape[2])
 
     tensors = (query, query, query) if stored else (query, k, v)
-    reason = obstacle(*tensors, dense, scores.position_bias, scores.sinks, dropout=dropout)
+    others = dense, scores.position_bias, scores.sinks
+    trains = learns(*tensors, *others)
+    reason = obstacle(*tensors, *others) or ("gradients" if stored and trains else None)
     if reason or weigh or query.shape[0] < k.shape[0]:
         reason = "weights" if weigh else reason or "shape"
         return _by_pytorch(exposed(qkv), mask, causal, scores, dropout, reason)
 
+    if dense is None and mask is not None and mask.blind is not None and (trains or dropout):
+        dense = mask.written_out()  # eager trains on the scores of a row that sees nothing too
     if dense is not None:
         rules, blind = dense_rules(dense, query, k), None
     elif mask is not None:
         rules, blind = mask.rules, mask.blind
     else:
         rules, blind = _FROM_THE_FIRST_KEY if causal else {}, None
-    return serve(query, k, v, rules, blind, scores).transpose(1, 2), None
+    return serve(query, k, v, rules, blind, scores, dropout).transpose(1, 2), None
 
 
 _route_between_graphs = torch.compiler.disable(_route)  # no graph can hold a quantised cache

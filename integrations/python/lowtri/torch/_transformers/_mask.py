@@ -42,8 +42,8 @@ class Mask(Source):
         rules = dict(self.rules)
         if "q_offset" in rules:
             rules["q_offset"] += rows.start
-        if "q_positions" in rules:
-            rules["q_positions"] = rules["q_positions"][:, rows]
+        for name in {"q_positions", "q_segments"} & rules.keys():
+            rules[name] = rules[name][:, rows]
         if "visible" in rules and rules["visible"].shape[2] > 1:
             rules["visible"] = rules["visible"][:, :, rows]
         blind = None if self.blind is None else self.blind[:, :, rows]

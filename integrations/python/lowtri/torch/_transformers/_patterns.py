@@ -17,7 +17,10 @@ _KINDS = {
     masking_utils.sliding_window_overlay(1).__code__: "behind",
     masking_utils.sliding_window_bidirectional_overlay(1).__code__: "around",
     masking_utils.chunked_overlay(1, None).__code__: "chunk",
+    masking_utils.packed_sequence_mask_function(None).__code__: "packed",
 }
+if _remap := getattr(masking_utils, "remap_positions_for_packed_sequence", None):
+    _KINDS[_remap(None, None).__code__] = "remapped"
 
 
 def _factors(function: Any) -> list[tuple[str | None, dict[str, Any]]]:
@@ -32,21 +35,46 @@ def _factors(function: Any) -> list[tuple[str | None, dict[str, Any]]]:
     captured = dict(zip(code.co_freevars, cells, strict=True))
     if code is _INTERSECTION:
         return [factor for each in captured["mask_functions"] for factor in _factors(each)]
-    return [(_KINDS.get(code), captured)]
+    inner = _factors(captured["mask_function"]) if _KINDS.get(code) == "remapped" else []
+    return [(_KINDS.get(code), captured), *inner]
+
+
+def _segment_rules(
+    factors: list[tuple[str | None, dict[str, Any]]], arguments: Any
+) -> Rules | None:
+    """Packed documents. Within one, position_ids are as far apart as the columns are."""
+    kinds = [kind for kind, _ in factors]
+    if "packed" not in kinds:
+        return None if "remapped" in kinds else {}
+    documents = factors[-1][1].get("packed_sequence_mask")
+    shape = arguments["batch_size"], arguments["kv_length"]
+    shifted = arguments.get("q_offset") or arguments.get("kv_offset")
+    # With neither padding nor a cache, each row sees at least itself.
+    whole = arguments["q_length"] == shape[1] and arguments.get("attention_mask") is None
+    if documents is None or documents.shape != shape or kinds.count("packed") > 1:
+        return None
+    if shifted or not whole or "chunk" in kinds:
+        return None
+    for positions in (each["position_ids"] for kind, each in factors if kind == "remapped"):
+        if not torch.equal(documents.diff(), (positions.diff() != 1).to(documents.dtype)):
+            return None
+    return dict.fromkeys(("q_segments", "key_segments"), documents.int())
 
 
 def _position_rules(arguments: dict[str, Any]) -> Rules | None:
     q_offset, kv_offset = arguments.get("q_offset", 0), arguments.get("kv_offset", 0)
     if isinstance(q_offset, Tensor) or isinstance(kv_offset, Tensor):
         return None
-    rules: Rules = {}
-    for kind, captured in _factors(arguments["mask_function"]):
+    factors = _factors(arguments["mask_function"])
+    if (rules := _segment_rules(factors, arguments)) is None:
+        return None
+    for kind, captured in factors:
         size = captured.get("sliding_window", captured.get("chunk_size", 1))
         if kind is None or type(size) is not int or size < 1:
             return None
         if kind == "causal":
             rules["causal"] = True
-        elif kind == "everything":
+        elif kind in ("everything", "packed", "remapped"):
             continue
         elif "window" in rules or "chunk" in rules:
             return None

@@ -56,11 +56,19 @@ def serve_directly(q: Tensor, k: Tensor, v: Tensor, rules: Rules, scale: Any) ->
 
 
 def serve(
-    q: Tensor, key: Any, value: Any, rules: Rules, blind: Tensor | None, scores: Scores
+    q: Tensor,
+    key: Any,
+    value: Any,
+    rules: Rules,
+    blind: Tensor | None,
+    scores: Scores,
+    dropout: float,
 ) -> Tensor:
     """The result, laid out by token. Key and value are both tensors, or both Stored."""
     scale, softcap, position_bias, sinks = scores
     rules = {**rules, "scale": scale, "softcap": softcap}
+    if dropout:
+        rules["dropout"] = dropout
     if isinstance(key, Stored):
         (q,) = autocast(q)
         k, v = key.format.for_kernel(key.rows), value.format.for_kernel(value.rows)
@@ -79,7 +87,7 @@ def serve(
         out = attend(q, k, v, rules | {"sinks": sinks}, True)
     else:  # a sink for each row takes the share that it would have had in the row's softmax
         out, lse = attend(q, k, v, rules, True, True)
-        out.mul_(torch.sigmoid(lse[..., None] - sinks))
+        out = (out * torch.sigmoid(lse[..., None] - sinks)).to(out.dtype)
 
     if blind is not None and sinks is None:
         # Eager weighs all keys alike in a row that sees none, and later layers may read that row.

@@ -184,7 +184,7 @@ class ConvertingStore(Store):
             raise ValueError(
                 f"lowtri.torch.Cache cannot hold states of shape {tuple(rows.shape)} on "
                 f"{rows.device} as {name}. It needs [batch, heads, tokens, width] on the CPU, and "
-                f"for q8_0 and q4_0 a width that is a multiple of {BLOCK}."
+                f"for a type of blocks a width that is a multiple of {BLOCK}."
             )
         if element == torch.float8_e4m3fn:
             # A power of two, so that rescaling rounds nothing again.

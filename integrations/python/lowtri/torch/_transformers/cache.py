@@ -180,8 +180,8 @@ class Cache(cache_utils.DynamicCache):  # type: ignore[misc, unused-ignore]
     Args:
         config: The model's. It says which layers slide. For an encoder-decoder, the result is an
             EncoderDecoderCache of two of these.
-        dtype: "f16", "bf16", "q8_0", "q4_0" or "fp8", or the torch or lowtri type of that name.
-            By default, the model's own.
+        dtype: "f16", "bf16", "fp8", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0" or "iq4_nl", or the
+            torch or lowtri type of that name. By default, the model's own.
         offloading: Must be false. Some models pass it when they rebuild a cache.
     """
 

@@ -1,0 +1,96 @@
+"""Times forward plus backward against PyTorch, and fine-tunes a model with each.
+
+A ratio is the other side's time over lowtri's. Gradients or losses are compared first.
+"""
+
+import argparse
+import statistics
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import fine_tuning
+import native
+import output
+import torch
+import turns
+from timing import interleave
+from torch.nn.functional import scaled_dot_product_attention
+from turns import Row, Side
+
+import lowtri.torch
+
+LONG = native.Shape(8, 2, 128, 8192, 8192)
+WINDOW = 512
+DOCUMENTS = (700, 150, 1300, 420, 2100, 90, 560, 1024, 333, 1515)
+
+
+def _both_passes(shape: native.Shape, attend: Callable[..., torch.Tensor]) -> Side:
+    """The side's result is dK."""
+    torch.manual_seed(0)
+    q, d_out = torch.randn(2, 1, shape.heads, shape.queries, shape.width)
+    k, v = torch.randn(2, 1, shape.kv_heads, shape.keys, shape.width)
+    leaves = [each.requires_grad_() for each in (q, k, v)]
+    return Side(lambda: torch.autograd.grad(attend(*leaves), leaves, d_out)[1])
+
+
+def against_pytorch(effort: float) -> None:
+    turns.heading("Forward plus backward, causal, in float32")
+    for name in ("1b-1k", "8b-2k"):
+        for dropout in (0, 0.1):
+            options: dict[str, Any] = {"dropout_p": dropout, "is_causal": True, "enable_gqa": True}
+            theirs, ours = (
+                _both_passes(native.suite()[name], partial(attend, **options))
+                for attend in (
+                    scaled_dot_product_attention,
+                    lowtri.torch.scaled_dot_product_attention,
+                )
+            )
+            # The two drop different weights.
+            row = Row(f"{name}, dropout {dropout}", theirs, ours, 0.6 if dropout else 1e-5)
+            turns.measure(row, 5 * effort)
+
+
+def sparse_masks(effort: float) -> None:
+    documents = torch.arange(len(DOCUMENTS)).repeat_interleave(torch.tensor(DOCUMENTS))
+    masks: dict[str, dict[str, Any]] = {
+        "causal": {},
+        f"window of {WINDOW}": {"window": (WINDOW - 1, 0)},
+        f"{len(DOCUMENTS)} packed documents": {"q_segments": documents, "key_segments": documents},
+    }
+    q, k = torch.empty(1, 1, LONG.queries, 1), torch.empty(1, 1, LONG.keys, 1)
+    pairs = {name: lowtri.count(q, k, causal=True, **masks[name]).allowed_pairs for name in masks}
+    sides = {
+        name: _both_passes(LONG, partial(lowtri.torch.attention, causal=True, **rules)).seconds
+        for name, rules in masks.items()
+    }
+    times = interleave(sides, 5 * effort, turns.MIN_ROUNDS)
+    title = f"Forward plus backward at {LONG.keys} tokens, beside causal"
+    output.heading(title, "Mask", "ms", "Speed per visible pair", "99% interval")
+    for name in list(masks)[1:]:
+        at_causal_speed = [each * pairs[name] / pairs["causal"] for each in times["causal"]]
+        ratio = native.paired_ratio(at_causal_speed, times[name])
+        output.row(name, f"{statistics.median(times[name]) * 1e3:.0f}", *output.ratio_cells(ratio))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./run python-bench training", description=__doc__)
+    sections = ["pytorch", "masks", "lora"]
+    parser.add_argument("--sections", nargs="+", choices=sections, default=sections)
+    parser.add_argument("--effort", type=float, default=1, help="multiplies the time on each row")
+    parser.add_argument("--steps", type=int, default=20, help="of fine-tuning")
+    parser.add_argument("--tokens", type=int, default=2048, help="in each of those steps")
+    options = parser.parse_args()
+    if min(options.effort, options.steps, options.tokens - 1) <= 0:
+        parser.error("--effort and --steps must be positive, and --tokens at least 2")
+
+    if "pytorch" in options.sections:
+        against_pytorch(options.effort)
+    if "masks" in options.sections:
+        sparse_masks(options.effort)
+    if "lora" in options.sections:
+        fine_tuning.compare(options.steps, options.tokens)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+#include "dispatch/plan/shared_gradients.h"
+
+#include <math.h>
+
+#include "dispatch/plan/backward_plan.h"
+#include "dispatch/validate/gradients.h"
+
+enum { BLOCK_ROWS = 256, BLOCK_KEYS = 512 };
+
+/* ---- The bias ---- */
+
+/* The gradient's entries, and how many of them make a task's block: a GQA group's heads at most. */
+struct blocking {
+    struct extents whole, block;
+};
+
+static struct blocking blocking_of(const struct call *call, const lowtri_tensor *gradient) {
+    const struct extents whole = lowtri_bias_gradient_extents(call, gradient);
+    const int64_t group = call->query.group;
+    return (struct blocking){whole,
+                             {1, min64(whole.heads, group),
+                              min64(whole.tokens, divide_up(BLOCK_ROWS, group)),
+                              min64(whole.width, BLOCK_KEYS)}};
+}
+
+size_t lowtri_bias_scratch_bytes(const struct call *call, const struct gradient_view *gradients) {
+    if (!gradients->bias.data) return 0;
+    const struct extents block = blocking_of(call, &gradients->bias).block;
+    return (size_t)round_up(block.heads * block.tokens * block.width * (int64_t)sizeof(double),
+                            CACHE_LINE);
+}
+
+int64_t lowtri_bias_tasks(const struct call *call, const struct gradient_view *gradients) {
+    if (!gradients->bias.data) return 0;
+    const struct blocking cut = blocking_of(call, &gradients->bias);
+    return cut.whole.batch * (cut.whole.heads / cut.block.heads) *
+           divide_up(cut.whole.tokens, cut.block.tokens) *
+           divide_up(cut.whole.width, cut.block.width);
+}
+
+/* Takes one axis off a task's number, and gives the block's entries along it. */
+static struct range next_axis(int64_t *task, int64_t whole, int64_t block) {
+    const int64_t count = divide_up(whole, block), first = *task % count * block;
+    *task /= count;
+    return (struct range){first, min64(first + block, whole)};
+}
+
+/* What those entries are summed over. */
+static struct range sharers(struct range entries, int64_t stride, int64_t extent) {
+    return stride ? intersection(entries, (struct range){0, extent}) : (struct range){0, extent};
+}
+
+struct block {
+    struct range keys, queries, heads, sequences;
+};
+
+static void add_sequence(const lowtri_plan *plan, const struct sequence_plan *owner,
+                         struct block block, const struct bias_sums *sums, void *scratch) {
+    const lowtri_tensor *gradient = &plan->gradients->bias;
+    const int64_t group = plan->call.query.group;
+    const struct range heads = sharers(block.heads, gradient->head_stride, plan->call.args.heads);
+    const struct range queries =
+        sharers(block.queries, gradient->token_stride, owner->sequence.live_queries);
+    const struct range keys = sharers(block.keys, gradient->element_stride, owner->sequence.keys);
+    for (int64_t head = heads.begin; head < heads.end; head += group) {
+        for (int64_t row = queries.begin * group; row < queries.end * group;
+             row += owner->strip_rows) {
+            const struct range rows = {row, min64(row + owner->strip_rows, queries.end * group)};
+            const struct job job = lowtri_backward_job(plan, owner, head / group, rows, keys);
+            if (!is_empty(job.keys))
+                job.method.kernels->backward->add_to_bias(&job, plan->gradients, sums, scratch);
+        }
+    }
+}
+
+static void write_block(const lowtri_plan *plan, struct block block, const double *entries) {
+    const lowtri_tensor *gradient = &plan->gradients->bias;
+    alignas(CACHE_LINE) float floats[BLOCK_KEYS] = {0};
+    for (int64_t head = block.heads.begin; head < block.heads.end; head++) {
+        for (int64_t query = block.queries.begin; query < block.queries.end; query++) {
+            for (int64_t key = 0; key < length(block.keys); key++) floats[key] = (float)*entries++;
+            char *row = row_address(gradient, block.sequences.begin, head, query);
+            plan->kernels->narrow_row(row + block.keys.begin * gradient->element_stride, gradient,
+                                      floats, length(block.keys));
+        }
+    }
+}
+
+void lowtri_differentiate_bias(const lowtri_plan *plan, int64_t task, void *scratch) {
+    const lowtri_tensor *gradient = &plan->gradients->bias;
+    const struct blocking cut = blocking_of(&plan->call, gradient);
+    struct block block;
+    block.keys = next_axis(&task, cut.whole.width, cut.block.width);
+    block.queries = next_axis(&task, cut.whole.tokens, cut.block.tokens);
+    block.heads = next_axis(&task, cut.whole.heads, cut.block.heads);
+    block.sequences = next_axis(&task, cut.whole.batch, cut.block.batch);
+
+    const struct bias_sums sums = {
+        .entries = scratch,
+        .first_head = block.heads.begin,
+        .first_query = block.queries.begin,
+        .first_key = block.keys.begin,
+        .head_stride = gradient->head_stride ? length(block.queries) * length(block.keys) : 0,
+        .query_stride = gradient->token_stride ? length(block.keys) : 0,
+        .key_stride = gradient->element_stride != 0,
+    };
+    const size_t bytes = lowtri_bias_scratch_bytes(&plan->call, plan->gradients);
+    memset(scratch, 0, bytes);
+    const struct range sequences =
+        sharers(block.sequences, gradient->batch_stride, plan->sequence_count);
+    for (int64_t i = sequences.begin; i < sequences.end; i++)
+        add_sequence(plan, &plan->sequences[i], block, &sums, (char *)scratch + bytes);
+    write_block(plan, block, sums.entries);
+}
+
+/* ---- The sinks ---- */
+
+/* Zero for a row that sees nothing, whose dO may be anything. Its LSE is then its sink. */
+static double out_dot_gradient(const lowtri_plan *plan, const struct sequence *sequence,
+                               int64_t head, int64_t query, bool lse_is_sink) {
+    if (query >= sequence->live_queries) return 0;
+    const struct matrix *both[2] = {&plan->call.output.out, &plan->gradients->out};
+    alignas(CACHE_LINE) float rows[2][LOWTRI_MAX_WIDTH];
+    for (int i = 0; i < 2; i++) {
+        const lowtri_tensor *tensor = &both[i]->tensor;
+        plan->kernels->widen_row(
+            rows[i], tensor,
+            row_address(tensor, sequence->index, head, sequence->first_query + query),
+            both[i]->width);
+    }
+    double sum = 0;
+    bool sees_nothing = lse_is_sink;
+    for (int64_t column = 0; column < both[0]->width; column++) {
+        sum += (double)rows[0][column] * rows[1][column];
+        sees_nothing &= rows[0][column] == 0;
+    }
+    return sees_nothing ? 0 : sum;
+}
+
+/* A sink is a key with no value, so its gradient is its weight times dLSE - dO . O. */
+void lowtri_differentiate_sink(const lowtri_plan *plan, int64_t head, UNUSED void *scratch) {
+    const float sink = plan->call.score.sinks[head];
+    double sum = 0;
+    for (int64_t i = 0; sink != -INFINITY && i < plan->sequence_count; i++) {
+        const struct sequence *sequence = &plan->sequences[i].sequence;
+        for (int64_t query = 0; query < sequence->queries; query++) {
+            const float *lse = lse_of(sequence, &plan->call.output, head, query);
+            const double delta = out_dot_gradient(plan, sequence, head, query, *lse == sink);
+            sum += exp((double)sink - *lse) * (lse_gradient(plan->gradients, lse) - delta);
+        }
+    }
+    plan->gradients->sinks[head] = (float)sum;
+}

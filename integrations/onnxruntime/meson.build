@@ -1,0 +1,50 @@
+# ONNX Runtime's own archives and conda-forge's package keep the headers at different depths.
+onnxruntime_headers = []
+foreach folder : ['', 'include', 'include/onnxruntime', 'include/onnxruntime/core/session']
+  if fs.is_file(get_option('onnxruntime') / folder / 'onnxruntime_ep_c_api.h')
+    onnxruntime_headers = ['-isystem' + get_option('onnxruntime') / folder]
+  endif
+endforeach
+if onnxruntime_headers.length() == 0
+  error('onnxruntime is', get_option('onnxruntime'), 'which holds no headers of ONNX Runtime 1.24 or newer')
+endif
+
+# It carries its own copy of lowtri. In a wheel it lies beside the module that registers it.
+onnxruntime_provider = shared_module(
+  'lowtri-onnxruntime',
+  files(
+    'factory.c',
+    'host/claim.c',
+    'host/graph.c',
+    'host/report.c',
+    'host/run.c',
+    'nodes/forms.c',
+    'nodes/group_cache.c',
+    'nodes/group_query.c',
+    'nodes/heads.c',
+    'nodes/multi_head.c',
+    'nodes/rotary.c',
+    'nodes/rows.c',
+    'nodes/standard.c',
+    'provider.c',
+    'scores/bound.c',
+    'scores/fold.c',
+    'scores/literal.c',
+    'scores/terms.c',
+    'spelled/absorb.c',
+    'spelled/match.c',
+    'spelled/moves.c',
+    'spelled/rank.c',
+    'spelled/replay.c',
+    'spelled/view.c',
+  ),
+  # Without the promise that no comparison traps, gcc vectorises no loop that selects floats.
+  c_args: onnxruntime_headers + ['-fno-trapping-math'],
+  include_directories: public_include,
+  dependencies: library_dependencies,
+  gnu_symbol_visibility: 'hidden',
+  link_with: internals,
+  link_args: keep_private,
+  install: true,
+  install_dir: get_option('python') ? wheel_prefix : get_option('libdir'),
+)

@@ -1,0 +1,178 @@
+/* The runtime offers a graph, fuses each group of nodes that is claimed, and has them compiled
+ * before it offers the next. It cannot take a node back later, so whatever is claimed must run on
+ * every shape that the graph allows. */
+#include "provider.h"
+
+#include <stdlib.h>
+
+#include "host/report.h"
+#include "host/run.h"
+#include "nodes/forms.h"
+#include "spelled/pattern.h"
+
+static const struct form *const forms[] = {&spelled_form,     &standard_form,   &multi_head_form,
+                                           &group_query_form, &projecting_form, NULL};
+
+struct provider {
+    OrtEp callbacks; /* first, since they are called with its address */
+    lowtri_context *context;
+    struct report report;
+    struct claim *pending; /* of the graph that was offered last */
+};
+
+static void drop_pending(struct provider *provider) {
+    while (provider->pending) {
+        struct claim *earlier = provider->pending->earlier;
+        free_claim(provider->pending);
+        provider->pending = earlier;
+    }
+}
+
+/* The caller frees the list, even on failure. */
+static OrtStatus *list_nodes(const OrtGraph *graph, node_ref **nodes, size_t *count) {
+    *nodes = NULL;
+    OrtStatus *status = ort->Graph_GetNumNodes(graph, count);
+    if (status || *count == 0) return status;
+    *nodes = calloc(*count, sizeof(node_ref));
+    return *nodes ? ort->Graph_GetNodes(graph, *nodes, *count) : out_of_memory();
+}
+
+/* ---- Claiming ---- */
+
+static OrtStatus *consider(struct provider *provider, const OrtGraph *graph, node_ref node,
+                           OrtEpGraphSupportInfo *support) {
+    const struct form *form = NULL;
+    for (int i = 0; forms[i]; i++)
+        if (is_operator_of(node, forms[i]->domain, forms[i]->anchor)) form = forms[i];
+    if (!form) return NULL;
+
+    struct claim *claim = new_claim(form, provider->pending);
+    if (!claim) return out_of_memory();
+    if (claim_node(claim, node)) form->match(claim, node, claim->settings);
+    record_verdict(&provider->report, graph, node, claim);
+    if (claim->is_declined) {
+        free_claim(claim);
+        return NULL;
+    }
+    provider->pending = claim;
+    const OrtNodeFusionOptions options = {.ort_version_supported = RUNTIME_API_VERSION};
+    return ort->GetEpApi()->EpGraphSupportInfo_AddNodesToFuse(support, claim->nodes,
+                                                              claim->node_count, &options);
+}
+
+static OrtStatus *ORT_API_CALL get_capability(OrtEp *ep, const OrtGraph *graph,
+                                              OrtEpGraphSupportInfo *support) {
+    struct provider *provider = (struct provider *)ep;
+    drop_pending(provider);
+    node_ref *nodes;
+    size_t count;
+    OrtStatus *status = list_nodes(graph, &nodes, &count);
+    for (size_t i = 0; !status && nodes && i < count; i++)
+        status = consider(provider, graph, nodes[i], support);
+    free(nodes);
+    return status ? status : save_report(&provider->report);
+}
+
+/* ---- Compiling ---- */
+
+/* A run changes nothing in its claim, so there is no state, and runs may overlap. */
+static OrtStatus *ORT_API_CALL create_state(OrtNodeComputeInfo *callbacks,
+                                            OrtNodeComputeContext *context, void **state) {
+    (void)context;
+    *state = callbacks;
+    return NULL;
+}
+
+static void ORT_API_CALL release_state(OrtNodeComputeInfo *callbacks, void *state) {
+    (void)callbacks, (void)state;
+}
+
+static OrtStatus *ORT_API_CALL compute(OrtNodeComputeInfo *callbacks, void *state,
+                                       OrtKernelContext *kernel) {
+    (void)state;
+    return run_claim((const struct claim *)callbacks, kernel);
+}
+
+static struct claim *take_pending(struct provider *provider, const node_ref *nodes, size_t count) {
+    for (struct claim **link = &provider->pending; nodes && *link; link = &(*link)->earlier) {
+        struct claim *claim = *link;
+        if ((size_t)claim->node_count != count || !holds_node(claim, node_id(nodes[0]))) continue;
+        *link = claim->earlier;
+        claim->earlier = NULL;
+        return claim;
+    }
+    return NULL;
+}
+
+static OrtStatus *compile_one(struct provider *provider, const OrtGraph *group, node_ref fused,
+                              OrtNodeComputeInfo **compiled) {
+    node_ref *nodes;
+    size_t count;
+    OrtStatus *status = list_nodes(group, &nodes, &count);
+    struct claim *claim = status ? NULL : take_pending(provider, nodes, count);
+    free(nodes);
+    if (status) return status;
+    if (!claim) return ort->CreateStatus(ORT_EP_FAIL, "lowtri: these nodes were not claimed");
+    claim->context = provider->context;
+    claim->callbacks =
+        (OrtNodeComputeInfo){RUNTIME_API_VERSION, create_state, compute, release_state};
+    *compiled = &claim->callbacks;
+    return bind_ports(claim, fused);
+}
+
+static void ORT_API_CALL release_compiled(OrtEp *ep, OrtNodeComputeInfo **compiled, size_t count) {
+    (void)ep;
+    for (size_t i = 0; i < count; i++) {
+        free_claim((struct claim *)compiled[i]);
+        compiled[i] = NULL;
+    }
+}
+
+static OrtStatus *ORT_API_CALL compile(OrtEp *ep, const OrtGraph **groups, const OrtNode **fused,
+                                       size_t count, OrtNodeComputeInfo **compiled,
+                                       OrtNode **saved) {
+    (void)saved;
+    for (size_t i = 0; i < count; i++) {
+        compiled[i] = NULL;
+        OrtStatus *status = compile_one((struct provider *)ep, groups[i], fused[i], &compiled[i]);
+        if (!status) continue;
+        release_compiled(ep, compiled, i + 1);
+        return status;
+    }
+    return NULL;
+}
+
+/* ---- The provider's life ---- */
+
+static const char *ORT_API_CALL get_name(const OrtEp *ep) {
+    (void)ep;
+    return PROVIDER_NAME;
+}
+
+OrtStatus *create_provider(const OrtSessionOptions *options, const OrtLogger *logger, OrtEp **ep) {
+    struct provider *provider = calloc(1, sizeof *provider);
+    if (!provider) return out_of_memory();
+    provider->callbacks = (OrtEp){
+        .ort_version_supported = RUNTIME_API_VERSION,
+        .GetName = get_name,
+        .GetCapability = get_capability,
+        .Compile = compile,
+        .ReleaseNodeComputeInfos = release_compiled,
+    };
+    lowtri_error error;
+    OrtStatus *status = lowtri_context_create(NULL, &provider->context, &error)
+                            ? ort->CreateStatus(ORT_EP_FAIL, error.message)
+                            : open_report(&provider->report, options, logger);
+    if (status) release_provider(&provider->callbacks);
+    *ep = status ? NULL : &provider->callbacks;
+    return status;
+}
+
+void release_provider(OrtEp *ep) {
+    struct provider *provider = (struct provider *)ep;
+    if (!provider) return;
+    drop_pending(provider);
+    close_report(&provider->report);
+    lowtri_context_destroy(provider->context);
+    free(provider);
+}

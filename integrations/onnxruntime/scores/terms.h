@@ -1,0 +1,45 @@
+/* Attention whose scores pass through a graph's own masks and biases, in order.
+ *
+ * Graphs hide a key by giving it a very low finite score. That is not the same as removing it: a
+ * row of nothing else still has weights, and a large enough product outweighs the bias. */
+#pragma once
+
+#include "host/run.h"
+
+enum {
+    MAX_TERMS = 4,
+    VANISHING_GAP = 128, /* in f32, exp is zero from 104 below a row's highest score */
+};
+
+enum term_kind {
+    ADD_BIAS,         /* f32 entries */
+    FILL_WHERE_TRUE,  /* boolean entries: the score so far is replaced by `fill` */
+    FILL_WHERE_FALSE, /* likewise */
+};
+
+struct term {
+    enum term_kind kind;
+    lowtri_tensor entries; /* [batch, heads, queries, keys] */
+    float fill;
+};
+
+/* Every tensor is strided and f32. The call has a scale, and no masks or rules of its own. */
+struct scored_call {
+    lowtri_attention call;
+    struct term terms[MAX_TERMS];
+    int term_count;
+    bool zeroes_nan; /* a row whose weights are NaN gives zeros, as with PyTorch's SDPA */
+};
+
+bool attend_with_terms(struct run *run, const struct scored_call *scored);
+
+/* No scaled product is larger in size. Infinite if any of Q, K and V is not finite. */
+double bound_products(struct run *run, const lowtri_attention *call);
+
+/* Writes the one bias that stands for all the terms of a row, with -inf for each key whose weight
+ * must be zero. Returns false if no bias gives what the terms do. */
+bool fold_terms(const struct scored_call *scored, int64_t batch, int64_t head, int64_t query,
+                double bound, float *bias);
+
+/* Computes one row step by step as the graph spells it, slowly. */
+void attend_literally(const struct scored_call *scored, int64_t batch, int64_t head, int64_t query);

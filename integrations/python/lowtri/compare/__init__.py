@@ -1,0 +1,1 @@
+"""What lowtri buys a whole model: run `python -m lowtri.compare MODEL`."""

@@ -1,0 +1,7 @@
+foreach source : files('__init__.py', '__main__.py', '_contest.py', '_onnx.py', '_transformers.py')
+  if install_package
+    python.install_sources(source, subdir: 'lowtri/compare')
+  else
+    fs.copyfile(source)
+  endif
+endforeach

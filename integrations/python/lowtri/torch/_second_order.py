@@ -1,0 +1,76 @@
+"""Gradients that can be differentiated again, which PyTorch computes from a square of weights."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import lowtri
+from lowtri.torch._op_call import rules_of
+from lowtri.torch._stats import hand_back
+
+
+def _for_each_head(stored: Tensor, descale: Tensor | None, heads: int) -> Tensor:
+    """A key that is not finite has shown in the weights or the result, unless it is hidden."""
+    values = stored.float().nan_to_num(0, 0, 0)
+    if descale is not None:
+        values = values * descale.float()[..., None, None]
+    return values.repeat_interleave(heads // values.shape[1], 1)
+
+
+def _per_head(values: Tensor) -> Tensor:
+    return values.float().reshape(-1, 1, 1)
+
+
+def _attend(inputs: tuple[Any, ...], lse: Tensor, rules: dict[str, Any]) -> tuple[Tensor, Tensor]:
+    """lowtri's weights hold every rule. Here each is multiplied by exp(change in its score), which
+    is one, and has the right derivatives."""
+    q, k, v, bias, sinks = inputs
+    with torch.no_grad():
+        kept = lowtri.weights(q, k, **rules)
+        weights = lowtri.weights(q, k, **{name: rules[name] for name in rules if name != "dropout"})
+
+    scale = q.shape[3] ** -0.5 if rules.get("scale") is None else rules["scale"]
+    score = q.float() @ _for_each_head(k, rules.get("k_descale"), q.shape[1]).mT * scale
+    if cap := rules.get("softcap"):
+        score = cap * torch.tanh(score / cap)
+    change = score - score.detach()
+    if bias is not None:
+        factor = _per_head(rules["bias_scale"]) if "bias_scale" in rules else 1
+        change = change + torch.where(bias.isfinite(), bias - bias.detach(), 0).float() * factor
+    growth = torch.where(weights != 0, change, 0).exp()
+
+    total = (weights * growth).sum(3, keepdim=True)
+    if sinks is not None:
+        logits = _per_head(sinks)
+        total = total + (logits - lse.detach().nan_to_num(neginf=0)[..., None]).exp()
+    total = torch.where(total == 0, 1, total)
+    out = (kept * growth / total) @ _for_each_head(v, rules.get("v_descale"), q.shape[1])
+    return out, total[..., 0].log()
+
+
+def gradients(
+    inputs: tuple[Any, ...],
+    wanted: list[bool],
+    lse: Tensor,
+    d_out: Tensor,
+    d_lse: Tensor | None,
+    options: dict[str, Any],
+) -> tuple[Tensor, ...]:
+    if options.get("cu_seqlens_q") is not None or options.get("cu_seqlens_k") is not None:
+        raise ValueError("create_graph is set, but a packed batch has no second derivative")
+    hand_back("second derivative")
+    # A view of each, since one tensor may be several of them.
+    inputs = tuple(None if each is None else each.view_as(each) for each in inputs)
+    q, k, _, bias, sinks = inputs
+    with torch.no_grad():
+        rules = rules_of(q, k, options | {"bias": bias, "sinks": sinks})
+    rules.pop("threads", None)
+    with torch.autocast("cpu", enabled=False):
+        out, lse_change = _attend(inputs, lse, rules)
+    learners = [each for each, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
+    results = out, lse_change
+    seeds = d_out.float(), torch.zeros_like(lse_change) if d_lse is None else d_lse
+    pairs = [pair for pair in zip(results, seeds, strict=True) if pair[0].requires_grad]
+    outputs, output_gradients = zip(*pairs, strict=True)
+    return tuple(torch.autograd.grad(outputs, learners, output_gradients, create_graph=True))

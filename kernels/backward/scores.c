@@ -1,0 +1,148 @@
+#include "kernels/backward/scores.h"
+
+#include <math.h>
+
+#include "kernels/base/cache_rows.h"
+#include "kernels/formats/convert.h"
+#include "kernels/masks/tile_walk.h"
+#include "kernels/prefill/softmax.h"
+#include "kernels/softmax/dropout.h"
+#include "kernels/softmax/scores.h"
+#include "kernels/softmax/transcendental.h"
+
+/* Each key's row of K or V times each row in `lanes`. */
+static void multiply_by_tile(const struct backward *state, const struct matrix *matrix,
+                             struct tile_operand *operand, float *lanes, int vectors,
+                             float *results) {
+    const struct tile *tile = state->tile;
+    if (!operand->is_current) {
+        const struct range columns = whole_grains(tile, tile->live, PANEL_GRAIN);
+        const char *rows[BACKWARD_KEY_TILE];
+        locate_rows(state->job, &matrix->tensor, columns, rows);
+        widen_rows(operand->packed + (columns.begin - tile->origin) * operand->stride,
+                   operand->stride, matrix, rows, length(columns));
+        operand->is_current = true;
+    }
+    const struct range keys = keys_within(tile);
+    alignas(CACHE_LINE) float unused_maxima[PANEL_ROWS] = {0};
+    f32_qk.multiply(vectors, &(struct panel_product){
+                                 .panel = lanes,
+                                 .packed = operand->packed + keys.begin * operand->stride,
+                                 .stride = operand->stride,
+                                 .count = length(keys),
+                                 .depth = matrix->width,
+                                 .results = results + keys.begin * PANEL_ROWS,
+                                 .maxima = unused_maxima,
+                                 .prefetchers = operand->prefetchers,
+                             });
+}
+
+/* The slope of cap tanh(x / cap) is 1 - tanh^2. */
+static void cap_scores(const struct backward *state, int vectors, float *scores) {
+    const struct range keys = keys_within(state->tile);
+    const float cap = state->job->score->softcap, inverse = 1 / cap;
+    apply_softcap(scores + keys.begin * PANEL_ROWS, length(keys), PANEL_ROWS, vectors, cap);
+    for (int64_t key = keys.begin; key < keys.end; key++) {
+        for (int64_t at = key * PANEL_ROWS; at < key * PANEL_ROWS + vectors * LANES; at += LANES) {
+            const vec tanh = vec_load(scores + at) * inverse;
+            vec_store(state->softcap_slopes + at, zero_unless_finite((1 - tanh) * (1 + tanh)));
+        }
+    }
+}
+
+static void score_tile(struct backward *state, const struct gradient_panel *panel, float *scores) {
+    const struct job *job = state->job;
+    const struct row_set *set = &panel->panel.set;
+    multiply_by_tile(state, &job->cache->k, &state->keys, panel->panel.queries, vectors_in(panel),
+                     scores);
+    if (job->score->softcap != 0) cap_scores(state, vectors_in(panel), scores);
+    for (int row = 0; has_bias(job, state->tile) && row < set->count; row += LANES)
+        add_bias_to_lanes(job, set, row, state->tile, state->spare_bias, scores + row);
+}
+
+void measure_weights(const struct backward *state, struct gradient_panel *panel) {
+    struct job job = *state->job;
+    struct backward whole = *state;
+    struct panel *softmax = &panel->panel;
+    job.keys = job.sequence->live_keys;
+    whole.job = &job;
+    for (int row = 0; row < vectors_in(panel) * LANES; row++) {
+        const float sink =
+            row < softmax->set.count ? sink_of(&job, softmax->set.rows[row].head) : -INFINITY;
+        softmax->maxima[row] = fmaxf(sink, NO_SCORE);
+        softmax->sums[row] = sink != -INFINITY;
+    }
+    struct tile_walk walk = walk_tiles(&job, softmax->set.by_any);
+    while (next_visible_tile(&walk, &softmax->set, state->tile)) {
+        whole.keys.is_current = false;
+        score_tile(&whole, panel, state->weights);
+        for (int row = 0; row < softmax->set.count; row += LANES)
+            softmax_lanes(&f32_pv, softmax, row, state->tile, state->weights + row, NULL);
+    }
+    for (int row = 0; row < softmax->set.count; row++)
+        if (softmax->sums[row] != 0) panel->factors[row] /= softmax->sums[row];
+}
+
+/* dS = P (dP - delta), for one vector of rows. A score may pass its LSE, by rounding or because
+ * forward multiplied more coarsely. */
+INLINE void differentiate_lanes(bool mixed, bool drops, const struct backward *state,
+                                const struct gradient_panel *panel, int first_row, float *weights,
+                                float *gradients) {
+    const struct tile *tile = state->tile;
+    const struct range keys = keys_within(tile);
+    const vec max = vec_load(panel->panel.maxima + first_row);
+    const vec factor = vec_load(panel->factors + first_row);
+    const vec delta = vec_load(panel->deltas + first_row);
+    const struct row_dice dice =
+        drops ? dice_of_lanes(state->job, &panel->panel.set, first_row) : (struct row_dice){0};
+    for (int64_t first = keys.begin; first < keys.end; first += EXP_BATCH) {
+        vec batch[EXP_BATCH];
+        UNROLLED for (int i = 0; i < EXP_BATCH; i++) batch[i] =
+            vec_min(vec_zero(), vec_load(weights + (first + i) * PANEL_ROWS) - max);
+        vec_exp_each(batch, EXP_BATCH);
+        UNROLLED for (int i = 0; i < EXP_BATCH; i++) {
+            const int64_t key = first + i;
+            const vec_i32 kept = drops
+                                     ? is_kept(dice, (vec_u32){0} + (uint32_t)(tile->origin + key))
+                                     : ~(vec_i32){0};
+            vec weight = batch[i] * factor;
+            vec gradient = weight * (if_kept(kept, vec_load(gradients + key * PANEL_ROWS)) - delta);
+            if (mixed) {
+                weight = keep_visible_rows(tile, first_row, key, weight, vec_zero());
+                gradient = keep_visible_rows(tile, first_row, key, gradient, vec_zero());
+            }
+            vec_store(weights + key * PANEL_ROWS, if_kept(kept, weight));
+            vec_store(gradients + key * PANEL_ROWS, gradient);
+        }
+    }
+}
+
+void differentiate_scores(struct backward *state, const struct gradient_panel *panel,
+                          float *weights, float *gradients) {
+    const struct job *job = state->job;
+    const bool mixed = state->tile->mixed;
+    score_tile(state, panel, weights);
+    multiply_by_tile(state, &job->cache->v, &state->values, panel->out_gradients, vectors_in(panel),
+                     gradients);
+    for (int row = 0; row < panel->panel.set.count; row += LANES) {
+        if (has_dropout(job))
+            differentiate_lanes(mixed, true, state, panel, row, weights + row, gradients + row);
+        else if (mixed)
+            differentiate_lanes(true, false, state, panel, row, weights + row, gradients + row);
+        else
+            differentiate_lanes(false, false, state, panel, row, weights + row, gradients + row);
+    }
+    TRACE(job->trace, backward_pairs,
+          panel->panel.set.count * live_key_count(state->tile, state->tile->keys));
+}
+
+void undo_softcap(const struct backward *state, const struct gradient_panel *panel,
+                  float *gradients) {
+    const struct range keys = keys_within(state->tile);
+    const int lanes = vectors_in(panel) * LANES;
+    for (int64_t key = keys.begin; key < keys.end; key++) {
+        for (int64_t at = key * PANEL_ROWS; at < key * PANEL_ROWS + lanes; at += LANES)
+            vec_store(gradients + at,
+                      vec_load(gradients + at) * vec_load(state->softcap_slopes + at));
+    }
+}

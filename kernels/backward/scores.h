@@ -1,0 +1,21 @@
+/* A panel against the tile at hand: its weights again, and the gradients of its scores. Each buffer
+ * is [key][row], from the tile's origin. */
+#ifndef LOWTRI_KERNELS_BACKWARD_SCORES_H
+#define LOWTRI_KERNELS_BACKWARD_SCORES_H
+
+#include "kernels/backward/state.h"
+
+/* For a panel with a vague LSE: finds its rows' maxima and sums anew, over all their keys. */
+void measure_weights(const struct backward *state, struct gradient_panel *panel)
+    PER_SIMD(measure_weights);
+
+/* Leaves the weights after dropout, and the gradients of the scores that the bias was added to.
+ * Both are zero for a hidden pair. */
+void differentiate_scores(struct backward *state, const struct gradient_panel *panel,
+                          float *weights, float *gradients) PER_SIMD(differentiate_scores);
+
+/* Takes those gradients back through the softcap. */
+void undo_softcap(const struct backward *state, const struct gradient_panel *panel,
+                  float *gradients) PER_SIMD(undo_softcap);
+
+#endif

@@ -1,0 +1,66 @@
+/* The backward pass, as dispatch sees it. Its jobs read the output and LSE that forward wrote. */
+#ifndef LOWTRI_KERNELS_CONTRACT_BACKWARD_H
+#define LOWTRI_KERNELS_CONTRACT_BACKWARD_H
+
+#include "kernels/contract/job.h"
+
+enum {
+    BACKWARD_KEY_TILE = 64,
+    BAND_ROWS = 64, /* dK and dV are summed over this many rows at once; a job starts at a band */
+};
+
+/* The gradients of a call's tensors. Any but `out` may have no data. */
+struct gradient_view {
+    struct matrix out, q, k, v;
+    lowtri_tensor bias;
+    const float *lse, *forward_lse; /* laid out alike */
+    float *sinks;
+};
+
+INLINE const float *lse_of(const struct sequence *sequence, const struct output_view *output,
+                           int64_t head, int64_t query) {
+    return sequence->lse + head * output->lse_head_stride + query;
+}
+
+INLINE float lse_gradient(const struct gradient_view *gradients, const float *forward_lse) {
+    return gradients->lse ? gradients->lse[forward_lse - gradients->forward_lse] : 0;
+}
+
+/* dK and dV of one KV head, summed over some of its rows. A tile is cleared when a row first sees
+ * it, so the memory of the others is never touched. */
+struct key_sums {
+    bool *is_touched; /* [tile] */
+    float *floats;    /* [key][stride]: dK, then dV from `value_start` on */
+    int64_t value_start, stride;
+};
+
+INLINE struct key_sums lay_out_key_sums(const struct job *job, struct arena *arena) {
+    const int64_t tiles = divide_up(job->sequence->keys, BACKWARD_KEY_TILE);
+    struct key_sums sums = {.value_start = round_up(job->cache->k.width, MAX_LANES)};
+    sums.stride = sums.value_start + round_up(job->cache->v.width, MAX_LANES);
+    sums.is_touched = arena_take(arena, (size_t)tiles);
+    sums.floats =
+        arena_take(arena, (size_t)(tiles * BACKWARD_KEY_TILE * sums.stride) * sizeof(float));
+    return sums;
+}
+
+/* A block of the bias's gradient. A stride of zero sums over that axis. */
+struct bias_sums {
+    double *entries;
+    int64_t first_head, first_query, first_key;
+    int64_t head_stride, query_stride, key_stride;
+};
+
+struct backward_kernels {
+    size_t (*scratch_bytes)(const struct job *job);
+    /* Writes dQ of the job's rows, and adds their share of dK and dV. */
+    void (*differentiate)(const struct job *job, const struct gradient_view *gradients,
+                          const struct key_sums *sums, void *scratch);
+    /* Adds the parts in order, and writes dK and dV for every key of the job's sequence. */
+    void (*write_key_sums)(const struct job *job, const struct gradient_view *gradients,
+                           const struct key_sums *parts, int64_t part_count);
+    void (*add_to_bias)(const struct job *job, const struct gradient_view *gradients,
+                        const struct bias_sums *sums, void *scratch);
+};
+
+#endif

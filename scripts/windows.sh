@@ -1,0 +1,62 @@
+#!/usr/bin/env bash
+# ./run windows [test [MESON_TEST_ARGUMENT...]]
+source "$(dirname "$0")/common.sh"
+source "$root/scripts/cross-common.sh"
+
+[[ ${1-test} == test ]] || die "usage: ./run windows [test [MESON_TEST_ARGUMENT...]]"
+host=x86_64-w64-mingw32 prefix=$venv/windows directory=$build/windows
+
+need_libraries() (
+    export CC=$host-gcc-win32 AR=$host-ar
+    need_hwloc
+    need_json_c Windows
+    need_cmake_library cmocka Windows -DWITH_STATIC_LIB=ON -DWITH_EXAMPLES=OFF
+    write_cross_file windows "strip=$host-strip" "exe_wrapper=$prefix/wine"
+)
+
+# Wine keeps its C: drive in .venv/, and says nothing unless a DLL is missing.
+need_wine() {
+    need_packages wine wine64
+    export WINEPREFIX=$prefix/drives WINEDEBUG=-all,err+module LC_ALL=C.UTF-8
+    export WINEDLLOVERRIDES='mscoree,mshtml=;winedbg.exe=d' WINEPATH="$directory;$prefix/bin"
+    printf '#!/bin/sh\nexec wine "$@"\n' >"$prefix/wine"
+    chmod +x "$prefix/wine"
+    [[ -d $WINEPREFIX ]] || quietly wineboot --init
+}
+
+# The tuner writes a profile, and another process loads it.
+check_tuner() {
+    local tune=(wine "$directory/tune/lowtri-tune.exe") shape=(--heads 4 --queries 256 --keys 256)
+    local named='C:\réglages été\日本語 1.json' place shown
+    unset LOWTRI_PROFILE
+    rm -rf "$WINEPREFIX"/drive_c/{réglages*,users/*/AppData/Local/lowtri}
+    for place in '\AppData\Local\lowtri\profile-' "$named"; do
+        [[ $place != "$named" ]] || tune+=(--profile "$named")
+        quietly "${tune[@]}" "${shape[@]}" --budget 5
+        shown=$("${tune[@]}" --show)
+        [[ $shown == *"$place"* && $shown == *loaded* ]] || die "no profile at $place: $shown"
+    done
+    [[ -f $WINEPREFIX/drive_c/"réglages été/日本語 1.json" ]] || die "$named got another name"
+}
+
+need_packages meson ninja-build pkgconf gcc-mingw-w64-x86-64-win32
+need_libraries
+options=(--cross-file "$prefix/cross.ini" --prefix / --libdir lib -Dwerror=true -Dtools=auto)
+if (($#)); then
+    forget_settings
+    need_wine
+    configure "$directory" "${options[@]}" -Dtests=auto
+    compile "$directory"
+    meson test -C "$directory" --no-rebuild --print-errorlogs --timeout-multiplier 3 "${@:2}"
+    check_tuner
+    wineserver --wait
+else
+    rm -f "$prefix/wine"
+    configure "$directory" "${options[@]}" -Dtests=disabled
+    compile "$directory"
+    quietly meson install -C "$directory" --no-rebuild --strip --destdir "$root/dist/windows"
+    for name in hwloc json-c; do
+        install -D -m 644 "$venv/sources/$name/COPYING" "$root/dist/windows/licences/$name"
+    done
+    echo "$root/dist/windows"
+fi

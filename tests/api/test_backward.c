@@ -1,0 +1,289 @@
+/* The backward pass. */
+#include <math.h>
+#include <string.h>
+
+#include "dispatch/api/context.h"
+#include "tests/api/runners.h"
+#include "tests/oracle/gradients.h"
+
+static lowtri_attention random_training_call(int64_t work) {
+    lowtri_attention call = random_call(scene, work);
+    make_differentiable(scene, &call);
+    add_training_rules(scene, &call);
+    return call;
+}
+
+static lowtri_gradients plain_gradients(const lowtri_attention *call) {
+    const struct shape rows = query_shape(call, call->width), keys = key_shape(call, call->width);
+    return (lowtri_gradients){.size = sizeof(lowtri_gradients),
+                              .d_out = call->q,
+                              .d_q = plain_tensor(scene, LOWTRI_F32, rows),
+                              .d_k = plain_tensor(scene, LOWTRI_F32, keys),
+                              .d_v = plain_tensor(scene, LOWTRI_F32, keys)};
+}
+
+/* Runs both passes. */
+static struct gradient_values differentiate(const lowtri_attention *call,
+                                            const lowtri_gradients *gradients,
+                                            const struct tiling *tiling) {
+    assert_ok(lowtri_attend(context, call, &error));
+    trace = (struct trace){0};
+    const struct steering steering = {tiling, &trace};
+    assert_ok(lowtri_backward_steered(context, call, gradients, &steering, &error));
+    return take_gradients(scene, call, gradients);
+}
+
+static void assert_right(const lowtri_attention *call, const lowtri_gradients *gradients) {
+    const struct gradient_values result = differentiate(call, gradients, NULL);
+    const struct gradient_values expected = reference_gradients(scene, call, gradients);
+    if (are_close(call, gradients, &result, &expected)) return;
+    print_call(call);
+    FAIL("%s", "the gradients are not the reference's");
+}
+
+static void assert_equal(struct gradient_values a, struct gradient_values b) {
+    assert_false(a.wrote_between_elements || b.wrote_between_elements);
+    for (enum gradient which = 0; which < GRADIENTS; which++) {
+        if (a.values[which])
+            assert_memory_equal(a.values[which], b.values[which],
+                                entry_count(a.shapes[which]) * sizeof(double));
+    }
+}
+
+static void check_any_call(void) {
+    const lowtri_attention call = random_training_call(one_in(scene, 6) ? LARGE_WORK : SMALL_WORK);
+    const lowtri_gradients gradients = random_gradients(scene, &call);
+    assert_right(&call, &gradients);
+}
+
+TEST(any_call_matches_float64) {
+    for_random_cases(150, check_any_call);
+}
+
+/* Narrow heads make room for several parts, strips and blocks of the bias. */
+static lowtri_attention random_long_call(void) {
+    lowtri_attention call = {.size = sizeof call, .batch = PICK(scene, 1, 2), .kv_heads = 1};
+    call.heads = PICK(scene, 1, 3, 4);
+    call.queries = choose(scene, 600, 900) / call.heads;
+    call.keys = choose(scene, 200, 700);
+    call.width = PICK(scene, 4, 9);
+    add_random_lengths(scene, &call);
+    add_random_rules(scene, &call);
+    add_random_tensors(scene, &call);
+    make_differentiable(scene, &call);
+    add_training_rules(scene, &call);
+    return call;
+}
+
+static void check_long_call(void) {
+    const lowtri_attention call = random_long_call();
+    const lowtri_gradients gradients = random_gradients(scene, &call);
+    assert_right(&call, &gradients);
+}
+
+TEST(rows_cut_into_parts_match_float64) {
+    for_random_cases(12, check_long_call);
+}
+
+static void check_same_bits(void) {
+    lowtri_attention call =
+        one_in(scene, 2) ? random_long_call() : random_training_call(SMALL_WORK);
+    const lowtri_gradients gradients = random_gradients(scene, &call);
+    call.threads = 1;
+    const struct gradient_values first = differentiate(&call, &gradients, NULL);
+    const struct tiling tiling = random_tiling(scene, lowtri_context_kernels(context));
+    call.threads = MOST_THREADS;
+    assert_equal(first, differentiate(&call, &gradients, &tiling));
+
+    const enum host host = choose(scene, 0, HOSTS - 1);
+    const int64_t threads = choose(scene, 1, MOST_THREADS);
+    struct team team = {host, threads};
+    const lowtri_runner runner = runner_for(&team);
+    assert_ok(lowtri_backward_on(context, &call, &gradients, &runner, &error));
+    assert_equal(first, take_gradients(scene, &call, &gradients));
+
+    size_t bytes = 0;
+    lowtri_plan *plan = NULL;
+    assert_ok(lowtri_backward_plan_size(context, &call, &gradients, threads, &bytes, &error));
+    assert_ok(lowtri_backward_plan_init(context, &call, &gradients, threads,
+                                        NEW(scene, char, (int64_t)bytes), bytes, &plan, &error));
+    for (int run = 0; run < 2; run++) {
+        run_phases(plan, host, threads);
+        assert_equal(first, take_gradients(scene, &call, &gradients));
+    }
+}
+
+TEST(the_bits_are_the_same_on_any_threads_level_and_tiling) {
+    for_random_cases(20, check_same_bits);
+}
+
+static void check_spoiled_rows(void) {
+    lowtri_attention call = random_training_call(SMALL_WORK);
+    const lowtri_gradients gradients = random_gradients(scene, &call);
+    const struct gradient_values clean = differentiate(&call, &gradients, NULL);
+
+    const struct sequence sequence = sequence_of(&call, choose(scene, 0, call.batch - 1));
+    if (!sequence.filled_keys || !sequence.live_queries) return;
+    const int64_t column = choose(scene, 0, sequence.filled_keys - 1);
+    const int64_t query = choose(scene, 0, sequence.live_queries - 1);
+    lowtri_attention of_d_out = call;
+    of_d_out.out = gradients.d_out;
+    switch (choose(scene, 0, 3)) {
+    case 0: blank(k_line(&call, &sequence, 0, column), call.width); break;
+    case 1: blank(v_line(&call, &sequence, 0, column), value_width_of(&call)); break;
+    case 2: blank(q_line(&call, &sequence, 0, query), call.width); break;
+    default: blank(out_line(&of_d_out, &sequence, 0, query), value_width_of(&call)); break;
+    }
+
+    const struct gradient_values spoiled = differentiate(&call, &gradients, NULL);
+    const struct gradient_values expected = reference_gradients(scene, &call, &gradients);
+    for (enum gradient which = 0; which < GRADIENTS; which++) {
+        for (int64_t i = 0; clean.values[which] && i < entry_count(clean.shapes[which]); i++) {
+            const bool is_reached = isnan(expected.values[which][i]);
+            if (is_near(spoiled.values[which][i], is_reached ? NAN : clean.values[which][i], 0))
+                continue;
+            print_call(&call);
+            FAIL("entry %d of gradient %d is %g, from %g", (int)i, which, spoiled.values[which][i],
+                 clean.values[which][i]);
+        }
+    }
+}
+
+TEST(nan_reaches_the_gradients_that_it_must_and_no_bit_of_the_others) {
+    for_random_cases(80, check_spoiled_rows);
+}
+
+/* The LSE is then the bias itself, and says nothing of how many keys there are. */
+TEST(a_row_whose_scores_are_lost_in_its_bias_weighs_its_keys_alike) {
+    enum { KEYS = 150 };
+    const float biases[] = {-1e9f, -3.4028234e38f, 1e30f};
+    for (int64_t i = 0; i < COUNT(biases); i++) {
+        lowtri_attention call = {
+            .size = sizeof call, .batch = 1, .heads = 1, .queries = 1, .keys = KEYS, .width = 8};
+        call.bias = (lowtri_tensor){.data = &biases[i], .layout = LOWTRI_STRIDED};
+        add_plain_tensors(scene, &call);
+        const lowtri_gradients gradients = plain_gradients(&call);
+        const struct gradient_values result = differentiate(&call, &gradients, NULL);
+        for (int64_t at = 0; at < KEYS * call.width; at++)
+            assert_near(result.values[D_V][at], ((const float *)call.q.data)[at % 8] / KEYS, 1e-8);
+    }
+}
+
+static lowtri_attention causal_call(int64_t tokens) {
+    return (lowtri_attention){.size = sizeof(lowtri_attention),
+                              .batch = 1,
+                              .heads = 2,
+                              .kv_heads = 1,
+                              .queries = tokens,
+                              .keys = tokens,
+                              .width = 8,
+                              .causal = true};
+}
+
+TEST(it_skips_what_the_rules_hide) {
+    enum { TOKENS = 2048, SPAN = 256 };
+    int32_t *documents = NEW(scene, int32_t, TOKENS);
+    for (int32_t token = 0; token < TOKENS; token++) documents[token] = token / (SPAN + 9) * 5 % 8;
+    bool *band = NEW(scene, bool, TOKENS *TOKENS);
+    for (int64_t i = 0; i < TOKENS * TOKENS; i++) band[i] = i / TOKENS - i % TOKENS < SPAN;
+
+    lowtri_attention calls[4] = {causal_call(TOKENS)};
+    add_plain_tensors(scene, calls);
+    calls[1] = calls[2] = calls[3] = calls[0];
+    calls[1].has_window_left = true, calls[1].window_left = SPAN;
+    calls[2].q_segments = calls[2].key_segments = documents;
+    calls[3].visible = (lowtri_tensor){band, LOWTRI_BOOL, LOWTRI_STRIDED, 0, 0, TOKENS, 1};
+    for (int64_t i = 0; i < COUNT(calls); i++) {
+        const lowtri_gradients gradients = plain_gradients(&calls[i]);
+        const int64_t allowed = counts_of(calls[i]).allowed_pairs;
+        differentiate(&calls[i], &gradients, NULL);
+        assert_in_range(trace.kernels.backward_pairs, allowed, allowed * 3 / 2);
+        attend(&calls[i]);
+        assert_in_range(traced_pairs(), allowed, allowed * 3 / 2);
+        if (i == 2) assert_in_range(trace.kernels.classified_tiles, 1, 5 * trace.kernels.tiles);
+    }
+}
+
+TEST(an_empty_batch_gives_a_shared_bias_no_gradient) {
+    float bias[2][3][3] = {{{0}}}, d_bias[2][3][3];
+    for (int i = 0; i < 18; i++) d_bias[i / 9][i / 3 % 3][i % 3] = 7;
+    lowtri_attention call = causal_call(3);
+    call.batch = 0;
+    call.bias = (lowtri_tensor){bias, LOWTRI_F32, LOWTRI_STRIDED, 0, 36, 12, 4};
+    lowtri_gradients gradients = {.size = sizeof gradients, .d_bias = call.bias};
+    gradients.d_bias.data = d_bias;
+    assert_ok(lowtri_backward(context, &call, &gradients, &error));
+    for (int i = 0; i < 18; i++) assert_true(d_bias[i / 9][i / 3 % 3][i % 3] == 0);
+}
+
+static size_t plan_bytes(int64_t tokens) {
+    lowtri_attention call = causal_call(tokens);
+    lowtri_gradients gradients = {.size = sizeof gradients};
+    enum { TENSORS = 8 };
+    lowtri_tensor *const tensors[TENSORS] = {&call.q,        &call.k,          &call.v,
+                                             &call.out,      &gradients.d_out, &gradients.d_q,
+                                             &gradients.d_k, &gradients.d_v};
+    for (int64_t i = 0; i < TENSORS; i++) tensors[i]->data = sparse(scene, tokens * 64);
+    call.lse = sparse(scene, tokens * 8);
+    size_t bytes = 0;
+    assert_ok(lowtri_backward_plan_size(context, &call, &gradients, 2, &bytes, &error));
+    return bytes;
+}
+
+TEST(its_memory_is_linear_in_the_length) {
+    assert_in_range(plan_bytes(1 << 20), 1, 64 * plan_bytes(1 << 14));
+}
+
+struct passes {
+    lowtri_attention forward;
+    lowtri_gradients gradients;
+};
+
+static lowtri_status try_backward(const struct passes *call) {
+    return lowtri_backward(context, &call->forward, &call->gradients, &error);
+}
+
+#define BAD(words, ...) REFUSES_CHANGE(try_backward, valid, words, __VA_ARGS__)
+
+TEST(a_bad_call_is_refused_before_anything_is_written) {
+    struct passes valid = {causal_call(4), {0}};
+    valid.forward.width = 32;
+    add_plain_tensors(scene, &valid.forward);
+    valid.gradients = plain_gradients(&valid.forward);
+    assert_ok(lowtri_attend(context, &valid.forward, &error));
+    REFUSES("gradients is NULL", lowtri_backward(context, &valid.forward, NULL, &error));
+    BAD("gradients.size", call.gradients.size = 0);
+    BAD("lse is NULL", call.forward.lse = NULL);
+    BAD("out.data", call.forward.out.data = NULL);
+    BAD("k.type", call.forward.k.type = LOWTRI_Q8_0);
+    BAD("v.type", call.forward.v.type = LOWTRI_FP8);
+    BAD("paged", call.forward.pages = (lowtri_pages){INTS(0), 0, 4, 1});
+    BAD("d_out.data", call.gradients.d_out.data = NULL);
+    BAD("d_k.type", call.gradients.d_k.type = LOWTRI_Q4_0);
+    BAD("d_bias is set without bias", call.gradients.d_bias = call.gradients.d_q);
+    BAD("d_sinks is set without sinks", call.gradients.d_sinks = FLOATS(0, 0));
+    BAD("overlap", call.gradients.d_v = call.gradients.d_k);
+    BAD("overlap", call.gradients.d_q = call.forward.out);
+    BAD("overlap", call.gradients.d_q.layout = LOWTRI_STRIDED);
+    BAD("dropout", call.forward.dropout = 1.5f);
+    BAD("dropout", call.forward.dropout = NAN);
+    BAD("key_segments", call.forward.q_segments = INTS(0, 0, 0, 0));
+    assert_true(is_blank(scene, valid.gradients.d_q.data) &&
+                is_blank(scene, valid.gradients.d_k.data));
+    assert_ok(try_backward(&valid));
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        CASE(any_call_matches_float64),
+        CASE(rows_cut_into_parts_match_float64),
+        CASE(the_bits_are_the_same_on_any_threads_level_and_tiling),
+        CASE(nan_reaches_the_gradients_that_it_must_and_no_bit_of_the_others),
+        CASE(a_row_whose_scores_are_lost_in_its_bias_weighs_its_keys_alike),
+        CASE(it_skips_what_the_rules_hide),
+        CASE(an_empty_batch_gives_a_shared_bias_no_gradient),
+        CASE(its_memory_is_linear_in_the_length),
+        CASE(a_bad_call_is_refused_before_anything_is_written),
+    };
+    return run_on_isa(argc, argv, tests, COUNT(tests));
+}

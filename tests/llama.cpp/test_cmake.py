@@ -1,0 +1,115 @@
+"""The way in through ggml.cmake."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from llama_setup import EXACT, HERE, assert_served, built, call_counts, run, verbose
+
+UNOPTIMISED = "-DCMAKE_BUILD_TYPE=None"  # compiles several times sooner
+
+
+def ggml_tree():
+    return Path(built("LOWTRI_LLAMA_TREE")) / "ggml"
+
+
+def configure(folder, *options, tree=None, flag=None):
+    flag = f"-DCMAKE_PROJECT_INCLUDE={flag or built('LOWTRI_GGML_CMAKE')}"
+    command = ["cmake", "-GNinja", "-S", HERE, "-B", folder, f"-DGGML_TREE={tree or ggml_tree()}"]
+    return subprocess.run([*command, flag, *options], capture_output=True, text=True)
+
+
+def build_and_check(folder, *options, flag=None):
+    configured = configure(folder, *options, flag=flag)
+    assert "lowtri: built into ggml-cpu" in configured.stdout, configured.stderr
+    run("cmake", "--build", folder)
+    result = run(folder / "bin/check_nodes", EXACT, env=verbose())
+    assert_served(result)
+    return result
+
+
+def installation():
+    flag = Path(built("LOWTRI_GGML_CMAKE"))
+    return flag, next(each for each in flag.parents if (each / "include/lowtri.h").is_file())
+
+
+def test_static_and_unoptimised_from_a_moved_installation(tmp_path):
+    flag, prefix = installation()
+    moved = shutil.copytree(prefix, tmp_path / "an installation", symlinks=True)
+    options = ["-DBUILD_SHARED_LIBS=OFF", "-DGGML_FATAL_WARNINGS=ON", UNOPTIMISED]
+    build_and_check(tmp_path / "build", *options, flag=moved / flag.relative_to(prefix))
+
+
+def test_pkg_config_names_the_file():
+    flag, prefix = installation()
+    package = [f"--define-variable=prefix={prefix}", flag.parents[2] / "pkgconfig/lowtri.pc"]
+    assert run("pkgconf", "--variable=ggml_cmake", *package).stdout.strip() == str(flag)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    "options",
+    [
+        "-DBUILD_SHARED_LIBS=ON -DGGML_OPENMP=OFF",
+        "-DBUILD_SHARED_LIBS=OFF -DGGML_LTO=ON",
+        f"-DGGML_NATIVE=OFF -DGGML_BACKEND_DL=ON -DGGML_CPU_ALL_VARIANTS=ON {UNOPTIMISED}",
+    ],
+    ids=["shared", "lto", "all-variants"],
+)
+def test_other_builds(tmp_path, options):
+    build_and_check(tmp_path, "-DCMAKE_BUILD_TYPE=Release", *options.split())
+    for library in tmp_path.glob("bin/libggml-cpu*.so"):
+        assert "lowtri" not in run("nm", "--dynamic", library).stdout
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("src/ggml-cpu/ggml-cpu.c", "ggml_compute_forward_flash_attn_ext(", "attend("),
+        ("src/ggml-cpu/ops.h", "flash_attn_ext(const", "flash_attn_ext(int more, const"),
+        ("src/ggml-cpu/ggml-cpu-impl.h", "int ith, nth;", "int thread, threads;"),
+        ("include/ggml.h", "logit_softcap);", "logit_softcap, float more);"),
+    ],
+)
+def test_a_changed_ggml_fails_to_configure(tmp_path, file, old, new):
+    tree = shutil.copytree(ggml_tree(), tmp_path / "ggml")
+    (tree / file).write_text((tree / file).read_text().replace(old, new))
+    result = configure(tmp_path / "build", tree=tree)
+    assert result.returncode != 0
+    assert "lowtri: the interface of ggml has changed" in result.stderr
+
+
+def test_a_build_with_no_cpu_backend_fails_to_configure(tmp_path):
+    result = configure(tmp_path, "-DGGML_CPU=OFF")
+    assert result.returncode != 0 and "compiles no ggml-cpu.c" in result.stderr
+
+
+def test_the_file_in_the_source_tree_names_the_right_one(tmp_path):
+    result = configure(tmp_path, flag=HERE.parents[1] / "integrations/llama.cpp/ggml.cmake")
+    assert result.returncode != 0 and "python -m lowtri.ggml" in " ".join(result.stderr.split())
+
+
+GENERATE = """
+import sys, llama_cpp
+model = llama_cpp.Llama(sys.argv[1], flash_attn=True, verbose=False)
+print(model("1, 2, 3, 4, 5, 6,", max_tokens=12, temperature=0)["choices"][0]["text"])
+"""
+
+
+@pytest.mark.heavy
+def test_pip_builds_llama_cpp_python_on_the_wheel(tmp_path):
+    environment = {name: value for name, value in verbose().items() if name != "PYTHONPATH"}
+    python = tmp_path / "env/bin/python"
+    run("/usr/bin/python3", "-m", "venv", python.parents[1])
+    install = [python, "-m", "pip", "install", "--no-cache-dir"]
+    run(*install, run(HERE.parents[1] / "run", "wheel", tmp_path).stdout.strip(), env=environment)
+    flag = run(python, "-m", "lowtri.ggml", env=environment).stdout.strip()
+
+    arguments = {"CMAKE_ARGS": f"-DCMAKE_PROJECT_INCLUDE={flag}"}
+    release = f"llama-cpp-python=={built('LOWTRI_LLAMA_RELEASE')}"
+    run(*install, "--no-binary", "llama-cpp-python", release, env=environment | arguments)
+    result = run(python, "-c", GENERATE, built("LOWTRI_GGUF"), env=environment)
+    assert result.stdout.startswith(" 7, 8, 9,")
+    served, handed_back = call_counts(result.stderr)
+    assert served > 0 == handed_back

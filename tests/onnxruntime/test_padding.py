@@ -1,0 +1,142 @@
+"""Keys under a very low finite bias are skipped only where that changes nothing."""
+
+import re
+
+import numpy as np
+import pytest
+from graphs import LOWEST, Graph
+
+LOWS = [-1e4, -1e9, float(LOWEST)]
+TOKENS = 256
+
+
+class Padded:
+    def __init__(self, lengths, heads=2, tokens=TOKENS):
+        self.graph = graph = Graph()
+        # Sixteenths multiply and add exactly, so a low bias rounds alike on both sides.
+        self.q, self.k, self.v = (
+            np.round(graph.normal(len(lengths), heads, tokens, 16) * 16) / 16 for _ in range(3)
+        )
+        self.keeps = np.arange(tokens) < np.array(lengths)[:, None, None, None]
+
+    def bias(self, low):
+        return self.graph.input(np.where(self.keeps, 0, low).astype(np.float32))
+
+    def run(self, capfd, mask, guard=False):
+        """Returns the output, the share of pairs computed, and whether a row was done literally."""
+        graph = self.graph
+        k = graph.Transpose(graph.input(self.k), perm=[0, 1, 3, 2])
+        weights = graph.Softmax(mask(graph.Mul(graph.MatMul(graph.input(self.q), k), 0.25)))
+        if guard:
+            weights = graph.Where(graph.IsNaN(weights), 0.0, weights)
+        (out,) = graph.compare(graph.MatMul(weights, graph.input(self.v)), log_level=0).outputs
+        log = capfd.readouterr().err
+        computed, pairs = np.array(re.findall(r"computed (\d+) of (\d+) pairs", log), int).sum(0)
+        return out, computed / pairs, "literally" in log
+
+    def run_biased(self, capfd, low, **options):
+        return self.run(capfd, lambda scores: self.graph.Add(scores, self.bias(low)), **options)
+
+    def run_filled(self, capfd, low):
+        keeps = self.graph.input(self.keeps)
+        return self.run(capfd, lambda scores: self.graph.Where(keeps, scores, low))
+
+
+@pytest.mark.parametrize("low", [*LOWS, -np.inf])
+@pytest.mark.parametrize("run", [Padded.run_biased, Padded.run_filled])
+def test_padding_is_skipped(capfd, run, low):
+    assert run(Padded([64, 256, 64]), capfd, low)[1:] == (0.5, False)
+
+
+@pytest.mark.parametrize("low", LOWS)
+def test_a_fully_padded_row_is_computed_and_its_neighbour_still_skips(capfd, low):
+    case = Padded([0, 128])
+    out, share, is_literal = case.run_biased(capfd, low)
+    assert (share, is_literal) == (0.75, False)
+    # -10000 leaves the products their say. The others round them away.
+    is_mean = np.allclose(out[0], case.v[0].mean(1, keepdims=True), atol=1e-5)
+    assert is_mean == (low != -1e4)
+
+
+@pytest.mark.parametrize("low", LOWS)
+def test_a_fully_filled_row_is_the_mean_of_the_values(capfd, low):
+    case = Padded([0, 128])
+    out, _, is_literal = case.run_filled(capfd, low)
+    np.testing.assert_allclose(out[0, :, 7], case.v[0].mean(1), atol=1e-5)
+    assert is_literal == (low != LOWEST)
+
+
+@pytest.mark.parametrize("guard", [False, True])
+def test_a_row_of_minus_infinity_is_nan_unless_guarded(capfd, guard):
+    out, _, _ = Padded([0, 128]).run_biased(capfd, -np.inf, guard=guard)
+    np.testing.assert_array_equal(out[0], 0 if guard else np.nan)
+
+
+def test_the_guard_also_clears_a_row_with_a_nan(capfd):
+    case = Padded([128])
+    case.q[0, 1, 5, 3] = np.nan
+    out, _, _ = case.run_biased(capfd, float(LOWEST), guard=True)
+    assert not out[0, 1, 5].any() and out[0, 1, 6].all()
+
+
+def test_a_product_can_outweigh_the_bias(capfd):
+    case = Padded([64])
+    case.q[0, 1, 3], case.k[0, 1, 200] = 16, 256
+    out, share, _ = case.run_biased(capfd, -1e4)
+    np.testing.assert_array_equal(out[0, 1, 3], case.v[0, 1, 200])
+    assert share == 1
+
+
+def test_a_fill_can_outweigh_the_products(capfd):
+    case = Padded([64])
+    case.q[0, 1, 3], case.k[0, 1] = 16, -256
+    out, _, _ = case.run_filled(capfd, -1e4)
+    np.testing.assert_allclose(out[0, 1, 3], case.v[0, 1, 64:].mean(0), atol=1e-5)
+
+
+@pytest.mark.parametrize("tensor", ["k", "v"])
+def test_nan_under_a_finite_bias_still_arrives(capfd, tensor):
+    case = Padded([64])
+    getattr(case, tensor)[0, 1, 200] = np.nan
+    out, _, _ = case.run_biased(capfd, float(LOWEST))
+    assert np.isnan(out[0, 1]).all() and not np.isnan(out[0, 0]).any()
+
+
+@pytest.mark.parametrize("low", LOWS)
+def test_left_padding_under_a_causal_fill(capfd, low):
+    """A padded query's earlier keys then tie with the later ones that are not padding."""
+    case = Padded([100, 3])
+    case.keeps = ~case.keeps
+    graph, earlier = case.graph, np.tri(TOKENS, dtype=bool)
+    case.run(capfd, lambda scores: graph.Add(graph.Where(earlier, scores, low), case.bias(low)))
+
+
+@pytest.mark.parametrize(("heads", "tokens", "lengths"), [(5, 640, [320, 0]), (2, 384, [192] * 5)])
+def test_a_large_bias_is_folded_in_pieces(capfd, heads, tokens, lengths):
+    case = Padded(lengths, heads, tokens)
+    graph = case.graph
+    positions = graph.input(graph.normal(heads, tokens, tokens))
+    _, share, is_literal = case.run(
+        capfd, lambda scores: graph.Add(graph.Add(scores, positions), case.bias(float(LOWEST)))
+    )
+    assert (share, is_literal) == (
+        np.mean([length or tokens for length in lengths]) / tokens,
+        False,
+    )
+
+
+@pytest.mark.parametrize("slope", [-8, 8])
+def test_a_steep_alibi_under_a_causal_mask_is_folded(capfd, slope):
+    case = Padded([TOKENS])
+    case.keeps = np.tri(TOKENS, dtype=bool)
+    graph, alibi = case.graph, slope * np.arange(-128, 128, dtype=np.float32)
+    _, share, is_literal = case.run(
+        capfd, lambda scores: graph.Add(graph.Add(scores, alibi), case.bias(float(LOWEST)))
+    )
+    assert share < 0.7 and not is_literal
+
+
+def test_a_bias_and_full_padding_round_in_the_order_of_the_graph(capfd):
+    case = Padded([0, 128])
+    graph, positions = case.graph, case.graph.normal(TOKENS, TOKENS)
+    case.run(capfd, lambda scores: graph.Add(graph.Add(scores, positions), case.bias(-1e4)))

@@ -1,0 +1,109 @@
+"""A report on a model or on recorded calls, and what it recommends."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+QUICK = ("--rounds", 8, "--lengths", 64, "--contexts", 64)
+PROGRAM = """
+import lowtri, numpy as np
+q, k = np.ones((1, 4, 200, 32), "f"), np.ones((1, 2, 200, 32), "e")
+for _ in range(30):
+    lowtri.attention(q, k, k.copy(), causal=True)
+    lowtri.attention(q[:, :, :1], k, k.copy(), causal=True)
+"""
+
+
+def experiments(report, section):
+    return [each for each in report["experiments"] if each["section"] == section]
+
+
+@pytest.fixture
+def report_on(run, tmp_path):
+    def measure(*arguments):
+        done = run(*arguments, *QUICK, "--out", tmp_path)
+        assert done.returncode == 0, done.stderr
+        return done.stdout, json.loads((tmp_path / "report.json").read_bytes())
+
+    return measure
+
+
+def test_a_workload_leads_and_a_recommendation_ends(folder, report):
+    printed = (folder / "printed.txt").read_text(encoding="utf-8")
+    assert re.match(r"This model's attention takes .* ms for a prompt of 512", report["finding"])
+    parts = [report["finding"], "Attention per prompt", "Caches", "Prefill: causal", "Threads:"]
+    places = [printed.index(each) for each in (*parts, report["recommendation"])]
+    assert places == sorted(places)
+
+
+def test_every_cache_type_has_its_bytes_and_its_error(report):
+    prompt, token = experiments(report, "caches")
+    assert [e["name"] for e in prompt["contenders"]] == [e["name"] for e in token["contenders"]]
+    usual = {e["kv_type"]: e for e in token["contenders"] if e["precision"] == "default"}
+    # The bytes of 32 elements, and the error that so many bits leave of normal data.
+    known = {"f32": (128, 3e-7), "f16": (64, 3e-4), "q8_0": (34, 7e-3), "q4_0": (18, 0.12)}
+    for name, (size, error) in known.items():
+        keys_seen = usual[name]["visible_pairs"] // 4
+        assert usual[name]["cache_bytes"] == 2 * 2 * keys_seen * size
+        assert error / 3 < usual[name]["error"] < error * 3
+    assert {"bf16", "q4_1", "q5_0", "q5_1", "iq4_nl"} < usual.keys()
+
+
+def test_a_choice_is_recommended_only_beyond_the_noise(report):
+    prompt, token = (each["contenders"] for each in experiments(report, "caches"))
+
+    def gain(a, b, point):
+        return 2 / (1 / a["speedup"][point] + 1 / b["speedup"][point])
+
+    winners = [
+        (max(a["error"], b["error"]), gain(a, b, "median"), a)
+        for a, b in zip(prompt[1:], token[1:], strict=True)
+        if max(a["error"], b["error"]) <= 0.015 and gain(a, b, "low") >= 1.05
+    ]
+    close = [each for each in winners if all(1.05 * each[1] > other[1] for other in winners)]
+    most_exact = tuple(
+        f"Use {a['kv_type']} K and V at {a['precision']} precision"
+        for error, _, a in close
+        if error == min(each[0] for each in close)
+    )
+    assert report["recommendation"].startswith(most_exact or "Keep f32 K and V")
+    assert ("within the noise" in report["recommendation"]) == (not winners)
+
+
+@pytest.mark.parametrize(
+    ("fields", "flags", "masks"),
+    [
+        ({"model_type": "llama"}, (), ["causal"]),
+        ({"model_type": "llama"}, ("--prefix", 0.5), ["causal", "prefix"]),
+        ({"model_type": "mistral", "sliding_window": 16}, (), ["window"]),
+        ({"model_type": "bert"}, (), ["padding"]),
+    ],
+)
+def test_masks_that_a_model_lacks_are_left_out(report_on, tmp_path, fields, flags, masks):
+    sizes = {"num_hidden_layers": 2, "num_attention_heads": 8, "hidden_size": 64}
+    (tmp_path / "config.json").write_text(json.dumps(sizes | fields))
+    _, report = report_on("--model", tmp_path, "--sections", "masks", *flags)
+    assert [each["mask"]["name"] for each in report["experiments"]] == masks
+
+
+def test_an_assumption_is_printed(report_on, tmp_path):
+    config = {"n_layer": 1, "n_head": 1, "n_embd": 8, "attention_stride": 4}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    printed, _ = report_on("--model", tmp_path, "--sections", "masks")
+    assert re.search(r"\nassumed: .*attention_stride.*--calls", printed)
+
+
+def test_recorded_calls_are_timed_again(report_on, environment, tmp_path):
+    calls = tmp_path / "calls.json"
+    recording = environment | {"LOWTRI_RECORD": str(calls)}
+    subprocess.run([sys.executable, "-c", PROGRAM], env=recording, check=True)
+    printed, report = report_on("--calls", calls, "--sections", "calls,caches,masks")
+    assert "in 60 calls to lowtri" in report["finding"]
+    assert "The recorded calls, the costliest first" in printed
+    shape = experiments(report, "calls")[0]["shape"]
+    assert [shape[each] for each in ("heads", "kv_heads", "keys", "kv_type")] == [4, 2, 200, "f16"]
+    assert experiments(report, "caches")[0]["contenders"][0]["name"] == "f16, default"
+    assert [each["mask"]["name"] for each in experiments(report, "masks")] == ["causal"]
