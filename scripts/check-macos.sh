@@ -26,7 +26,7 @@ chmod +x "$prefix/cc"
 
 # The Arm build compiles the same kernels in full.
 configure "$directory" --cross-file "$prefix/cross.ini" -Dwerror=true -Dtests=disabled \
-    -Dc_args=-DLOWTRI_UNSPECIALISED
+    "-Dc_args=$quick_flags"
 compile "$directory" liblowtri.0.dylib tune/lowtri-tune
 for file in liblowtri.0.dylib tune/lowtri-tune; do
     ! llvm-nm -m "$directory/$file" | grep 'dynamically looked up' || die "$file lacks those symbols"

@@ -13,6 +13,9 @@ report_packages=(g++ libcli11-dev libjs-chart.js)
 python_packages=(python3-dev python3-venv ca-certificates)
 test_packages=("${library_packages[@]}" "${report_packages[@]}" "${python_packages[@]}" libcmocka-dev)
 
+# For a build that checks packaging or linking: slow kernels, which compile several times sooner.
+quick_flags='-O1 -DLOWTRI_UNSPECIALISED'
+
 # For tests, which a developer's own settings must not reach.
 forget_settings() {
     unset LOWTRI_ISA LOWTRI_THREADS LOWTRI_RECORD

@@ -21,7 +21,12 @@ need_wine() {
     export WINEDLLOVERRIDES='mscoree,mshtml=;winedbg.exe=d' WINEPATH="$directory;$prefix/bin"
     printf '#!/bin/sh\nexec wine "$@"\n' >"$prefix/wine"
     chmod +x "$prefix/wine"
-    [[ -d $WINEPREFIX ]] || quietly wineboot --init
+    # By default the server ends after its last program, and one that starts just then fails.
+    mkdir -p "$WINEPREFIX"
+    wineserver --wait
+    wineserver --persistent &>/dev/null
+    trap 'wineserver --kill' EXIT
+    wineboot &>"$prefix/wine.log" || die "wine did not start: see $prefix/wine.log"
 }
 
 # The tuner writes a profile, and another process loads it.
@@ -49,7 +54,6 @@ if (($#)); then
     compile "$directory"
     meson test -C "$directory" --no-rebuild --print-errorlogs --timeout-multiplier 3 "${@:2}"
     check_tuner
-    wineserver --wait
 else
     rm -f "$prefix/wine"
     configure "$directory" "${options[@]}" -Dtests=disabled

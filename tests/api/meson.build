@@ -11,6 +11,13 @@ foreach name : ['malloc', 'calloc', 'realloc', 'aligned_alloc', 'posix_memalign'
   counted_calls += ',--wrap=' + name
 endforeach
 
+# What a run under an emulator may leave out.
+emulation_suites = {
+  'subnormals': ['append', 'random_calls', 'reproducible', 'backward'],
+  'bookkeeping': ['fast_paths', 'memory'],  # long calls, of which only counts are checked
+  'no_dots': ['backward'],  # its kernels are shared by all the tiers of one folder
+}
+
 foreach name : [
   'random_calls',
   'same_bits',
@@ -34,7 +41,10 @@ foreach name : [
     link_args: name == 'memory' ? counted_calls : [],
     dependencies: [internals_dep, cmocka],
   )
-  suites = name in ['append', 'random_calls', 'reproducible', 'backward'] ? ['c', 'subnormals'] : ['c']
+  suites = ['c']
+  foreach suite, members : emulation_suites
+    suites += name in members ? suite : []
+  endforeach
   foreach isa : name in ['refusals', 'tensors'] ? ['portable'] : tier_flags.keys()
     test(name + '-' + isa, program, args: isa, suite: suites + isa, timeout: 600)
   endforeach
