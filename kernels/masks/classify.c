@@ -92,23 +92,34 @@ INLINE int dense_coverage(const struct job *job, const struct row_set *set,
                          false);
 }
 
+/* Whether `grid` hides those rows and columns in all the heads of a job. */
+INLINE bool hides_from_group(const struct job *job, const lowtri_tensor *grid, struct range rows,
+                             struct range columns, bool booleans) {
+    const int64_t group = job->query->group;
+    int coverage = 0;
+    for (int64_t i = 0; i < (grid->head_stride ? group : 1); i++)
+        coverage |= head_coverage(job, grid, job->kv_head * group + i, rows, columns, booleans);
+    return !(coverage & SOME_VISIBLE);
+}
+
 bool is_hidden_from_job(const struct job *job, struct reach reach, struct range segments,
                         int64_t origin) {
     const struct range keys = live_keys_at(job, origin);
     if (job->method.computes_hidden) return false;
     if (!touches(reach, positions_in(job->sequence, keys))) return true;
     if (!(segment_coverage(job->sequence, segments, keys) & SOME_VISIBLE)) return true;
-    const struct mask_view *mask = job->mask;
-    if (!mask->blocks.data) return false;
 
-    const int64_t group = job->query->group;
-    const struct range rows = blocks_of(blocks_of(job->rows, group), mask->block_rows);
-    const struct range columns = blocks_of(keys, mask->block_keys);
-    int coverage = 0;
-    for (int64_t i = 0; i < (mask->blocks.head_stride ? group : 1); i++)
-        coverage |=
-            head_coverage(job, &mask->blocks, job->kv_head * group + i, rows, columns, true);
-    return !(coverage & SOME_VISIBLE);
+    const struct mask_view *mask = job->mask;
+    const struct range queries = blocks_of(job->rows, job->query->group);
+    for (int i = 0; i < mask->dense_count; i++) {
+        const struct dense_mask *dense = &mask->dense[i];
+        if (is_scanned_padding(dense) &&
+            hides_from_group(job, &dense->summary, queries, blocks_of(keys, MASK_WORD_KEYS), false))
+            return true;
+    }
+    return mask->blocks.data &&
+           hides_from_group(job, &mask->blocks, blocks_of(queries, mask->block_rows),
+                            blocks_of(keys, mask->block_keys), true);
 }
 
 /* ---- One mask word of one row. Bit 0 is column `first`, and `keys` are its live columns. ---- */
@@ -182,9 +193,17 @@ INLINE bool varies_by_head(const struct mask_view *mask, struct partial_rules ru
     return varies;
 }
 
+INLINE bool varies_by_query(const struct mask_view *mask, struct partial_rules rules) {
+    bool varies = rules.reach || rules.segments || rules.blocks;
+    for (int i = 0; i < MAX_DENSE_MASKS; i++)
+        varies |= rules.dense[i] && mask->dense[i].entries.token_stride;
+    return varies;
+}
+
 INLINE void fill_bits(const struct job *job, const struct row_set *set, struct partial_rules rules,
                       struct tile *tile) {
     const bool by_head = varies_by_head(job->mask, rules);
+    const bool by_query = varies_by_query(job->mask, rules);
     for (int64_t first = tile->origin; first < tile->live.end; first += MASK_WORD_KEYS) {
         const struct range keys =
             intersection(tile->live, (struct range){first, first + MASK_WORD_KEYS});
@@ -194,7 +213,7 @@ INLINE void fill_bits(const struct job *job, const struct row_set *set, struct p
             const struct row *row = &set->rows[i];
             if (i >= set->count)
                 bits = 0;
-            else if (i == 0 || by_head || row->query != row[-1].query)
+            else if (i == 0 || by_head || (by_query && row->query != row[-1].query))
                 bits = row_bits(job, row, rules, first, keys, &tile->biased);
             halves[0][i] = (uint32_t)bits;
             halves[1][i] = (uint32_t)(bits >> LANE_KEYS);

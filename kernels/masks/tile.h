@@ -56,8 +56,13 @@ INLINE vec keep_visible_rows(const struct tile *tile, int first_row, int64_t key
 bool classify_tile(const struct job *job, const struct row_set *set, int64_t origin,
                    struct tile *tile) PER_SIMD(classify_tile);
 
-/* Whether positions, segments or the block mask show that no row of a job sees a tile. Its rows are
- * all within `reach` and `segments`. */
+/* Padding is a dense mask that is the same for every query. */
+INLINE bool is_scanned_padding(const struct dense_mask *mask) {
+    return mask->summary.data && !mask->entries.token_stride;
+}
+
+/* Whether positions, segments, padding or the block mask show that no row of a job sees a tile. Its
+ * rows are all within `reach` and `segments`. */
 bool is_hidden_from_job(const struct job *job, struct reach reach, struct range segments,
                         int64_t origin) PER_SIMD(is_hidden_from_job);
 

@@ -24,12 +24,13 @@ INLINE int64_t first_origin_from(const struct job *job, struct reach reach, int6
     return first + round_down(next.begin - first, job->method.key_tile);
 }
 
-/* Given positions, segments and block masks leave no range to jump to, so they are asked about each
- * tile: once for the whole job, and not for each of its sets. */
+/* Given positions, segments, padding and block masks leave no range to jump to, so they are asked
+ * about each tile: once for the whole job, and not for each of its sets. */
 INLINE int64_t next_origin_from(const struct tile_walk *walk, int64_t column) {
     const struct job *job = walk->job;
-    const bool asks =
-        job->sequence->key_positions || job->sequence->key_segments || job->mask->blocks.data;
+    const struct mask_view *mask = job->mask;
+    bool asks = job->sequence->key_positions || job->sequence->key_segments || mask->blocks.data;
+    for (int i = 0; i < mask->dense_count; i++) asks |= is_scanned_padding(&mask->dense[i]);
     int64_t origin = first_origin_from(job, walk->reach, column);
     while (asks && origin < job->keys.end &&
            is_hidden_from_job(job, walk->reach, walk->segments, origin))

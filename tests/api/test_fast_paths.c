@@ -62,6 +62,21 @@ TEST(a_dense_mask_is_scanned_once_and_read_again_only_at_its_edges) {
     assert_in_range(traced_pairs(), TOKENS * TOKENS / 2, TOKENS * (TOKENS / 2 + 64));
 }
 
+TEST(padding_in_a_mask_is_read_once_for_many_rows_and_its_tiles_are_not_visited) {
+    enum { SHOWN = TOKENS / 4 + 3 };
+    lowtri_attention by_length = plain_call(TOKENS, TOKENS, 1, LOWTRI_F32), by_mask = by_length;
+    force_algorithm(ALGORITHM_PREFILL);
+    by_length.key_ends = INTS(SHOWN);
+    attend(&by_length);
+    const int64_t usual = trace.kernels.classified_tiles;
+
+    const uint8_t *shown = memset(sparse(scene, TOKENS), true, SHOWN);
+    by_mask.visible = (lowtri_tensor){shown, LOWTRI_BOOL, LOWTRI_STRIDED, 0, 0, 0, 1};
+    attend(&by_mask);
+    assert_int_equal(trace.kernels.classified_tiles, usual);
+    assert_in_range(trace.kernels.mask_words, 1, TOKENS / 4);
+}
+
 static lowtri_attention long_window(void) {
     lowtri_attention call = plain_call(LONG, LONG, 1, LOWTRI_F32);
     call.causal = call.has_window_left = true;
@@ -191,6 +206,7 @@ int main(int argc, char **argv) {
         CASE(a_call_computes_just_what_is_counted),
         CASE(a_call_skips_what_its_rules_hide),
         CASE(a_dense_mask_is_scanned_once_and_read_again_only_at_its_edges),
+        CASE(padding_in_a_mask_is_read_once_for_many_rows_and_its_tiles_are_not_visited),
         CASE(a_mask_is_scanned_only_where_it_can_matter),
         CASE(a_window_given_by_positions_or_blocks_looks_at_few_more_tiles),
         CASE(one_row_decodes_and_many_prefill),
