@@ -33,6 +33,7 @@ static const struct {
     {"modernbert*", "{'first_global_layer': 0}"},
     {"longcat_flash", "{'attentions_in_a_layer': 2}"},
     {"mimo_v2_flash", "{'window_kv_heads_factor': 2}"},
+    {"cohere_asr_v2_decoder", "{'cross_kv_heads_are_heads': true}"},
     {"recurrent_gemma", "{'attention_is_local': true}"},
 };
 

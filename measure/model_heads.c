@@ -92,6 +92,8 @@ void lowtri_read_heads(struct config config, int64_t index, struct layer *layer)
                           lowtri_config_count(&config, HEAD_KEYS, 0));
     layer->kv_heads = listed(&config, "num_key_value_heads_per_layer", index,
                              read_kv_heads(config, layer->heads));
+    if (layer->role == ROLE_CROSS && lowtri_config_flag(&config, "cross_kv_heads_are_heads", false))
+        layer->kv_heads = layer->heads;
     if (layer->kind == LAYER_WINDOW) {
         layer->kv_heads *= lowtri_config_count(&config, KEYS("window_kv_heads_factor"), 1);
         const struct config own = {.reading = config.reading, .object = config.own};

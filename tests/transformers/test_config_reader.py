@@ -13,7 +13,9 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 TUNER = Path(__file__).parents[2] / "build" / "tune" / "lowtri-tune"
 GROUP = r"(\d+) (\w+) +(\d+)/(\d+) heads, width (\d+)(?:/(\d+))?(?:, (.+) of (\d+))?"
-SAMPLE = "bert deepseek_v32 gemma4_text jamba llama4_text modernbert nemotron_h t5 whisper"
+SAMPLE = (
+    "bert cohere_asr_v2 deepseek_v32 gemma4_text jamba llama4_text modernbert nemotron_h t5 whisper"
+)
 
 
 def read(config, folder):
