@@ -56,16 +56,34 @@ void lowtri_config_reject(const struct config *config, const char *key, json_obj
         REFUSE(reading->error, "%s is %.40s; expected %s", key, found ? found : "wrong", expected);
 }
 
+/* Negative if it is none. */
+static int64_t as_count(json_object *value) {
+    const bool is_number =
+        json_object_is_type(value, json_type_int) || json_object_is_type(value, json_type_double);
+    const double number = is_number ? json_object_get_double(value) : NAN;
+    return number >= 0 && number <= INT32_MAX && number == floor(number) ? (int64_t)number : -1;
+}
+
 int64_t lowtri_config_count(const struct config *config, const char *const *keys,
                             int64_t otherwise) {
     const char *key = NULL;
     json_object *value = lowtri_config_value(config, keys, &key);
     if (!value) return otherwise;
-    const bool is_number =
-        json_object_is_type(value, json_type_int) || json_object_is_type(value, json_type_double);
-    const double number = is_number ? json_object_get_double(value) : NAN;
-    if (number >= 0 && number <= INT32_MAX && number == floor(number)) return (int64_t)number;
+    const int64_t count = as_count(value);
+    if (count >= 0) return count;
     lowtri_config_reject(config, key, value, "a whole number from 0 to 2147483647");
+    return otherwise;
+}
+
+int64_t lowtri_config_entry(const struct config *config, const char *const *keys, int64_t index,
+                            int64_t otherwise) {
+    const char *key = NULL;
+    json_object *list = lowtri_config_value(config, keys, &key);
+    if (!list) return otherwise;
+    const bool is_list = json_object_is_type(list, json_type_array);
+    const int64_t count = is_list ? as_count(json_object_array_get_idx(list, (size_t)index)) : -1;
+    if (count >= 0) return count;
+    lowtri_config_reject(config, key, list, "a list of whole numbers, for each layer or stage");
     return otherwise;
 }
 
@@ -116,6 +134,12 @@ void lowtri_assume(const struct config *config, const char *what, ...) {
         if (strcmp(assumptions->lines[i], line) == 0) return;
     if (assumptions->count < MAX_ASSUMPTIONS)
         memcpy(assumptions->lines[assumptions->count++], line, strlen(line) + 1);
+}
+
+bool lowtri_has_index(json_object *list, int64_t index) {
+    for (size_t i = 0; list && i < json_object_array_length(list); i++)
+        if (json_object_get_int64(json_object_array_get_idx(list, i)) == index) return true;
+    return false;
 }
 
 static bool matches(const char *name, const char *pattern, size_t length) {

@@ -38,6 +38,9 @@ int64_t lowtri_config_count(const struct config *config, const char *const *keys
 bool lowtri_config_flag(const struct config *config, const char *key, bool otherwise);
 const char *lowtri_config_text(const struct config *config, const char *const *keys); /* or "" */
 json_object *lowtri_config_list(const struct config *config, const char *const *keys);
+/* A count from a list that has one for each layer or stage. */
+int64_t lowtri_config_entry(const struct config *config, const char *const *keys, int64_t index,
+                            int64_t otherwise);
 /* Its `object` is NULL if there is none. */
 struct config lowtri_config_part(const struct config *config, const char *const *keys);
 
@@ -50,12 +53,20 @@ LIKE_PRINTF void lowtri_assume(const struct config *config, const char *what, ..
 /* Whether `name` is among the words of `patterns`, each of which may start or end with a "*". */
 bool lowtri_is_among(const char *name, const char *patterns);
 
+bool lowtri_has_index(json_object *list, int64_t index); /* `list` may be NULL */
+
 /* model_heads.c: fills the heads and widths of the layer at `index`, whose role and kind are set.
  */
 void lowtri_read_heads(struct config config, int64_t index, struct layer *layer);
 
 /* model_layers.c: adds the stack's layers to the model. */
 void lowtri_read_layers(const struct config *config, enum layer_role role);
+void lowtri_add_layers(struct reading *reading, const struct layer *layer, int64_t count);
+
+/* model_patches.c. The first sets an encoder layer's kind and reach, if the model has such windows.
+ * The second adds all layers of an encoder whose heads change from stage to stage. */
+void lowtri_read_patch_window(const struct config *config, int64_t index, struct layer *layer);
+void lowtri_read_stages(const struct config *config);
 
 /* model_families.c. The caller frees the defaults, which may be NULL. */
 json_object *lowtri_family_defaults(const char *model_type);

@@ -25,6 +25,7 @@ measure = static_library(
   'model_families.c',
   'model_heads.c',
   'model_layers.c',
+  'model_patches.c',
   'names.c',
   'probe.c',
   'recording.c',

@@ -58,6 +58,7 @@ static bool has_heads(struct config config, const char *prefix) {
 static void read_stack(struct config config, const char *prefix, enum layer_role role) {
     config.prefixes[2] = prefix;
     config.defaults = lowtri_family_defaults(lowtri_config_text(&config, KEYS("model_type")));
+    if (lowtri_config_flag(&config, "encodes_causally", false)) role = ROLE_DECODER;
     lowtri_read_layers(&config, role);
     read_softcap(&config);
     json_object_put(config.defaults);
@@ -189,13 +190,25 @@ bool lowtri_layer_runs(const struct model *model, const struct layer *layer, boo
     return !is_prompt || model->groups[0].layer.role != ROLE_ENCODER;
 }
 
+/* To the nearest, so that a class token adds no group; and at least one. */
+static int64_t groups_of(int64_t size, int64_t tokens) {
+    if (size <= 1) return tokens;
+    return tokens < size ? 1 : (tokens + size / 2) / size;
+}
+
 struct shape lowtri_layer_shape(const struct model *model, const struct layer *layer,
                                 int64_t queries, int64_t keys) {
+    int64_t batch = 1, chunk = layer->kind == LAYER_CHUNKED ? layer->reach : 0;
     if (layer->fixed_keys) keys = layer->fixed_keys;
-    if (layer->role == ROLE_ENCODER) queries = keys;
+    if (layer->role == ROLE_ENCODER) {
+        queries = groups_of(layer->tokens_to_a_query, keys);
+        if (chunk && chunk < queries) batch = groups_of(chunk, queries), queries = chunk;
+        keys = groups_of(layer->queries_to_a_key, queries);
+        chunk = 0;
+    }
     const bool latent = layer->latent_width && is_generation_step(queries);
     return (struct shape){
-        .batch = 1,
+        .batch = batch,
         .heads = layer->heads,
         .kv_heads = latent ? 1 : layer->kv_heads,
         .queries = queries,
@@ -207,7 +220,7 @@ struct shape lowtri_layer_shape(const struct model *model, const struct layer *l
         .causal = layer->role == ROLE_DECODER || layer->kind == LAYER_WINDOW,
         .value_in_key = latent,
         .window = layer->kind == LAYER_WINDOW ? layer->reach : 0,
-        .chunk = layer->kind == LAYER_CHUNKED ? layer->reach : 0,
+        .chunk = chunk,
         .softcap = model->softcap,
         .has_dense_mask = layer->picked_keys > 0,
         .mask_type = LOWTRI_BOOL,

@@ -6,6 +6,7 @@
 
 enum { MAX_CONFIG_BYTES = 4 << 20, MAX_LAYERS = 4096, MAX_LAYER_GROUPS = 16, MAX_ASSUMPTIONS = 8 };
 
+/* An encoder's chunks, such as the windows of an image, are sequences of their own. */
 enum layer_kind { LAYER_GLOBAL, LAYER_WINDOW, LAYER_CHUNKED, LAYER_KINDS };
 
 enum layer_role {
@@ -23,6 +24,7 @@ struct layer {
     int64_t reach;                            /* the keys of its window or chunk */
     int64_t picked_keys; /* that an indexer shows to each query, through a dense mask; or zero */
     int64_t fixed_keys;  /* such as Whisper's frames; zero if they vary */
+    int64_t tokens_to_a_query, queries_to_a_key; /* where a stage pools them; zero counts as one */
 };
 
 struct layer_group {
@@ -60,8 +62,8 @@ int64_t lowtri_count_layers(const struct model *model, enum layer_kind kind);
 /* A model with an encoder gives it the prompt, and only the other layers generate. */
 bool lowtri_layer_runs(const struct model *model, const struct layer *layer, bool is_prompt);
 
-/* At batch 1 in the model's type. An MLA model decodes from its latent cache, and prefills with K
- * and V expanded for each head. An encoder's window is given as a causal one of as many keys. */
+/* For one input, in the model's type. An MLA model decodes from its latent cache, and prefills with
+ * K and V expanded for each head. An encoder's window is given as a causal one of as many keys. */
 struct shape lowtri_layer_shape(const struct model *model, const struct layer *layer,
                                 int64_t queries, int64_t keys);
 

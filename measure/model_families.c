@@ -34,6 +34,12 @@ static const struct {
     {"longcat_flash", "{'attentions_in_a_layer': 2}"},
     {"mimo_v2_flash", "{'window_kv_heads_factor': 2}"},
     {"cohere_asr_v2_decoder", "{'cross_kv_heads_are_heads': true}"},
+    {"qwen2_vl_vision", "{'hidden_size_is_of_output': true}"},
+    {"vits", "{'use_sliding_window': false}"}, /* window_size is of its relative positions */
+    {"swin swinv2 donut-swin maskformer-swin clap_audio_model segformer glpn pvt pvt_v2",
+     "{'stage_stride': 2}"},
+    {"swin2sr", "{'stage_stride': 1}"},
+    {"mimi_* pocket_tts_audio_tokenizer_*", "{'encodes_causally': true}"},
     {"recurrent_gemma", "{'attention_is_local': true}"},
 };
 
@@ -46,7 +52,7 @@ static const char ENCODERS[] =
     "nystromformer roformer splinter tapas xlm xlnet xmod bros dpr funnel longformer big_bird "
     "canine mra neomme embedding_gemma2* openai_privacy_filter siglip* align* altclip* "
     "bridgetower* chinese_clip* clap* aimv2* vivit tvp flava* tipsv2* videoprism* patchtst "
-    "*qformer cpmant *word_timestamp blt_global_transformer";
+    "*qformer cpmant *word_timestamp blt_global_transformer vits *swin* segformer glpn pvt*";
 
 /* Those that nothing else would tell from an encoder. */
 static const char DECODERS[] =
@@ -58,8 +64,8 @@ static const char DECODERS[] =
 
 /* Their attention differs from what their keys suggest. */
 static const char PECULIAR[] =
-    "diffllama moshi mimi* pocket_tts_audio* mra fsmt groupvit_vision_model lightglue mgp-str "
-    "pegasus_x prophetnet vits t5gemma2* pixtral pp_formulanet pp_formulanet_text qwen2_vl_vision "
+    "diffllama moshi mimi pocket_tts_audio_tokenizer mra fsmt groupvit_vision_model lightglue "
+    "mgp-str pegasus_x prophetnet t5gemma2* pixtral pp_formulanet pp_formulanet_text "
     "nemotron3_5_asr nemotron_asr_streaming*";
 
 static const char BEARS_ON_ATTENTION[] =
@@ -82,7 +88,19 @@ static const char HARMLESS[] =
     "global_attention_every_n_layers attn_layer_* full_attn_idxs full_attention_interval "
     "*sampling_ratios trim_right_ratio pixel_shuffle_ratio fast_qkv *head_config resampler_* "
     "num_mel_attn_blocks add_cross_attention swa_* num_sliding_* global_head_dim "
-    "num_global_key_value_heads cross_attention_hidden_size";
+    "num_global_key_value_heads cross_attention_hidden_size index_topk_blocks "
+    "pretrained_window_sizes seconds_per_chunk";
+
+/* These are harmless too, where another key's JSON is among the patterns. */
+static const struct {
+    const char *keys, *other_key, *patterns;
+} conditions[] = {
+    {"decoder_num_attention_heads", "architectures", "*Model\"* *Classification\"*"},
+    {"encoder_attention_heads", "is_decoder", "true"},
+    {"speech_encoder_* t2u_*", "architectures", "*ForTextToText\"*"},
+    {"num_key_value_attention_heads num_first_full_* num_last_full_*",
+     "num_key_value_heads_per_layer", "[*"},
+};
 
 json_object *lowtri_family_defaults(const char *model_type) {
     for (size_t i = 0; i < sizeof families / sizeof *families; i++)
@@ -127,6 +145,16 @@ static bool is_set(json_object *value) {
                             "null false 0 0.0 [] {} \"\" \"original_full\"");
 }
 
+static bool is_harmless(const struct config *config, const char *key) {
+    for (size_t i = 0; i < sizeof conditions / sizeof *conditions; i++) {
+        if (!lowtri_is_among(key, conditions[i].keys)) continue;
+        json_object *other = lowtri_config_value(config, KEYS(conditions[i].other_key), NULL);
+        if (other && lowtri_is_among(json_object_get_string(other), conditions[i].patterns))
+            return true;
+    }
+    return lowtri_is_among(key, HARMLESS);
+}
+
 void lowtri_state_doubts(const struct config *config) {
     struct reading *reading = config->reading;
     const char *type = lowtri_config_text(config, KEYS("model_type"));
@@ -139,8 +167,7 @@ void lowtri_state_doubts(const struct config *config) {
     char unknown[160] = "";
     json_object_object_foreach(config->object, key, value) {
         if (json_object_object_get_ex(reading->asked, key, NULL) ||
-            !lowtri_is_among(key, BEARS_ON_ATTENTION) || lowtri_is_among(key, HARMLESS) ||
-            !is_set(value))
+            !lowtri_is_among(key, BEARS_ON_ATTENTION) || is_harmless(config, key) || !is_set(value))
             continue;
         const size_t used = strlen(unknown);
         (void)snprintf(unknown + used, sizeof unknown - used, "%s%s", used ? ", " : "", key);

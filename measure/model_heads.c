@@ -13,15 +13,6 @@ static json_object *own_values(const struct config *config, int64_t index) {
     return lowtri_config_part(&all, KEYS(names[0], names[1], names[2])).object;
 }
 
-static int64_t listed(const struct config *config, const char *key, int64_t index,
-                      int64_t otherwise) {
-    json_object *list = lowtri_config_list(config, KEYS(key));
-    json_object *entry = list ? json_object_array_get_idx(list, (size_t)index) : NULL;
-    if (json_object_is_type(entry, json_type_int)) return json_object_get_int(entry);
-    if (list) lowtri_config_reject(config, key, list, "a whole number for each layer");
-    return otherwise;
-}
-
 static int64_t read_kv_heads(struct config config, int64_t heads) {
     const struct config nested = lowtri_config_part(&config, KEYS("attn_config"));
     /* Gemma 4's global layers have KV heads of their own only where K and V share weights. */
@@ -67,8 +58,10 @@ static lowtri_status read_widths(const struct config *config, struct layer *laye
     if (!layer->width) {
         const int64_t hidden =
             lowtri_config_count(config,
-                                KEYS("true_hidden_size", "hidden_size", "n_embd", "n_embed",
-                                     "d_model", "dim", "embed_dim", "emb_dim"),
+                                lowtri_config_flag(config, "hidden_size_is_of_output", false)
+                                    ? KEYS("embed_dim")
+                                    : KEYS("true_hidden_size", "hidden_size", "n_embd", "n_embed",
+                                           "d_model", "dim", "embed_dim", "emb_dim"),
                                 0);
         TRY(config->reading->status);
         if (!hidden) return REFUSE(error, "it has neither head_dim nor hidden_size");
@@ -88,10 +81,10 @@ void lowtri_read_heads(struct config config, int64_t index, struct layer *layer)
                          : layer->kind == LAYER_WINDOW ? "swa_"
                                                        : "global_";
     config.prefixes[1] = layer->kind == LAYER_WINDOW ? "sliding_" : NULL;
-    layer->heads = listed(&config, "num_attention_heads_per_layer", index,
-                          lowtri_config_count(&config, HEAD_KEYS, 0));
-    layer->kv_heads = listed(&config, "num_key_value_heads_per_layer", index,
-                             read_kv_heads(config, layer->heads));
+    layer->heads = lowtri_config_entry(&config, KEYS("num_attention_heads_per_layer"), index,
+                                       lowtri_config_count(&config, HEAD_KEYS, 0));
+    layer->kv_heads = lowtri_config_entry(&config, KEYS("num_key_value_heads_per_layer"), index,
+                                          read_kv_heads(config, layer->heads));
     if (layer->role == ROLE_CROSS && lowtri_config_flag(&config, "cross_kv_heads_are_heads", false))
         layer->kv_heads = layer->heads;
     if (layer->kind == LAYER_WINDOW) {

@@ -29,12 +29,6 @@ static int kind_named(const struct config *config, json_object *entry) {
     return LAYER_GLOBAL;
 }
 
-static bool has_index(json_object *list, int64_t index) {
-    for (size_t i = 0; list && i < json_object_array_length(list); i++)
-        if (json_object_get_int64(json_object_array_get_idx(list, i)) == index) return true;
-    return false;
-}
-
 /* Hybrids attend in some layers only: those starred, those listed, or one in so many. */
 static bool attends(const struct stack *stack, int64_t index) {
     const struct config *config = stack->config;
@@ -46,10 +40,10 @@ static bool attends(const struct stack *stack, int64_t index) {
         config, KEYS("attn_layer_period", "full_attention_interval", "layer_group_size"), 0);
     const int64_t first = lowtri_config_count(config, KEYS("attn_layer_offset"), period - 1);
     if (*stack->pattern) return stack->pattern[index] == '*';
-    if (from_one) return has_index(from_one, index + 1);
+    if (from_one) return lowtri_has_index(from_one, index + 1);
     /* Null in Bamba's list means none. */
     if (from_zero || json_object_object_get_ex(config->object, "attn_layer_indices", NULL))
-        return has_index(from_zero, index);
+        return lowtri_has_index(from_zero, index);
     return !period || index % period == first;
 }
 
@@ -72,7 +66,7 @@ static int kind_by_rule(const struct stack *stack, int64_t index) {
 
 static int kind_of(const struct stack *stack, int64_t index) {
     /* These see an image, and are skipped for text. */
-    if (has_index(lowtri_config_list(stack->config, KEYS("cross_attention_layers")), index))
+    if (lowtri_has_index(lowtri_config_list(stack->config, KEYS("cross_attention_layers")), index))
         return NO_ATTENTION;
     if (!stack->types) return kind_by_rule(stack, index);
     const size_t place = (size_t)index % json_object_array_length(stack->types);
@@ -108,7 +102,7 @@ static lowtri_status read_stack(const struct config *config, struct stack *stack
                   "num_hidden_layers (or n_layer) is missing, zero or over %d", MAX_LAYERS);
 }
 
-static void add_layer(struct reading *reading, const struct layer *layer, int64_t count) {
+void lowtri_add_layers(struct reading *reading, const struct layer *layer, int64_t count) {
     struct model *model = reading->model;
     int i = 0;
     while (i < model->group_count && memcmp(&model->groups[i].layer, layer, sizeof *layer) != 0)
@@ -131,10 +125,15 @@ void lowtri_read_layers(const struct config *config, enum layer_role role) {
                                    "such as num_attention_heads; if it has, give --calls");
         return;
     }
+    if (lowtri_config_value(config, KEYS("stage_stride"), NULL)) {
+        lowtri_read_stages(config);
+        return;
+    }
     struct stack stack;
     reading->status = read_stack(config, &stack);
     const int64_t both_sides = lowtri_config_count(config, KEYS("local_attention"), 0);
     const int64_t repeats = lowtri_config_count(config, KEYS("attentions_in_a_layer"), 1);
+    const int64_t picked_keys = lowtri_config_count(config, KEYS("keep_window_size"), 0);
     const bool is_always_local = lowtri_config_flag(config, "attention_is_local", false);
     for (int64_t index = 0; reading->status == LOWTRI_OK && index < stack.depth; index++) {
         struct layer layer = {.role = role, .kind = kind_of(&stack, index)};
@@ -145,15 +144,17 @@ void lowtri_read_layers(const struct config *config, enum layer_role role) {
                 lowtri_config_count(config, KEYS("index_topk", "indexer_budget"), 0);
             if (!layer.picked_keys) lowtri_assume(config, "its indexer picks every key");
         }
+        if (picked_keys) layer.picked_keys = picked_keys;
         if (is_always_local) layer.kind = LAYER_WINDOW;
         if (layer.kind == LAYER_WINDOW) layer.reach = stack.window ? stack.window : both_sides / 2;
         if (layer.kind == LAYER_CHUNKED) layer.reach = stack.chunk;
+        if (role == ROLE_ENCODER) lowtri_read_patch_window(config, index, &layer);
         if (role == ROLE_CROSS || !layer.reach) layer.kind = layer.reach = LAYER_GLOBAL;
         lowtri_read_heads(*config, index, &layer);
         if (!layer.reach) layer.kind = LAYER_GLOBAL;
         if (role == ROLE_ENCODER && layer.kind == LAYER_WINDOW) layer.reach = 2 * layer.reach + 1;
         if (role != ROLE_DECODER && lowtri_config_flag(config, "fills_source_positions", false))
             layer.fixed_keys = lowtri_config_count(config, KEYS("max_source_positions"), 0);
-        if (reading->status == LOWTRI_OK) add_layer(reading, &layer, repeats);
+        if (reading->status == LOWTRI_OK) lowtri_add_layers(reading, &layer, repeats);
     }
 }

@@ -154,6 +154,10 @@ static void show_layers(const struct model *model) {
             printf(", %s of %" PRId64, layer->kind == LAYER_WINDOW ? "window" : "chunks",
                    layer->reach);
         if (layer->picked_keys) printf(", a pick of %" PRId64, layer->picked_keys);
+        if (layer->queries_to_a_key > 1)
+            printf(", keys in pools of %" PRId64, layer->queries_to_a_key);
+        if (layer->tokens_to_a_query > 1)
+            printf("; on 1/%" PRId64 " of the tokens", layer->tokens_to_a_query);
         printf("\n");
     }
 }

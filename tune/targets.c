@@ -51,7 +51,7 @@ static lowtri_status add_layers(const lowtri_context *context, const struct tune
         if (!is_asked && layer->role == ROLE_ENCODER && queries != keys) continue;
         if (!is_asked && !lowtri_layer_runs(model, layer, !is_generation_step(queries))) continue;
         struct shape shape = lowtri_layer_shape(model, layer, queries, keys);
-        if (is_asked) shape.queries = queries, shape.keys = keys;
+        if (is_asked) shape.batch = 1, shape.queries = queries, shape.keys = keys;
         TRY(add(context, options, shape, targets, error));
     }
     return LOWTRI_OK;

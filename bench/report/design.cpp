@@ -67,14 +67,10 @@ public:
 
     void add_prompts() {
         if (!subject_.model()) return;
-        int64_t previous = 0;
-        for (const int64_t length : options_.lengths) {
-            const std::vector<Layers> layers = subject_.prompt_layers(length);
-            /* Some encoders take one length only. */
-            if (layers.empty() || layers.front().shape.keys == previous) return;
-            previous = layers.front().shape.keys;
-            add_layers(Section::Prompt, layers, previous);
-        }
+        /* Some encoders take one length only. */
+        const int64_t fixed = subject_.model()->groups[0].layer.fixed_keys;
+        for (const int64_t length : fixed ? std::vector{fixed} : options_.lengths)
+            add_layers(Section::Prompt, subject_.prompt_layers(length), length);
     }
 
     void add_decode() {

@@ -178,7 +178,9 @@ std::vector<ModelTotal> Report::model_totals(Section section) const {
         if (layer.section != section || !layer.layers) continue;
         const double per_call = layer.rounds ? layer.contenders.front().median_seconds : NAN;
         const int64_t tokens = section == Section::Decode ? layer.shape.queries : 1;
-        seconds[layer.tokens] += per_call * layer.layers / (tokens * layer.shape.batch);
+        /* A layer's own batch counts the windows of an image too. */
+        const int64_t inputs = options.subject.model() ? options.shape.batch : layer.shape.batch;
+        seconds[layer.tokens] += per_call * layer.layers / (tokens * inputs);
     }
     std::vector<ModelTotal> totals;
     for (const auto &[tokens, total] : seconds)

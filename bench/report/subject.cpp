@@ -27,7 +27,7 @@ std::vector<Layers> Subject::layers(bool is_prompt, int64_t queries, int64_t key
         const layer_group &group = model_.groups[i];
         if (!lowtri_layer_runs(&model_, &group.layer, is_prompt)) continue;
         struct shape shape = lowtri_layer_shape(&model_, &group.layer, queries, keys);
-        shape.batch = batch_;
+        shape.batch *= batch_;
         lowtri_apply_type_flags(&flags_, &shape);
         must(lowtri_shape_validate, &shape);
         found.push_back({shape, group.count});
@@ -73,6 +73,7 @@ struct shape Subject::bare_shape() const {
     constexpr int64_t LONG = 4096;
     const std::optional<struct shape> of_prompt = prompt(LONG);
     struct shape shape = of_prompt ? *of_prompt : step(1, LONG).value();
+    if (!calls_) shape.batch = batch_;
     shape.queries = shape.keys = shape.window = shape.chunk = 0;
     shape.causal = shape.has_dense_mask = false;
     return shape;
@@ -106,8 +107,9 @@ std::optional<Mask> Subject::mask(MaskKind kind) const {
     }
     for (int i = 0; i < model_.group_count; i++) {
         const layer &each = model_.groups[i].layer;
-        if (kind == MaskKind::Padding && each.role == ROLE_ENCODER && !each.fixed_keys)
-            return Mask{kind};
+        const bool takes_padding =
+            each.role == ROLE_ENCODER && !each.fixed_keys && each.kind != LAYER_CHUNKED;
+        if (kind == MaskKind::Padding && takes_padding) return Mask{kind};
         const Mask own = mask_of(lowtri_layer_shape(&model_, &each, 1, 1));
         if (own.kind == kind) return own;
     }

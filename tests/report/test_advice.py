@@ -89,6 +89,20 @@ def test_masks_that_a_model_lacks_are_left_out(report_on, tmp_path, fields, flag
     assert [each["mask"]["name"] for each in report["experiments"]] == masks
 
 
+def test_an_image_costs_all_of_its_windows(report_on, tmp_path):
+    config = {"model_type": "swin", "embed_dim": 32, "depths": [2, 3], "num_heads": [1, 2]}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"window_size": 4}))
+    _, report = report_on("--model", tmp_path, "--sections", "model,masks", "--batch", 2)
+    layers = report["experiments"]
+    assert [(each["shape"]["batch"], each["shape"]["keys"]) for each in layers] == [
+        (8, 16),
+        (2, 16),
+    ]
+    first, second = (each["contenders"][0]["median_ms"] for each in layers)
+    said = re.search(r"takes (\S+) ms for a prompt of 64 tokens", report["finding"])
+    assert float(said[1]) == pytest.approx((2 * first + 3 * second) / 2, rel=0.01)
+
+
 def test_an_assumption_is_printed(report_on, tmp_path):
     config = {"n_layer": 1, "n_head": 1, "n_embd": 8, "attention_stride": 4}
     (tmp_path / "config.json").write_text(json.dumps(config))

@@ -121,12 +121,56 @@ static void an_encoder_takes_the_prompt_and_a_decoder_generates(void **state) {
     }
 }
 
+/* The calls are those of a pass in transformers. */
+static void patches_attend_in_windows_and_stages(void **state) {
+    (void)state;
+#define SWIN \
+    "'embed_dim': 96, 'depths': [2, 2, 6, 2], 'num_heads': [3, 6, 12, 24], 'window_size': 7"
+    static const struct {
+        const char *text;
+        int group;
+        int64_t tokens, count, batch, heads, queries, keys, width;
+    } cases[] = {
+        {"{'model_type': 'swin', " SWIN "}", 0, 3137, 2, 64, 3, 49, 49, 32},
+        {"{'model_type': 'swin', " SWIN "}", 2, 3137, 6, 4, 12, 49, 49, 32},
+        {"{'model_type': 'swin', " SWIN "}", 3, 1024, 2, 1, 24, 16, 16, 32},
+        {"{'model_type': 'swin2sr', " SWIN "}", 2, 3136, 6, 64, 12, 49, 49, 8},
+        {"{'model_type': 'segformer', 'depths': [2, 3], 'num_attention_heads': [1, 2],"
+         " 'hidden_sizes': [32, 64], 'strides': [4, 2], 'sr_ratios': [8, 4]}",
+         1, 1024, 3, 1, 2, 256, 16, 32},
+        {"{'model_type': 'sam_vision_model', " PLAIN ", 'window_size': 14,"
+         " 'global_attn_indexes': [2, 5]}",
+         0, 784, 22, 4, 32, 196, 196, 128},
+        {"{'model_type': 'qwen2_5_vl_vision', " PLAIN ", 'window_size': 112, 'patch_size': 14,"
+         " 'spatial_merge_size': 2, 'fullatt_block_indexes': [7]}",
+         0, 256, 23, 4, 32, 64, 64, 128},
+        {"{'model_type': 'qwen2_5_omni_audio_encoder', " PLAIN ", 'n_window': 100}", 0, 800, 24, 8,
+         32, 100, 100, 128},
+        {"{'model_type': 'qwen3_asr_encoder', " PLAIN ", 'n_window': 50, 'n_window_infer': 800}", 0,
+         208, 24, 2, 32, 104, 104, 128},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const struct model model = parsed(cases[i].text);
+        const struct layer_group *group = &model.groups[cases[i].group];
+        const struct shape shape =
+            lowtri_layer_shape(&model, &group->layer, cases[i].tokens, cases[i].tokens);
+        if (model.assumptions.count || shape.causal || shape.chunk ||
+            group->count != cases[i].count || shape.batch != cases[i].batch ||
+            shape.heads != cases[i].heads || shape.queries != cases[i].queries ||
+            shape.keys != cases[i].keys || shape.width != cases[i].width)
+            fail_msg("misread group %d of %s", cases[i].group, cases[i].text);
+    }
+}
+
 static void what_is_not_understood_is_assumed(void **state) {
     (void)state;
     static const char *const cases[][2] = {
         {"{" PLAIN ", 'index_topk': 2048, 'attn_\\u001b': 1}",
          "change nothing: index_topk, attn_?."},
         {"{" PLAIN ", 'model_type': 'novel'}", "novel is a decoder"},
+        {"{" PLAIN ", 'model_type': 'vit_mae', 'decoder_num_attention_heads': 16,"
+         " 'architectures': ['ViTMAEForPreTraining']}",
+         "decoder_num_attention_heads"},
         {"{'n_head': 1, 'head_dim': 8, 'layer_types': ['sparse_attention']}",
          "sparse_attention layers see every key"},
     };
@@ -190,6 +234,12 @@ static void refusals_name_the_cause(void **state) {
         {"{" PLAIN ", 'sliding_window': NaN}", "sliding_window is NaN"},
         {"{" PLAIN ", 'use_sliding_window': 'false'}", "true or false"},
         {"{" PLAIN ", 'attn_logit_softcapping': 'high'}", "attn_logit_softcapping"},
+        {"{'model_type': 'swin', 'num_heads': [3]}", "depths is missing"},
+        {"{'model_type': 'swin', 'embed_dim': 96, 'num_heads': [3], 'depths': [2, 2]}",
+         "num_heads is [3]"},
+        {"{'model_type': 'swin', 'embed_dim': 96, 'num_heads': [5], 'depths': [2]}",
+         "do not divide"},
+        {"{'model_type': 'swin', 'embed_dim': 96, 'num_heads': [3], 'depths': [5000]}", "4096"},
         {"{" PLAIN ", 'layer_types': ['full_attention']}", "one entry for each layer"},
         {"{'n_head': 1, 'head_dim': 8, 'n_layer': 1, 'layer_types': ['novel']}", "\"novel\""},
         {"{'n_head': 1, 'head_dim': 8, 'n_layer': 1, 'layer_types': ['mamba']}",
@@ -208,6 +258,7 @@ int main(void) {
         cmocka_unit_test(layers_are_counted_by_kind),
         cmocka_unit_test(global_layers_may_have_heads_of_their_own),
         cmocka_unit_test(an_encoder_takes_the_prompt_and_a_decoder_generates),
+        cmocka_unit_test(patches_attend_in_windows_and_stages),
         cmocka_unit_test(what_is_not_understood_is_assumed),
         cmocka_unit_test(mla_decodes_from_its_latent_cache),
         cmocka_unit_test(a_long_name_is_cut_between_characters),

@@ -12,9 +12,10 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 TUNER = Path(__file__).parents[2] / "build" / "tune" / "lowtri-tune"
-GROUP = r"(\d+) (\w+) +(\d+)/(\d+) heads, width (\d+)(?:/(\d+))?(?:, (.+) of (\d+))?"
+GROUP = r"(\d+) (\w+) +(\d+)/(\d+) heads, width (\d+)(?:/(\d+))?(?:, (.+?) of (\d+))?"
 SAMPLE = (
-    "bert cohere_asr_v2 deepseek_v32 gemma4_text jamba llama4_text modernbert nemotron_h t5 whisper"
+    "bert cohere_asr_v2 deepseek_v32 gemma4_text jamba llama4_text modernbert nemotron_h "
+    "sam_vision_model segformer swinv2 t5 whisper"
 )
 
 
@@ -42,18 +43,21 @@ def is_like(layer, group):
         seen = min(keys, int(reach) // 2 + 1 if role == "encoder" else int(reach))
     if rule == "chunks":
         seen = (keys - 1) % int(reach) + 1
-    if rule == "a pick":
+    if rule == "a pick" or (rule, role) == ("chunks", "encoder"):
         seen = min(keys, int(reach))
+    if rule == "keys in pools":
+        role, seen = "cross", layer["queries"] // int(reach)
     expected = [int(each) for each in (heads, kv_heads, value_width or width)]
     found = (role_of(layer), sizes, layer["last_row_sees"])
     return (role, expected, seen) == found and int(width) in layer["widths"]
 
 
 def agrees(shown, observed):
-    # Encoders of packed images attend within each of the two inputs in turn.
-    for factor in (1, 2) if "patch_size" in observed["config"] else (1,):
+    # Encoders of packed images or sounds attend within each of the two inputs in turn.
+    for factor in (1, 2) if {"patch_size", "n_window"} & observed["config"].keys() else (1,):
         left, missing = list(observed["layers"]), Counter()
-        for count, *group in re.findall(GROUP, shown):
+        # A layer without a rule would match those that have one too, so it comes last.
+        for count, *group in sorted(re.findall(GROUP, shown), key=lambda each: not each[-1]):
             found = [each for each in left if is_like(each, group)][: factor * int(count)]
             missing[tuple(group)] = factor * int(count) - len(found)
             for each in found:
@@ -100,7 +104,11 @@ def test_nine_language_models_in_ten_need_no_assumption(tmp_path):
 
 
 @pytest.mark.heavy
-def test_no_model_type_is_silently_misread(tmp_path):
-    verdicts = {each["type"]: verdict(each, tmp_path) for each in observe()}
+def test_no_model_type_is_silently_misread_and_nine_in_ten_are_read_right(tmp_path):
+    observed = observe()
+    verdicts = {each["type"]: verdict(each, tmp_path) for each in observed}
     print(Counter(verdicts.values()))
     assert [name for name, each in verdicts.items() if each == "misread"] == []
+    attending = [verdicts[each["type"]] for each in observed if each.get("layers")]
+    print(f"{attending.count('right')} of {len(attending)} that were seen to attend")
+    assert attending.count("right") >= 0.9 * len(attending)
