@@ -37,18 +37,28 @@ INLINE struct prefetcher spread_rows(const char *const *rows, int64_t count, int
         NULL};
 }
 
-INLINE void prefetch_run(struct prefetcher *ahead) {
+/* A kernel that waits on memory fetches into L2, which keeps more misses in flight than L1 can. */
+enum cache_level { INTO_L1, INTO_L2 };
+
+INLINE void prefetch_line(const char *line, enum cache_level level) {
+    if (level == INTO_L2)
+        __builtin_prefetch(line, 0, 2);
+    else
+        __builtin_prefetch(line);
+}
+
+INLINE void prefetch_run(struct prefetcher *ahead, enum cache_level level) {
     const int64_t stride = RUN_STEP_LINES * CACHE_LINE, due = min64(ahead->count, ahead->bytes);
     ahead->bytes -= due;
     for (ahead->owed += due; ahead->owed > 0; ahead->owed -= stride, ahead->run += stride) {
         UNROLLED for (int i = 0; i < RUN_STEP_LINES; i++)
-            __builtin_prefetch(ahead->run + i * CACHE_LINE);
+            prefetch_line(ahead->run + i * CACHE_LINE, level);
     }
 }
 
-INLINE void prefetch_some(struct prefetcher *ahead) {
+INLINE void prefetch_some(struct prefetcher *ahead, enum cache_level level) {
     if (ahead->run) {
-        prefetch_run(ahead);
+        prefetch_run(ahead, level);
         return;
     }
     if (ahead->next == ahead->end) return;
@@ -56,10 +66,10 @@ INLINE void prefetch_some(struct prefetcher *ahead) {
          ahead->owed -= ahead->steps) {
         const char *row = *ahead->next++;
         if (row == zero_row) continue; /* until it is read, each prefetch walks the page tables */
-        __builtin_prefetch(row);
-        __builtin_prefetch(row + CACHE_LINE);
+        prefetch_line(row, level);
+        prefetch_line(row + CACHE_LINE, level);
         for (int64_t byte = 2 * CACHE_LINE; byte < ahead->bytes; byte += CACHE_LINE)
-            __builtin_prefetch(row + byte);
+            prefetch_line(row + byte, level);
     }
 }
 

@@ -40,7 +40,7 @@ INLINE void value_step(lowtri_type type, int rows, int vectors, bool tail,
 
     int64_t key = 0;
     do {
-        prefetch_some(ahead);
+        prefetch_some(ahead, INTO_L2);
         UNROLLED for (int i = 0; i < STEP_KEYS; i++, key++) {
             vec loaded[WIDEST_TILE];
             if (tail)

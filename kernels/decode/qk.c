@@ -57,7 +57,7 @@ INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct r
     float *scores = product->scores + first_row * DECODE_KEY_TILE;
     vec sums[DECODE_TILE_ROWS][STEP_KEYS], waiting[DECODE_TILE_ROWS][STEP_KEYS];
     for (int64_t first = 0; first < cache.count; first += at_once, tile.keys += at_once) {
-        prefetch_some(ahead);
+        prefetch_some(ahead, INTO_L2);
         sum_over_width(sums, type, tile, cache.width);
         const int64_t place = at_once == STEP_KEYS ? 0 : first & (STEP_KEYS - 1);
         UNROLLED for (int row = 0; row < rows; row++) {

@@ -76,7 +76,7 @@ static void prefetch_rows(const struct decode_head *head, const struct matrix *m
     locate_rows(&head->job, &matrix->tensor, (struct range){keys.begin, keys.begin + count},
                 head->cache_rows);
     struct prefetcher ahead = spread_rows(head->cache_rows, count, row_bytes(matrix), 1);
-    prefetch_some(&ahead);
+    prefetch_some(&ahead, INTO_L2);
 }
 
 void prefetch_first_keys(const struct decode *state) {

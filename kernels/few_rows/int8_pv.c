@@ -85,7 +85,7 @@ INLINE void sum_columns(vec sums[][ROW_SUMS], lowtri_type type, int rows, struct
         UNROLLED for (int i = 0; i < ROW_SUMS; i++) sums[row][i] = vec_zero();
     }
     for (int64_t key = 0, lane = 0; key < cache.count;) {
-        prefetch_some(ahead);
+        prefetch_some(ahead, INTO_L2);
         UNROLLED for (int step = 0; step < LANES / LANE_VALUES; step++, lane += WEIGHT_LIMBS) {
             vec_i8 values[LANE_VALUES];
             vec mingled[2];

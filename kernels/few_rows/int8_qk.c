@@ -46,7 +46,7 @@ INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct r
         UNROLLED for (int row = 0; row < rows; row++) scores[row] = vec_zero();
         for (int64_t block = 0; block < blocks_in(cache.width); block++) {
             KEEP_IN_LOOP(block);
-            prefetch_some(ahead);
+            prefetch_some(ahead, INTO_L2);
             UNROLLED for (int row = 0; row < rows; row++) sums[row] =
                 KEY_BIAS ? vec_splat(queries[row][starts + block]) : vec_zero();
             const vec key_scales =

@@ -60,7 +60,7 @@ INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct r
         const char *const *const keys[SQUARES] = {cache.rows + firsts[0], cache.rows + firsts[1]};
         vec sums[SQUARES][MOST_ROWS] = {0};
         for (int64_t column = 0; column < cache.width; column += LANES) {
-            prefetch_some(ahead);
+            prefetch_some(ahead, INTO_L2);
             multiply_squares(sums, type, rows, queries + column, stride, keys, column);
         }
         UNROLLED for (int i = 0; i < SQUARES; i++) {

@@ -19,7 +19,7 @@ INLINE void multiply_tile(int rows, int first_row, enum product_kind kind, int v
                           struct panel_sweep *sweep) {
     const int64_t stride = sweep->result_stride;
     float *results = sweep->results + first_row * stride;
-    prefetch_some(&sweep->ahead);
+    prefetch_some(&sweep->ahead, INTO_L2);
     vec sums[TILE_ROWS][PANEL_VECTORS];
     UNROLLED for (int row = 0; row < rows; row++) {
         UNROLLED for (int v = 0; v < vectors; v++) {

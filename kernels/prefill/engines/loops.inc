@@ -40,7 +40,8 @@ INLINE void product_tile(enum product_kind kind, int broadcasts, int vectors,
 INLINE void product_loop(enum product_kind kind, int vectors, const struct panel_product *product) {
     const int wide = broadcasts_per_tile(vectors);
     for (int64_t first = 0; first < product->count;) {
-        UNROLLED for (int i = 0; i < PREFETCHERS; i++) prefetch_some(&product->prefetchers[i]);
+        UNROLLED for (int i = 0; i < PREFETCHERS; i++)
+            prefetch_some(&product->prefetchers[i], INTO_L1);
         const int64_t left_after = product->count - first - wide;
         if (wide == PANEL_GRAIN || left_after == 0 || left_after >= PANEL_GRAIN) {
             product_tile(kind, wide, vectors, product, first);
