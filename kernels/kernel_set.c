@@ -1,13 +1,12 @@
 #include "kernels/contract/kernel_set.h"
 
-#include "kernels/contract/backward.h"
+#include "kernels/backward/engine.h"
 #include "kernels/contract/features.h"
 #include "kernels/decode/decode.h"
 #include "kernels/few_rows/int8_engine.h"
 #include "kernels/formats/convert.h"
 #include "kernels/masks/count.h"
 #include "kernels/masks/dense.h"
-#include "kernels/prefill/engine.h"
 #include "kernels/softmax/finish.h"
 
 #define DECLARE(name, id) extern const struct algorithm name##_algorithm PER_SIMD(name##_algorithm);
@@ -29,15 +28,15 @@ const struct kernel_set kernels PER_TIER(kernels) = {
     .name = TIER_NAME,
     .lanes = LANES,
     .algorithms = {FOR_EACH_ALGORITHM(ROW)},
-    .prefill_engines[ENGINE_F32] = {&f32_qk, &f32_pv},
+    .prefill_engines[ENGINE_F32] = {&f32_qk, &f32_pv, &f32_backward},
 #if HAS_INT16_DOT
-    .prefill_engines[ENGINE_INT16] = {&int16_qk, &int16_pv},
+    .prefill_engines[ENGINE_INT16] = {&int16_qk, &int16_pv, &int16_backward},
 #endif
 #if HAS_BF16_DOT
-    .prefill_engines[ENGINE_BF16] = {&bf16_qk, &bf16_pv},
+    .prefill_engines[ENGINE_BF16] = {&bf16_qk, &bf16_pv, NULL},
 #endif
 #if HAS_QUICK_INT8_DOT
-    .prefill_engines[ENGINE_INT8] = {&int8_qk, &QUICKEST_PV},
+    .prefill_engines[ENGINE_INT8] = {&int8_qk, &QUICKEST_PV, NULL},
 #endif
 #if HAS_INT8_DOT
     .int8_stream = &int8_stream,

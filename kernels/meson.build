@@ -5,6 +5,7 @@ subdir('contract')
 # Built once for each folder of vector operations, with the flags of the tier of that name.
 simd_sources = files(
   'backward/backward.c',
+  'backward/engines/f32.c',
   'backward/key_sums.c',
   'backward/rows.c',
   'backward/scores.c',
@@ -32,7 +33,7 @@ simd_sources = files(
 )
 # The dot products, and what a tier builds for each.
 dot_sources = {
-  'int16': files('prefill/engines/int16.c'),
+  'int16': files('backward/engines/int16.c', 'prefill/engines/int16.c'),
   'int8': files('few_rows/int8_engine.c', 'few_rows/int8_pv.c', 'few_rows/int8_qk.c', 'prefill/engines/int8_query.c'),
   'quick_int8': files('prefill/engines/int8.c'),  # in one instruction, so faster than int16
   'bf16': files('prefill/engines/bf16.c'),

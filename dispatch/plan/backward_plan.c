@@ -36,12 +36,17 @@ static struct sequence_plan plan_sequence(const struct request *request, int64_t
                                           double all_work) {
     const struct call *call = request->call;
     struct sequence_plan plan = {.sequence = lowtri_sequence_at(&call->args, index)};
-    const struct problem problem = lowtri_problem_of(call, &plan.sequence);
+    struct problem problem = lowtri_problem_of(call, &plan.sequence);
+    problem.allows_bf16_dot = problem.allows_int8_dot = false; /* they have no backward engine */
     const struct tiling *forced = request->steering.tiling;
     plan.tiling = forced ? *forced : lowtri_default_tiling(request->chooser, &problem);
-    plan.method = (struct method){.kernels = plan.tiling.kernels,
-                                  .algorithm = plan.tiling.kernels->algorithms[ALGORITHM_PREFILL],
-                                  .key_tile = BACKWARD_KEY_TILE};
+    const struct algorithm *prefill = plan.tiling.kernels->algorithms[ALGORITHM_PREFILL];
+    plan.method = (struct method){
+        .kernels = plan.tiling.kernels,
+        .algorithm = prefill,
+        .engine = lowtri_choose_engine(request->chooser, &plan.tiling, prefill, &problem),
+        .key_tile = BACKWARD_KEY_TILE,
+    };
     plan.rows = folded_rows(&problem);
     plan.strip_rows = round_up(plan.tiling.query_tile / 2, BAND_ROWS);
     plan.work = work_of(call, &plan.sequence);

@@ -26,16 +26,25 @@ static bool is_tiny(const struct call *call, int64_t keys) {
 }
 
 struct problem lowtri_problem_of(const struct call *call, const struct sequence *sequence) {
-    return (struct problem){
-        .query_type = call->args.q.type,
-        .key_type = call->args.k.type,
-        .width = (int32_t)call->args.width,
-        .value_width = (int32_t)call->args.value_width,
-        .kv_heads = call->args.kv_heads,
+    const lowtri_attention *args = &call->args;
+    struct problem problem = {
+        .query_type = args->q.type,
+        .key_type = args->k.type,
+        .width = (int32_t)args->width,
+        .value_width = (int32_t)args->value_width,
+        .kv_heads = args->kv_heads,
         .group = call->query.group,
         .queries = sequence->live_queries,
         .keys = length(sequence->live_keys),
     };
+    if (!args->reproducible && args->dropout == 0)
+        lowtri_allow_engines(&problem, args->precision, args->v.type, args->out.type);
+    if (problem.allows_int16_dot && problem.queries > 0) {
+        const struct range middle = {problem.queries / 2, problem.queries / 2 + 1};
+        const struct reach columns = columns_within_reach(&call->mask.rules, sequence, middle);
+        problem.typical_keys = max64(max64(length(columns.near), length(columns.global)), 1);
+    }
+    return problem;
 }
 
 /* Whatever the algorithm, a tile is then the positions from a multiple of 64 to the next. */
@@ -50,15 +59,7 @@ static void make_reproducible(const struct sequence *sequence, struct method *me
 
 static void choose_method(const struct request *request, struct sequence_plan *plan) {
     const lowtri_attention *args = &request->call->args;
-    struct problem problem = lowtri_problem_of(request->call, &plan->sequence);
-    if (!args->reproducible && args->dropout == 0)
-        lowtri_allow_engines(&problem, args->precision, args->v.type, args->out.type);
-    if (problem.allows_int16_dot && problem.queries > 0) {
-        const struct range middle = {problem.queries / 2, problem.queries / 2 + 1};
-        const struct reach columns =
-            columns_within_reach(&request->call->mask.rules, &plan->sequence, middle);
-        problem.typical_keys = max64(max64(length(columns.near), length(columns.global)), 1);
-    }
+    const struct problem problem = lowtri_problem_of(request->call, &plan->sequence);
     const struct tiling *forced = request->steering.tiling, *tiling = &plan->tiling;
     plan->tiling = forced               ? *forced
                    : args->reproducible ? lowtri_default_tiling(request->chooser, &problem)

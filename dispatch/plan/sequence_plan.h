@@ -52,7 +52,6 @@ struct job_place {
     int64_t kv_head, strip, part;
 };
 
-/* With f32 products alone. */
 struct problem lowtri_problem_of(const struct call *call, const struct sequence *sequence);
 
 struct sequence_plan lowtri_plan_sequence(const struct request *request, int64_t index);

@@ -9,34 +9,48 @@ static float *take_floats(struct arena *arena, int64_t count) {
     return arena_take(arena, (size_t)count * sizeof(float));
 }
 
-static struct tile_operand lay_out_operand(const struct matrix *matrix, struct arena *arena) {
-    struct tile_operand operand = {.stride = padded_stride(matrix->width)};
-    operand.packed = take_floats(arena, BACKWARD_KEY_TILE * operand.stride);
+static struct packed_tile lay_out_tile(int64_t rows, int64_t lanes, struct arena *arena) {
+    const int64_t stride = padded_stride(lanes);
+    return (struct packed_tile){.rows = take_floats(arena, rows * stride), .stride = stride};
+}
+
+static struct tile_operand lay_out_tile_operand(const struct engine *engine, int64_t width,
+                                                struct arena *arena) {
+    struct tile_operand operand = {0};
+    operand.packed = lay_out_tile(BACKWARD_KEY_TILE, engine->qk->row_lanes(width), arena);
     operand.cache_rows = arena_take(arena, BACKWARD_KEY_TILE * sizeof(char *));
     return operand;
 }
 
+static void lay_out_panel_operand(const struct engine *engine, int64_t width,
+                                  struct panel_operand *operand, struct arena *arena) {
+    const int64_t steps = round_up(engine->qk->row_lanes(width), LANES);
+    operand->lanes = take_floats(arena, steps * PANEL_ROWS);
+    operand->addends =
+        take_floats(arena, round_up(width, PANEL_ROWS) * PANEL_ROWS / engine->pv->lane_keys);
+}
+
 static struct backward lay_out(const struct job *job, struct arena *arena) {
-    const int64_t columns = round_up(job->cache->k.width, PANEL_ROWS);
-    const int64_t value_columns = round_up(job->cache->v.width, PANEL_ROWS);
+    const struct engine *engine = engine_of(job);
+    const int64_t width = job->cache->k.width, value_width = job->cache->v.width;
     struct backward state = {.job = job, .panel_count = divide_up(length(job->rows), PANEL_ROWS)};
     state.panels = arena_take(arena, (size_t)state.panel_count * sizeof *state.panels);
     state.tile = arena_take(arena, sizeof *state.tile);
-    state.keys = lay_out_operand(&job->cache->k, arena);
-    state.values = lay_out_operand(&job->cache->v, arena);
+    state.keys = lay_out_tile_operand(engine, width, arena);
+    state.values = lay_out_tile_operand(engine, value_width, arena);
+    state.key_addends = lay_out_tile(BACKWARD_KEY_TILE / engine->pv->lane_keys,
+                                     engine->pv->row_lanes(width), arena);
     state.weights = take_floats(arena, BAND_PANELS * TILE_FLOATS);
     state.score_gradients = take_floats(arena, BAND_PANELS * TILE_FLOATS);
     state.softcap_slopes = take_floats(arena, TILE_FLOATS);
-    state.spare_keys = take_floats(arena, BACKWARD_KEY_TILE * state.keys.stride);
     state.spare_bias = take_floats(arena, (BACKWARD_KEY_TILE + 1) * LANES);
-    state.spare_rows = arena_take(arena, spare_gradient_rows_bytes(job));
+    state.spare_rows = take_floats(arena, 2 * LANES * widest_stride(job));
+    state.spare_pairs = take_floats(arena, SPARE_PAIRS);
     for (int64_t i = 0; i < state.panel_count; i++) {
         struct gradient_panel unplaced, *panel = state.panels ? &state.panels[i] : &unplaced;
-        panel->panel.queries = take_floats(arena, columns * PANEL_ROWS);
-        panel->panel.values = take_floats(arena, columns * PANEL_ROWS);
-        panel->query_rows = take_floats(arena, columns * PANEL_ROWS);
-        panel->out_gradients = take_floats(arena, value_columns * PANEL_ROWS);
-        panel->out_gradient_rows = take_floats(arena, value_columns * PANEL_ROWS);
+        lay_out_panel_operand(engine, width, &panel->queries, arena);
+        lay_out_panel_operand(engine, value_width, &panel->out_gradients, arena);
+        panel->panel.values = take_floats(arena, round_up(width, LANES) * PANEL_ROWS);
     }
     return state;
 }
@@ -56,7 +70,7 @@ start(const struct job *job, const struct gradient_view *gradients, void *scratc
         describe_rows(job, rows_of_set(job, i, PANEL_ROWS), &panel->panel.set);
         state.reach = reach_hull(state.reach, panel->panel.set.by_any);
         start_gradient_panel(&state, panel);
-        if (panel->has_vague_lse) measure_weights(&state, panel);
+        if (panel->vague_rows) measure_weights(&state, panel);
     }
     return state;
 }
@@ -64,7 +78,7 @@ start(const struct job *job, const struct gradient_view *gradients, void *scratc
 static void prefetch_operand(const struct backward *state, const struct matrix *matrix,
                              struct tile_operand *operand, struct range keys) {
     const int64_t count = has_contiguous_rows(&matrix->tensor) ? length(keys) : 0;
-    operand->is_current = false;
+    operand->packed.is_current = false;
     locate_rows(state->job, &matrix->tensor, keys, operand->cache_rows);
     operand->prefetchers[0] = spread_rows(operand->cache_rows, count, row_bytes(matrix),
                                           state->panel_count * BACKWARD_KEY_TILE / MAX_BROADCASTS);
@@ -75,43 +89,38 @@ static bool step_to_next_tile(struct backward *state, struct tile_walk *walk) {
     const struct range next = live_keys_at(state->job, walk->next_origin);
     prefetch_operand(state, &state->job->cache->k, &state->keys, next);
     prefetch_operand(state, &state->job->cache->v, &state->values, next);
-    state->finite_keys = NULL;
+    state->key_addends.is_current = false;
     return true;
 }
 
 /* ---- dQ, dK and dV ---- */
 
-/* A K that is not finite must not reach the rows that it is hidden from, as 0 * NaN. The others
- * have it in their scores. */
-static const float *finite_keys(struct backward *state) {
-    if (!state->tile->mixed) return state->keys.packed;
-    if (state->finite_keys) return state->finite_keys;
-    const struct range keys = whole_grains(state->tile, state->tile->live, PANEL_GRAIN);
-    for (int64_t key = keys.begin; key < keys.end; key++) {
-        const int64_t row = (key - state->tile->origin) * state->keys.stride;
-        for (int64_t at = row; at < row + state->job->cache->k.width; at += LANES)
-            vec_store(state->spare_keys + at,
-                      zero_unless_finite(vec_load(state->keys.packed + at)));
-    }
-    return state->finite_keys = state->spare_keys;
+static const struct packed_tile *key_addends(struct backward *state) {
+    const struct engine *engine = engine_of(state->job);
+    if (engine->backward->adds_packed_keys && !state->tile->mixed) return &state->keys.packed;
+    pack_tile(state, &state->job->cache->k, engine->backward->pack_addends, engine->pv->lane_keys,
+              &state->key_addends);
+    return &state->key_addends;
 }
 
 static void add_to_queries(struct backward *state, struct gradient_panel *panel, float *gradients,
                            struct prefetcher *prefetchers) {
+    const struct engine *engine = engine_of(state->job);
+    const struct packed_tile *addends = key_addends(state);
     const struct range keys = keys_within(state->tile);
     alignas(CACHE_LINE) float ones[PANEL_ROWS];
     for (int row = 0; row < PANEL_ROWS; row++) ones[row] = 1;
-    f32_pv.multiply(vectors_in(panel),
-                    &(struct panel_product){
-                        .panel = gradients + keys.begin * PANEL_ROWS,
-                        .packed = finite_keys(state) + keys.begin * state->keys.stride,
-                        .stride = state->keys.stride,
-                        .count = round_up(state->job->cache->k.width, PANEL_GRAIN),
-                        .depth = length(keys),
-                        .results = panel->panel.values,
-                        .rescale = ones,
-                        .prefetchers = prefetchers,
-                    });
+    const struct panel_product product = {
+        .panel = gradients + keys.begin * PANEL_ROWS,
+        .packed = addends->rows + keys.begin / engine->pv->lane_keys * addends->stride,
+        .stride = addends->stride,
+        .count = round_up(state->job->cache->k.width, PANEL_GRAIN),
+        .depth = length(keys),
+        .results = panel->panel.values,
+        .rescale = ones,
+        .prefetchers = prefetchers,
+    };
+    engine->backward->add_keys(vectors_in(panel), &product, state->spare_pairs);
 }
 
 /* Its panels may be trimmed to different keys. */
@@ -138,6 +147,7 @@ static float *touch_sums(const struct key_sums *sums, int64_t origin, bool fetch
 static void differentiate_band(struct backward *state, struct range panels, int64_t origin,
                                const struct key_sums *sums) {
     const struct job *job = state->job;
+    const struct backward_engine *engine = engine_of(job)->backward;
     const struct gradient_view *wanted = state->gradients;
     struct band_product k = {.stride = sums->stride, .width = job->cache->k.width};
     struct band_product v = {.stride = sums->stride, .width = job->cache->v.width};
@@ -156,8 +166,8 @@ static void differentiate_band(struct backward *state, struct range panels, int6
         if (job->score->softcap != 0) undo_softcap(state, panel, gradients);
         if (wanted->q.tensor.data) add_to_queries(state, panel, gradients, prefetchers);
 
-        k.panels[slot] = (struct band_share){gradients, panel->query_rows, rows};
-        v.panels[slot] = (struct band_share){weights, panel->out_gradient_rows, rows};
+        k.panels[slot] = (struct band_share){gradients, &panel->queries, rows};
+        v.panels[slot] = (struct band_share){weights, &panel->out_gradients, rows};
         own_keys[slot] = keys_within(state->tile);
         k.keys = hull(k.keys, own_keys[slot]);
     }
@@ -169,8 +179,8 @@ static void differentiate_band(struct backward *state, struct range panels, int6
     v.sums = k.sums + sums->value_start;
     v.keys = k.keys;
     v.panel_count = k.panel_count;
-    if (wanted->k.tensor.data) add_band(&k);
-    if (wanted->v.tensor.data) add_band(&v);
+    if (wanted->k.tensor.data) engine->add_band(&k, state->spare_pairs);
+    if (wanted->v.tensor.data) engine->add_band(&v, state->spare_pairs);
 }
 
 __attribute__((nonnull)) static void differentiate(const struct job *job,

@@ -26,25 +26,18 @@ static void widen_lanes(const struct job *job, const struct matrix *matrix,
     widen_rows(floats, padded_stride(matrix->width), matrix, rows, LANES);
 }
 
-/* Both ways: into the lanes, and as rows. */
-static void pack_rows(const float *floats, int64_t width, float scale, float *lanes, float *runs) {
-    const char *rows[LANES];
-    for (int i = 0; i < LANES; i++, floats += padded_stride(width), runs += PANEL_ROWS) {
-        rows[i] = (const char *)floats;
-        for (int64_t column = 0; column < width; column += LANES) {
-            const int64_t within = column % PANEL_ROWS;
-            vec_store(runs + (column - within) * PANEL_ROWS + within,
-                      zero_unless_finite(vec_load(floats + column) * scale));
-        }
-    }
-    transpose_in(lanes, rows, width, true, scale);
-}
-
 static float dot(const float *a, const float *b, int64_t width) {
     vec sum = vec_zero();
     for (int64_t column = 0; column < width; column += LANES)
         sum = vec_fma(vec_load(a + column), vec_load(b + column), sum);
     return vec_reduce_sum(sum);
+}
+
+static void scale_lanes(float *floats, int64_t width, float scale) {
+    for (int i = 0; scale != 1 && i < LANES; i++, floats += padded_stride(width)) {
+        for (int64_t column = 0; column < width; column += LANES)
+            vec_store(floats + column, vec_load(floats + column) * scale);
+    }
 }
 
 static void read_statistics(const struct backward *state, struct gradient_panel *panel, int index,
@@ -53,40 +46,49 @@ static void read_statistics(const struct backward *state, struct gradient_panel 
     const float *lse = lse_of(state->job->sequence, state->job->output, row->head, row->query);
     const bool sees_nothing = *lse == -INFINITY;
     panel->panel.maxima[index] = sees_nothing ? 0 : *lse;
-    panel->factors[index] = 1;
     panel->deltas[index] =
         dot(out_gradient, out, state->job->cache->v.width) - lse_gradient(state->gradients, lse);
-    panel->has_vague_lse |= !sees_nothing && fabsf(*lse) >= VAGUE_LSE;
+    panel->vague_rows |= (uint64_t)(!sees_nothing && fabsf(*lse) >= VAGUE_LSE) << index;
+}
+
+static void start_queries(const struct backward *state, struct gradient_panel *panel, int first) {
+    const struct job *job = state->job;
+    const struct matrix *q = &job->query->q;
+    float *rows = state->spare_rows, *staging = rows + LANES * widest_stride(job);
+    widen_lanes(job, q, &panel->panel.set, first, rows);
+    scale_lanes(rows, q->width, score_scale(job));
+    engine_of(job)->backward->pack_vector(&panel->queries, first, rows, q->width, staging);
+}
+
+static void start_out_gradients(const struct backward *state, struct gradient_panel *panel,
+                                int first) {
+    const struct job *job = state->job;
+    const struct row_set *set = &panel->panel.set;
+    const int64_t width = job->cache->v.width, stride = padded_stride(width);
+    const int count = (int)min64(set->count - first, LANES);
+    float *rows = state->spare_rows, *outs = rows + LANES * widest_stride(job);
+    widen_lanes(job, &state->gradients->out, set, first, rows);
+    widen_lanes(job, &job->output->out, set, first, outs);
+    vec_store(panel->panel.maxima + first, vec_zero());
+    vec_store(panel->factors + first, vec_zero());
+    vec_store(panel->deltas + first, vec_zero());
+    for (int i = 0; i < count; i++)
+        read_statistics(state, panel, first + i, rows + i * stride, outs + i * stride);
+
+    scale_lanes(rows, width, value_scale(job));
+    for (int i = 0; i < count; i++) /* NaN if dO is not finite, for the weights to carry to dV */
+        panel->factors[first + i] = 1 + dot(rows + i * stride, (const float *)zero_row, width);
+    engine_of(job)->backward->pack_vector(&panel->out_gradients, first, rows, width, outs);
 }
 
 void start_gradient_panel(const struct backward *state, struct gradient_panel *panel) {
-    const struct job *job = state->job;
-    const struct row_set *set = &panel->panel.set;
-    const int64_t width = job->cache->k.width, value_width = job->cache->v.width;
-    const int64_t stride = padded_stride(value_width);
-    float *out_gradients = state->spare_rows, *outs = out_gradients + LANES * stride;
-    float *queries = outs + LANES * stride;
-    panel->has_vague_lse = false;
-    for (int first = 0; first < set->count; first += LANES) {
-        widen_lanes(job, &job->query->q, set, first, queries);
-        widen_lanes(job, &state->gradients->out, set, first, out_gradients);
-        widen_lanes(job, &job->output->out, set, first, outs);
-        pack_rows(queries, width, score_scale(job), panel->panel.queries + first,
-                  panel->query_rows + first * PANEL_ROWS);
-        pack_rows(out_gradients, value_width, value_scale(job), panel->out_gradients + first,
-                  panel->out_gradient_rows + first * PANEL_ROWS);
-
-        vec_store(panel->panel.maxima + first, vec_zero());
-        vec_store(panel->factors + first, vec_zero());
-        vec_store(panel->deltas + first, vec_zero());
-        for (int i = 0; i < LANES && first + i < set->count; i++)
-            read_statistics(state, panel, first + i, out_gradients + i * stride, outs + i * stride);
-
-        uint32_t spoilt = ~finite_lanes(panel->out_gradients + first, value_width, PANEL_ROWS);
-        for (int i = 0; i < LANES; i++, spoilt >>= 1)
-            if (spoilt & 1) panel->factors[first + i] = NAN;
+    panel->vague_rows = 0;
+    for (int first = 0; first < panel->panel.set.count; first += LANES) {
+        start_queries(state, panel, first);
+        start_out_gradients(state, panel, first);
     }
-    memset(panel->panel.values, 0, (size_t)round_up(width, LANES) * PANEL_ROWS * sizeof(float));
+    const int64_t columns = round_up(state->job->cache->k.width, LANES);
+    memset(panel->panel.values, 0, (size_t)columns * PANEL_ROWS * sizeof(float));
 }
 
 void write_query_gradients(const struct backward *state, const struct gradient_panel *panel) {

@@ -4,10 +4,9 @@
 
 #include "kernels/backward/state.h"
 
-/* Room for LANES rows each of Q, dO and the output. */
-INLINE size_t spare_gradient_rows_bytes(const struct job *job) {
-    const int64_t width = max64(job->cache->k.width, job->cache->v.width);
-    return (size_t)(3 * LANES * padded_stride(width)) * sizeof(float);
+/* Of the spare rows, which are two sets of LANES. */
+INLINE int64_t widest_stride(const struct job *job) {
+    return padded_stride(max64(job->cache->k.width, job->cache->v.width));
 }
 
 void start_gradient_panel(const struct backward *state, struct gradient_panel *panel)

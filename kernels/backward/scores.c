@@ -3,38 +3,45 @@
 #include <math.h>
 
 #include "kernels/base/cache_rows.h"
-#include "kernels/formats/convert.h"
 #include "kernels/masks/tile_walk.h"
 #include "kernels/prefill/softmax.h"
 #include "kernels/softmax/dropout.h"
 #include "kernels/softmax/scores.h"
 #include "kernels/softmax/transcendental.h"
 
+void pack_tile(const struct backward *state, const struct matrix *matrix, packer *pack,
+               int lane_keys, struct packed_tile *packed) {
+    if (packed->is_current) return;
+    const struct tile *tile = state->tile;
+    const struct range columns = whole_grains(tile, tile->live, PANEL_GRAIN);
+    const char *rows[BACKWARD_KEY_TILE];
+    locate_rows(state->job, &matrix->tensor, columns, rows);
+    pack(&(struct packing){packed->rows +
+                               (columns.begin - tile->origin) / lane_keys * packed->stride,
+                           packed->stride, matrix, rows, length(columns), state->spare_rows});
+    packed->is_current = true;
+}
+
 /* Each key's row of K or V times each row in `lanes`. */
 static void multiply_by_tile(const struct backward *state, const struct matrix *matrix,
                              struct tile_operand *operand, float *lanes, int vectors,
                              float *results) {
-    const struct tile *tile = state->tile;
-    if (!operand->is_current) {
-        const struct range columns = whole_grains(tile, tile->live, PANEL_GRAIN);
-        const char *rows[BACKWARD_KEY_TILE];
-        locate_rows(state->job, &matrix->tensor, columns, rows);
-        widen_rows(operand->packed + (columns.begin - tile->origin) * operand->stride,
-                   operand->stride, matrix, rows, length(columns));
-        operand->is_current = true;
-    }
-    const struct range keys = keys_within(tile);
+    const struct engine *engine = engine_of(state->job);
+    struct packed_tile *packed = &operand->packed;
+    pack_tile(state, matrix, engine->backward->pack_keys, 1, packed);
+    const struct range keys = keys_within(state->tile);
     alignas(CACHE_LINE) float unused_maxima[PANEL_ROWS] = {0};
-    f32_qk.multiply(vectors, &(struct panel_product){
-                                 .panel = lanes,
-                                 .packed = operand->packed + keys.begin * operand->stride,
-                                 .stride = operand->stride,
-                                 .count = length(keys),
-                                 .depth = matrix->width,
-                                 .results = results + keys.begin * PANEL_ROWS,
-                                 .maxima = unused_maxima,
-                                 .prefetchers = operand->prefetchers,
-                             });
+    engine->qk->multiply(vectors, &(struct panel_product){
+                                      .panel = lanes,
+                                      .packed = packed->rows + keys.begin * packed->stride,
+                                      .stride = packed->stride,
+                                      .count = length(keys),
+                                      .depth = matrix->width,
+                                      .results = results + keys.begin * PANEL_ROWS,
+                                      .scale = 1,
+                                      .maxima = unused_maxima,
+                                      .prefetchers = operand->prefetchers,
+                                  });
 }
 
 /* The slope of cap tanh(x / cap) is 1 - tanh^2. */
@@ -53,7 +60,7 @@ static void cap_scores(const struct backward *state, int vectors, float *scores)
 static void score_tile(struct backward *state, const struct gradient_panel *panel, float *scores) {
     const struct job *job = state->job;
     const struct row_set *set = &panel->panel.set;
-    multiply_by_tile(state, &job->cache->k, &state->keys, panel->panel.queries, vectors_in(panel),
+    multiply_by_tile(state, &job->cache->k, &state->keys, panel->queries.lanes, vectors_in(panel),
                      scores);
     if (job->score->softcap != 0) cap_scores(state, vectors_in(panel), scores);
     for (int row = 0; has_bias(job, state->tile) && row < set->count; row += LANES)
@@ -64,6 +71,8 @@ void measure_weights(const struct backward *state, struct gradient_panel *panel)
     struct job job = *state->job;
     struct backward whole = *state;
     struct panel *softmax = &panel->panel;
+    float lses[PANEL_ROWS];
+    memcpy(lses, softmax->maxima, sizeof lses);
     job.keys = job.sequence->live_keys;
     whole.job = &job;
     for (int row = 0; row < vectors_in(panel) * LANES; row++) {
@@ -74,13 +83,17 @@ void measure_weights(const struct backward *state, struct gradient_panel *panel)
     }
     struct tile_walk walk = walk_tiles(&job, softmax->set.by_any);
     while (next_visible_tile(&walk, &softmax->set, state->tile)) {
-        whole.keys.is_current = false;
+        whole.keys.packed.is_current = false;
         score_tile(&whole, panel, state->weights);
         for (int row = 0; row < softmax->set.count; row += LANES)
             softmax_lanes(&f32_pv, softmax, row, state->tile, state->weights + row, NULL);
     }
-    for (int row = 0; row < softmax->set.count; row++)
-        if (softmax->sums[row] != 0) panel->factors[row] /= softmax->sums[row];
+    for (int row = 0; row < vectors_in(panel) * LANES; row++) {
+        if (!(panel->vague_rows >> row & 1))
+            softmax->maxima[row] = lses[row];
+        else if (softmax->sums[row] != 0)
+            panel->factors[row] /= softmax->sums[row];
+    }
 }
 
 /* dS = P (dP - delta), for one vector of rows. A score may pass its LSE, by rounding or because
@@ -122,8 +135,8 @@ void differentiate_scores(struct backward *state, const struct gradient_panel *p
     const struct job *job = state->job;
     const bool mixed = state->tile->mixed;
     score_tile(state, panel, weights);
-    multiply_by_tile(state, &job->cache->v, &state->values, panel->out_gradients, vectors_in(panel),
-                     gradients);
+    multiply_by_tile(state, &job->cache->v, &state->values, panel->out_gradients.lanes,
+                     vectors_in(panel), gradients);
     for (int row = 0; row < panel->panel.set.count; row += LANES) {
         if (has_dropout(job))
             differentiate_lanes(mixed, true, state, panel, row, weights + row, gradients + row);
@@ -132,7 +145,7 @@ void differentiate_scores(struct backward *state, const struct gradient_panel *p
         else
             differentiate_lanes(false, false, state, panel, row, weights + row, gradients + row);
     }
-    TRACE(job->trace, backward_pairs,
+    TRACE(job->trace, backward_pairs[job->method.engine],
           panel->panel.set.count * live_key_count(state->tile, state->tile->keys));
 }
 

@@ -5,7 +5,11 @@
 
 #include "kernels/backward/state.h"
 
-/* For a panel with a vague LSE: finds its rows' maxima and sums anew, over all their keys. */
+/* Unless it is current. `lane_keys` keys share a packed row. */
+void pack_tile(const struct backward *state, const struct matrix *matrix, packer *pack,
+               int lane_keys, struct packed_tile *packed) PER_SIMD(pack_tile);
+
+/* Finds the maxima and sums of a panel's vague rows anew, over all their keys. */
 void measure_weights(const struct backward *state, struct gradient_panel *panel)
     PER_SIMD(measure_weights);
 

@@ -2,10 +2,8 @@
 #ifndef LOWTRI_KERNELS_BACKWARD_STATE_H
 #define LOWTRI_KERNELS_BACKWARD_STATE_H
 
-#include "kernels/contract/backward.h"
+#include "kernels/backward/engine.h"
 #include "kernels/prefill/panel.h"
-
-enum { BAND_PANELS = BAND_ROWS / PANEL_ROWS, TILE_FLOATS = BACKWARD_KEY_TILE * PANEL_ROWS };
 
 /* Q is scaled as for its scores, and dO by what forward multiplied the output by. */
 struct gradient_panel {
@@ -13,18 +11,19 @@ struct gradient_panel {
     struct panel panel;
     alignas(CACHE_LINE) float factors[PANEL_ROWS];
     float deltas[PANEL_ROWS]; /* dO . O - dLSE */
-    float *out_gradients;     /* [value_width][row] */
-    /* Q and dO again, as [run of PANEL_ROWS columns][row][column]. What is not finite is zero here,
-     * lest it reach a key that its row cannot see: the row's weights carry it to the others. */
-    float *query_rows, *out_gradient_rows;
-    bool has_vague_lse;
+    struct panel_operand queries, out_gradients;
+    uint64_t vague_rows; /* a bit for each whose LSE is too large to tell its weights */
 };
 
-/* A tile of K or V, widened. */
-struct tile_operand {
-    float *packed;
+struct packed_tile {
+    float *rows;
     int64_t stride;
     bool is_current;
+};
+
+/* A tile of K or V, for QK. */
+struct tile_operand {
+    struct packed_tile packed;
     const char **cache_rows;
     struct prefetcher prefetchers[PREFETCHERS];
 };
@@ -37,18 +36,13 @@ struct backward {
     struct reach reach;
     struct tile *tile;
     struct tile_operand keys, values;
-    const float *finite_keys; /* the packed keys, or the next with zeros for what is not finite */
-    float *spare_keys;
+    struct packed_tile key_addends;
     float *weights, *score_gradients; /* [panel of a band][key][row] */
-    float *softcap_slopes, *spare_bias, *spare_rows;
+    float *softcap_slopes, *spare_bias, *spare_rows, *spare_pairs;
 };
 
 INLINE int vectors_in(const struct gradient_panel *panel) {
     return (int)divide_up(panel->panel.set.count, LANES);
-}
-
-INLINE vec zero_unless_finite(vec x) {
-    return (vec)((vec_i32)x & ((vec_i32)vec_abs(x) < 0x7f800000));
 }
 
 #endif

@@ -28,6 +28,7 @@ typedef void tile_visitor(void *visitor, const struct computed_tile *tile);
 struct engine {
     const struct qk_engine *qk;
     const struct pv_engine *pv;
+    const struct backward_engine *backward; /* NULL if it serves only the forward pass */
 };
 
 /* Every function expects the mode of float_mode.h. Scratch and rows of floats are aligned to a

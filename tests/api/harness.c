@@ -128,6 +128,10 @@ void sometimes_force_an_engine(void) {
     if (one_in(scene, 2)) force_engine(choose(scene, ENGINE_INT16, ENGINE_COUNT - 1));
 }
 
+const struct tiling *forced_tiling(void) {
+    return forced.kernels ? &forced : NULL;
+}
+
 static int64_t pairs_of(enum algorithm_id algorithm) {
     int64_t pairs = 0;
     for (int engine = 0; engine < ENGINE_COUNT; engine++)
@@ -152,7 +156,7 @@ lowtri_counts counts_of(lowtri_attention call) {
 
 struct result attend(const lowtri_attention *call) {
     trace = (struct trace){0};
-    const struct steering steering = {forced.kernels ? &forced : NULL, &trace};
+    const struct steering steering = {forced_tiling(), &trace};
     const lowtri_status status = lowtri_attend_steered(context, call, &steering, &error);
     if (status != LOWTRI_OK) print_call(call);
     assert_ok(status);

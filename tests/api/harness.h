@@ -70,6 +70,7 @@ void force_algorithm(enum algorithm_id algorithm);
 void force_engine(enum engine_id engine); /* or the last before it that the call can have */
 /* Random calls are mostly too small to get the integer engines by themselves. */
 void sometimes_force_an_engine(void);
+const struct tiling *forced_tiling(void); /* NULL if nothing is forced */
 
 #define FOR_EACH_FORCED_ALGORITHM(id) \
     for (enum algorithm_id id = 0; (id) < ALGORITHM_COUNT && (force_algorithm(id), true); (id)++)

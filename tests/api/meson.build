@@ -1,5 +1,6 @@
 harness = static_library(
   'harness',
+  'both_passes.c',
   'harness.c',
   'runners.c',
   include_directories: internal_include,
@@ -15,7 +16,7 @@ endforeach
 emulation_suites = {
   'subnormals': ['append', 'random_calls', 'reproducible', 'backward'],
   'bookkeeping': ['fast_paths', 'memory'],  # long calls, of which only counts are checked
-  'no_dots': ['backward'],  # its kernels are shared by all the tiers of one folder
+  'no_dots': ['backward'],  # its f32 kernels are shared by all the tiers of one folder
 }
 
 foreach name : [
@@ -25,6 +26,7 @@ foreach name : [
   'backward',
   'known_answers',
   'integer_products',
+  'integer_gradients',
   'append',
   'merge',
   'inspection',

@@ -1,84 +1,24 @@
 /* The backward pass. */
 #include <math.h>
-#include <string.h>
 
 #include "dispatch/api/context.h"
+#include "tests/api/both_passes.h"
 #include "tests/api/runners.h"
-#include "tests/oracle/gradients.h"
-
-static lowtri_attention random_training_call(int64_t work) {
-    lowtri_attention call = random_call(scene, work);
-    make_differentiable(scene, &call);
-    add_training_rules(scene, &call);
-    return call;
-}
-
-static lowtri_gradients plain_gradients(const lowtri_attention *call) {
-    const struct shape rows = query_shape(call, call->width), keys = key_shape(call, call->width);
-    return (lowtri_gradients){.size = sizeof(lowtri_gradients),
-                              .d_out = call->q,
-                              .d_q = plain_tensor(scene, LOWTRI_F32, rows),
-                              .d_k = plain_tensor(scene, LOWTRI_F32, keys),
-                              .d_v = plain_tensor(scene, LOWTRI_F32, keys)};
-}
-
-/* Runs both passes. */
-static struct gradient_values differentiate(const lowtri_attention *call,
-                                            const lowtri_gradients *gradients,
-                                            const struct tiling *tiling) {
-    assert_ok(lowtri_attend(context, call, &error));
-    trace = (struct trace){0};
-    const struct steering steering = {tiling, &trace};
-    assert_ok(lowtri_backward_steered(context, call, gradients, &steering, &error));
-    return take_gradients(scene, call, gradients);
-}
-
-static void assert_right(const lowtri_attention *call, const lowtri_gradients *gradients) {
-    const struct gradient_values result = differentiate(call, gradients, NULL);
-    const struct gradient_values expected = reference_gradients(scene, call, gradients);
-    if (are_close(call, gradients, &result, &expected)) return;
-    print_call(call);
-    FAIL("%s", "the gradients are not the reference's");
-}
-
-static void assert_equal(struct gradient_values a, struct gradient_values b) {
-    assert_false(a.wrote_between_elements || b.wrote_between_elements);
-    for (enum gradient which = 0; which < GRADIENTS; which++) {
-        if (a.values[which])
-            assert_memory_equal(a.values[which], b.values[which],
-                                entry_count(a.shapes[which]) * sizeof(double));
-    }
-}
 
 static void check_any_call(void) {
     const lowtri_attention call = random_training_call(one_in(scene, 6) ? LARGE_WORK : SMALL_WORK);
     const lowtri_gradients gradients = random_gradients(scene, &call);
-    assert_right(&call, &gradients);
+    assert_right_gradients(&call, &gradients);
 }
 
 TEST(any_call_matches_float64) {
     for_random_cases(150, check_any_call);
 }
 
-/* Narrow heads make room for several parts, strips and blocks of the bias. */
-static lowtri_attention random_long_call(void) {
-    lowtri_attention call = {.size = sizeof call, .batch = PICK(scene, 1, 2), .kv_heads = 1};
-    call.heads = PICK(scene, 1, 3, 4);
-    call.queries = choose(scene, 600, 900) / call.heads;
-    call.keys = choose(scene, 200, 700);
-    call.width = PICK(scene, 4, 9);
-    add_random_lengths(scene, &call);
-    add_random_rules(scene, &call);
-    add_random_tensors(scene, &call);
-    make_differentiable(scene, &call);
-    add_training_rules(scene, &call);
-    return call;
-}
-
 static void check_long_call(void) {
     const lowtri_attention call = random_long_call();
     const lowtri_gradients gradients = random_gradients(scene, &call);
-    assert_right(&call, &gradients);
+    assert_right_gradients(&call, &gradients);
 }
 
 TEST(rows_cut_into_parts_match_float64) {
@@ -90,17 +30,17 @@ static void check_same_bits(void) {
         one_in(scene, 2) ? random_long_call() : random_training_call(SMALL_WORK);
     const lowtri_gradients gradients = random_gradients(scene, &call);
     call.threads = 1;
-    const struct gradient_values first = differentiate(&call, &gradients, NULL);
-    const struct tiling tiling = random_tiling(scene, lowtri_context_kernels(context));
+    const struct gradient_values first = differentiate(&call, &gradients);
+    force_tiling(random_tiling(scene, lowtri_context_kernels(context)));
     call.threads = MOST_THREADS;
-    assert_equal(first, differentiate(&call, &gradients, &tiling));
+    assert_same_gradients(first, differentiate(&call, &gradients));
 
     const enum host host = choose(scene, 0, HOSTS - 1);
     const int64_t threads = choose(scene, 1, MOST_THREADS);
     struct team team = {host, threads};
     const lowtri_runner runner = runner_for(&team);
     assert_ok(lowtri_backward_on(context, &call, &gradients, &runner, &error));
-    assert_equal(first, take_gradients(scene, &call, &gradients));
+    assert_same_gradients(first, take_gradients(scene, &call, &gradients));
 
     size_t bytes = 0;
     lowtri_plan *plan = NULL;
@@ -109,7 +49,7 @@ static void check_same_bits(void) {
                                         NEW(scene, char, (int64_t)bytes), bytes, &plan, &error));
     for (int run = 0; run < 2; run++) {
         run_phases(plan, host, threads);
-        assert_equal(first, take_gradients(scene, &call, &gradients));
+        assert_same_gradients(first, take_gradients(scene, &call, &gradients));
     }
 }
 
@@ -118,35 +58,7 @@ TEST(the_bits_are_the_same_on_any_threads_level_and_tiling) {
 }
 
 static void check_spoiled_rows(void) {
-    lowtri_attention call = random_training_call(SMALL_WORK);
-    const lowtri_gradients gradients = random_gradients(scene, &call);
-    const struct gradient_values clean = differentiate(&call, &gradients, NULL);
-
-    const struct sequence sequence = sequence_of(&call, choose(scene, 0, call.batch - 1));
-    if (!sequence.filled_keys || !sequence.live_queries) return;
-    const int64_t column = choose(scene, 0, sequence.filled_keys - 1);
-    const int64_t query = choose(scene, 0, sequence.live_queries - 1);
-    lowtri_attention of_d_out = call;
-    of_d_out.out = gradients.d_out;
-    switch (choose(scene, 0, 3)) {
-    case 0: blank(k_line(&call, &sequence, 0, column), call.width); break;
-    case 1: blank(v_line(&call, &sequence, 0, column), value_width_of(&call)); break;
-    case 2: blank(q_line(&call, &sequence, 0, query), call.width); break;
-    default: blank(out_line(&of_d_out, &sequence, 0, query), value_width_of(&call)); break;
-    }
-
-    const struct gradient_values spoiled = differentiate(&call, &gradients, NULL);
-    const struct gradient_values expected = reference_gradients(scene, &call, &gradients);
-    for (enum gradient which = 0; which < GRADIENTS; which++) {
-        for (int64_t i = 0; clean.values[which] && i < entry_count(clean.shapes[which]); i++) {
-            const bool is_reached = isnan(expected.values[which][i]);
-            if (is_near(spoiled.values[which][i], is_reached ? NAN : clean.values[which][i], 0))
-                continue;
-            print_call(&call);
-            FAIL("entry %d of gradient %d is %g, from %g", (int)i, which, spoiled.values[which][i],
-                 clean.values[which][i]);
-        }
-    }
+    check_a_spoiled_row(random_training_call(SMALL_WORK));
 }
 
 TEST(nan_reaches_the_gradients_that_it_must_and_no_bit_of_the_others) {
@@ -163,7 +75,7 @@ TEST(a_row_whose_scores_are_lost_in_its_bias_weighs_its_keys_alike) {
         call.bias = (lowtri_tensor){.data = &biases[i], .layout = LOWTRI_STRIDED};
         add_plain_tensors(scene, &call);
         const lowtri_gradients gradients = plain_gradients(&call);
-        const struct gradient_values result = differentiate(&call, &gradients, NULL);
+        const struct gradient_values result = differentiate(&call, &gradients);
         for (int64_t at = 0; at < KEYS * call.width; at++)
             assert_near(result.values[D_V][at], ((const float *)call.q.data)[at % 8] / KEYS, 1e-8);
     }
@@ -196,8 +108,8 @@ TEST(it_skips_what_the_rules_hide) {
     for (int64_t i = 0; i < COUNT(calls); i++) {
         const lowtri_gradients gradients = plain_gradients(&calls[i]);
         const int64_t allowed = counts_of(calls[i]).allowed_pairs;
-        differentiate(&calls[i], &gradients, NULL);
-        assert_in_range(trace.kernels.backward_pairs, allowed, allowed * 3 / 2);
+        differentiate(&calls[i], &gradients);
+        assert_in_range(trace.kernels.backward_pairs[ENGINE_F32], allowed, allowed * 3 / 2);
         attend(&calls[i]);
         assert_in_range(traced_pairs(), allowed, allowed * 3 / 2);
         if (i == 2) assert_in_range(trace.kernels.classified_tiles, 1, 5 * trace.kernels.tiles);

@@ -1,85 +1,16 @@
-/* Products of int16 pairs, which are as accurate as f16 inputs.
- *
- * Each row of Q, K and V is whole numbers times a unit of its own, and so are one query's weights
- * in one tile. No unit depends on another query or on a hidden key, and no int32 sum can overflow:
- *
- *   QK  rows have an L2 norm of at most MOST_NORM, so a sum is at most its square
- *   PV  values are at most MOST_VALUE, and the weights add up to at most MOST_WEIGHT_SUM */
-#include <math.h>
-
-#include "int16_dot.h"
+/* Products of int16 pairs, which are as accurate as f16 inputs. */
 #include "kernels/formats/convert.h"
-#include "kernels/formats/rounding.h"
+#include "kernels/prefill/engines/int16_rows.h"
 #include "kernels/prefill/engines/loops.inc"
-#include "kernels/prefill/engines/steps.h"
-
-/* The last two leave room for rounding, which adds up to half to each number. */
-enum { MOST_WORD = 32767, MOST_VALUE = 8191, MOST_NORM = 46000, MOST_WEIGHT_SUM = 261000 };
-_Static_assert((MOST_NORM + 17LL) * (MOST_NORM + 17) < INT32_MAX && LOWTRI_MAX_WIDTH <= 32 * 32,
-               "QK fits");
-_Static_assert((MOST_WEIGHT_SUM + 1LL * MAX_KEY_TILE) * MOST_VALUE < INT32_MAX, "PV fits");
-
-/* Lane i of each result is from all the lanes of vector i. */
-INLINE vec vec_sums(vec x[LANES]) {
-    vec_transpose(x);
-    UNROLLED for (int i = LANES - 1; i > 0; i--) x[(i - 1) / 2] += x[i];
-    return x[0];
-}
-
-INLINE vec vec_maxima(vec x[LANES]) {
-    vec_transpose(x);
-    UNROLLED for (int i = LANES - 1; i > 0; i--) x[(i - 1) / 2] = vec_max(x[i], x[(i - 1) / 2]);
-    return x[0];
-}
-
-/* Two vectors, each times its factor, rounded and paired lane by lane. */
-INLINE vec pair_up(vec first, vec first_factor, vec second, vec second_factor) {
-    return (vec)((nearest_integers(first, first_factor) & 0xffff) |
-                 nearest_integers(second, second_factor) << 16);
-}
 
 /* ---- Packing ---- */
 
-/* Up to LANES rows as floats, with the unit of each and its inverse. */
-struct staged_rows {
-    float units[LANES], factors[LANES];
-    const float *floats;
-    int64_t stride;
-    int count;
-};
-
-/* A row that is not finite, or whose squares leave the range of f32, gets a unit of NaN. */
 INLINE struct staged_rows stage_rows(enum product_kind kind, const struct packing *packing,
                                      int64_t first) {
-    const int64_t width = packing->matrix->width;
-    struct staged_rows rows = {.floats = packing->staging,
-                               .stride = padded_stride(width),
-                               .count = (int)min64(LANES, packing->count - first)};
-    widen_rows(packing->staging, rows.stride, packing->matrix, packing->rows + first, rows.count);
-    vec sizes[LANES], squares[LANES];
-    for (int i = 0; i < LANES; i++) {
-        vec size = vec_zero(), square = vec_zero();
-        for (int64_t column = 0; i < rows.count && column < width; column += LANES) {
-            const vec x = vec_load(rows.floats + i * rows.stride + column);
-            size = vec_max(vec_abs(x), size);
-            square = vec_fma(x, x, square);
-        }
-        sizes[i] = size;
-        squares[i] = square;
-    }
-    const vec size = vec_maxima(sizes), square = vec_sums(squares);
-    const vec unit = kind == PV
-                         ? size / (float)MOST_VALUE
-                         : vec_max(vec_sqrt(square) / (float)MOST_NORM, size / (float)MOST_WORD);
-    const vec_i32 fits = (square <= 0x1p120F) & ((size >= 0x1p-48F) | (size == 0));
-    vec_store(rows.units, (vec)vec_select(fits, (vec_u32)unit, (vec_u32)vec_splat(NAN)));
-    vec_store(rows.factors, (vec)((vec_i32)(1 / unit) & fits & (size != 0)));
-    return rows;
-}
-
-/* In Q and K, column c shares a lane with column c + this. The row's unit comes after them. */
-INLINE int64_t key_steps(int64_t width) {
-    return round_up(steps_over(width, 2), PANEL_GRAIN);
+    const int64_t width = packing->matrix->width, count = min64(LANES, packing->count - first);
+    widen_rows(packing->staging, padded_stride(width), packing->matrix, packing->rows + first,
+               count);
+    return find_units(kind, packing->staging, width, (int)count);
 }
 
 static int64_t key_lanes(int64_t width) {
@@ -87,96 +18,25 @@ static int64_t key_lanes(int64_t width) {
 }
 
 static void pack_rows(const struct packing *packing) {
-    _Static_assert(LANES % (2 * PANEL_GRAIN) == 0, "widening leaves zeros up to twice the steps");
-    const int64_t steps = key_steps(packing->matrix->width);
     for (int64_t first = 0; first < packing->count; first += LANES) {
         const struct staged_rows rows = stage_rows(QK, packing, first);
-        for (int i = 0; i < rows.count; i++) {
-            const float *floats = rows.floats + i * rows.stride;
-            float *packed = packing->packed + (first + i) * packing->stride;
-            const vec factor = vec_splat(rows.factors[i]);
-            for (int64_t step = 0; step < steps; step += LANES)
-                vec_store(packed + step, pair_up(vec_load(floats + step), factor,
-                                                 vec_load(floats + steps + step), factor));
-            packed[steps] = rows.units[i];
-        }
+        pair_columns(packing->packed + first * packing->stride, packing->stride, &rows);
     }
 }
 
-/* In V, neighbouring keys share a lane. Their two units come after the columns. */
 static int64_t value_lanes(int64_t width) {
     return round_up(width, PANEL_GRAIN) + 2;
 }
 
 static void pack_values(const struct packing *packing) {
-    const int64_t columns = round_up(packing->matrix->width, PANEL_GRAIN);
     for (int64_t first = 0; first < packing->count; first += LANES) {
         const struct staged_rows rows = stage_rows(PV, packing, first);
-        for (int i = 0; i < rows.count; i += 2) {
-            const float *even = rows.floats + i * rows.stride, *odd = even + rows.stride;
-            float *packed = packing->packed + (first + i) / 2 * packing->stride;
-            const vec even_factor = vec_splat(rows.factors[i]),
-                      odd_factor = vec_splat(rows.factors[i + 1]);
-            for (int64_t column = 0; column < columns; column += LANES)
-                vec_store(packed + column, pair_up(vec_load(even + column), even_factor,
-                                                   vec_load(odd + column), odd_factor));
-            memcpy(packed + columns, rows.units + i, 2 * sizeof(float));
-        }
+        pair_keys(packing->packed + first / 2 * packing->stride, packing->stride, &rows);
     }
 }
 
 static vec exponentiate(float *scores, int64_t keys, vec max) {
     return exponentiate_to_floats(true, scores, keys, max);
-}
-
-/* What a whole weight of one stands for, in each row, once weights take on their values' units. */
-INLINE void find_weight_units(int vectors, vec units[], const struct panel_product *product) {
-    const float *weights = product->panel, *value_units = product->packed + product->count;
-    const int64_t stride = product->stride;
-    vec sums[PANEL_VECTORS], most[PANEL_VECTORS]; /* the most of four together, which is cheaper */
-    UNROLLED for (int v = 0; v < vectors; v++) sums[v] = most[v] = vec_zero();
-    for (int64_t key = 0; key < product->depth; key += 4, value_units += 2 * stride) {
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            const float *first = weights + key * PANEL_ROWS + v * LANES;
-            vec four = vec_load(first) * value_units[0];
-            UNROLLED for (int i = 1; i < 4; i++) four =
-                vec_fma(vec_load(first + i * PANEL_ROWS),
-                        vec_splat(value_units[i / 2 * stride + i % 2]), four);
-            sums[v] += four;
-            most[v] = vec_max(four, most[v]);
-        }
-    }
-    /* The least unit keeps its inverse finite. A NaN in the sum is kept. */
-    UNROLLED for (int v = 0; v < vectors; v++) units[v] =
-        vec_max(vec_max(most[v] * (1.0F / MOST_WORD), vec_splat(0x1p-126F)),
-                sums[v] * (1.0F / MOST_WEIGHT_SUM));
-}
-
-/* As pair_up, for weights. The first is not negative, so it has the bits of 2^23 above it, and the
- * second starts from a number that cancels those. */
-INLINE vec pair_weights(vec first, vec second, vec factor) {
-    const vec_u32 low = (vec_u32)vec_fma(first, factor, vec_splat(0x1p23F));
-    const vec_u32 high = (vec_u32)vec_fma(second, factor, vec_splat(0x1p23F + (0x10000 - 0x4b00)));
-    return (vec)(low + (high << 16));
-}
-
-/* The weights of keys 2i and 2i + 1 then share the place of key i. */
-INLINE void pack_weights(int vectors, vec units[], const struct panel_product *product) {
-    find_weight_units(vectors, units, product);
-    vec factors[PANEL_VECTORS];
-    UNROLLED for (int v = 0; v < vectors; v++) factors[v] = 1 / units[v];
-    const int64_t stride = product->stride;
-    const float *even = product->panel, *end = even + product->depth * PANEL_ROWS,
-                *value_units = product->packed + product->count;
-    for (float *pairs = product->panel; even < end;
-         pairs += PANEL_ROWS, even += 2 * PANEL_ROWS, value_units += stride) {
-        const float even_unit = value_units[0], odd_unit = value_units[1];
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            vec_store(pairs + v * LANES,
-                      pair_weights(vec_load(even + v * LANES) * even_unit,
-                                   vec_load(even + PANEL_ROWS + v * LANES) * odd_unit, factors[v]));
-        }
-    }
 }
 
 /* ---- The products ---- */
@@ -193,11 +53,9 @@ INLINE void sum_tile(enum product_kind kind, vec sums[][PANEL_VECTORS], int broa
     }
     const float *key_unit = product->packed + first * product->stride + steps;
     UNROLLED for (int i = 0; i < broadcasts; i++, key_unit += product->stride) {
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            sums[i][v] = vec_from_i32(sums[i][v]);
-            if (kind == QK) sums[i][v] *= *key_unit;
-            sums[i][v] *= row_units[v];
-        }
+        /* The units meet first, since a sum times a large one alone could overflow. */
+        UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] =
+            vec_from_i32(sums[i][v]) * (kind == QK ? row_units[v] * *key_unit : row_units[v]);
     }
 }
 
@@ -206,19 +64,12 @@ static void int16_scores(int vectors, const struct panel_product *product) {
 }
 
 /* Inlined, it would keep the units in registers that the tile needs. */
-__attribute__((noinline)) static void multiply_weights(int vectors,
-                                                       const struct panel_product *product) {
+__attribute__((noinline)) void multiply_pairs(int vectors, const struct panel_product *product) {
     run_product(PV, vectors, product);
 }
 
 static void int16_values(int vectors, const struct panel_product *product) {
-    vec units[PANEL_VECTORS];
-    UNROLLED for (int constant = 1; constant <= PANEL_VECTORS; constant++) {
-        if (vectors == constant) pack_weights(constant, units, product);
-    }
-    struct panel_product with_units = *product;
-    with_units.units = units;
-    multiply_weights(vectors, &with_units);
+    pack_and_multiply(false, vectors, product, product->panel);
 }
 
 const struct qk_engine int16_qk = {

@@ -1,0 +1,186 @@
+/* Rows as int16 pairs, for the engines of both passes.
+ *
+ * Each row of Q, K and V is whole numbers times a unit of its own, and so are one query's weights
+ * in one tile. No unit depends on another query or on a hidden key, and no int32 sum can overflow:
+ *
+ *   QK  rows have an L2 norm of at most MOST_NORM, so a sum is at most its square
+ *   PV  values are at most MOST_VALUE, and the weights add up to at most MOST_WEIGHT_SUM */
+#ifndef LOWTRI_KERNELS_PREFILL_ENGINES_INT16_ROWS_H
+#define LOWTRI_KERNELS_PREFILL_ENGINES_INT16_ROWS_H
+
+#include <float.h>
+#include <math.h>
+
+#include "int16_dot.h"
+#include "kernels/formats/rounding.h"
+#include "kernels/prefill/engines/steps.h"
+
+/* The last two leave room for rounding, which adds up to half to each number. */
+enum { MOST_WORD = 32767, MOST_VALUE = 8191, MOST_NORM = 46000, MOST_WEIGHT_SUM = 261000 };
+_Static_assert((MOST_NORM + 17LL) * (MOST_NORM + 17) < INT32_MAX && LOWTRI_MAX_WIDTH <= 32 * 32,
+               "QK fits");
+_Static_assert((MOST_WEIGHT_SUM + 1LL * MAX_KEY_TILE) * MOST_VALUE < INT32_MAX, "PV fits");
+
+/* Lane i of each result is from all the lanes of vector i. */
+INLINE vec vec_sums(vec x[LANES]) {
+    vec_transpose(x);
+    UNROLLED for (int i = LANES - 1; i > 0; i--) x[(i - 1) / 2] += x[i];
+    return x[0];
+}
+
+INLINE vec vec_maxima(vec x[LANES]) {
+    vec_transpose(x);
+    UNROLLED for (int i = LANES - 1; i > 0; i--) x[(i - 1) / 2] = vec_max(x[i], x[(i - 1) / 2]);
+    return x[0];
+}
+
+/* Two vectors, each times its factor, rounded and paired lane by lane. */
+INLINE vec pair_up(vec first, vec first_factor, vec second, vec second_factor) {
+    return (vec)((nearest_integers(first, first_factor) & 0xffff) |
+                 nearest_integers(second, second_factor) << 16);
+}
+
+/* ---- Q, K and V ---- */
+
+/* Up to LANES rows as floats, with the unit of each and its inverse. */
+struct staged_rows {
+    float units[LANES], factors[LANES];
+    const float *floats;
+    int64_t width, stride;
+    int count;
+};
+
+/* A row that is not finite, or whose squares leave the range of f32, gets a unit of NaN. */
+INLINE struct staged_rows find_units(enum product_kind kind, const float *floats, int64_t width,
+                                     int count) {
+    struct staged_rows rows = {
+        .floats = floats, .width = width, .stride = padded_stride(width), .count = count};
+    vec sizes[LANES], squares[LANES];
+    for (int i = 0; i < LANES; i++) {
+        vec size = vec_zero(), square = vec_zero();
+        for (int64_t column = 0; i < rows.count && column < width; column += LANES) {
+            const vec x = vec_load(rows.floats + i * rows.stride + column);
+            size = vec_max(vec_abs(x), size);
+            square = vec_fma(x, x, square);
+        }
+        sizes[i] = size;
+        squares[i] = square;
+    }
+    const vec size = vec_maxima(sizes), square = vec_sums(squares);
+    const vec unit = kind == PV
+                         ? size / (float)MOST_VALUE
+                         : vec_max(vec_sqrt(square) / (float)MOST_NORM, size / (float)MOST_WORD);
+    const vec_i32 fits = (square <= 0x1p120F) & ((size >= 0x1p-48F) | (size == 0));
+    vec_store(rows.units, (vec)vec_select(fits, (vec_u32)unit, (vec_u32)vec_splat(NAN)));
+    vec_store(rows.factors, (vec)((vec_i32)(1 / unit) & fits & (size != 0)));
+    return rows;
+}
+
+/* In Q and K, column c shares a lane with column c + this. The row's unit comes after them. */
+INLINE int64_t key_steps(int64_t width) {
+    return round_up(steps_over(width, 2), PANEL_GRAIN);
+}
+
+INLINE void pair_columns(float *packed, int64_t stride, const struct staged_rows *rows) {
+    _Static_assert(LANES % (2 * PANEL_GRAIN) == 0, "widening leaves zeros up to twice the steps");
+    const int64_t steps = key_steps(rows->width);
+    for (int i = 0; i < rows->count; i++, packed += stride) {
+        const float *floats = rows->floats + i * rows->stride;
+        const vec factor = vec_splat(rows->factors[i]);
+        for (int64_t step = 0; step < steps; step += LANES)
+            vec_store(packed + step, pair_up(vec_load(floats + step), factor,
+                                             vec_load(floats + steps + step), factor));
+        packed[steps] = rows->units[i];
+    }
+}
+
+/* In V, neighbouring keys share a lane. Their two units come after the columns. */
+INLINE void pair_keys(float *packed, int64_t stride, const struct staged_rows *rows) {
+    const int64_t columns = round_up(rows->width, PANEL_GRAIN);
+    for (int i = 0; i < rows->count; i += 2, packed += stride) {
+        const float *even = rows->floats + i * rows->stride, *odd = even + rows->stride;
+        const vec even_factor = vec_splat(rows->factors[i]),
+                  odd_factor = vec_splat(rows->factors[i + 1]);
+        for (int64_t column = 0; column < columns; column += LANES)
+            vec_store(packed + column, pair_up(vec_load(even + column), even_factor,
+                                               vec_load(odd + column), odd_factor));
+        memcpy(packed + columns, rows->units + i, 2 * sizeof(float));
+    }
+}
+
+/* ---- Weights. Each takes on its value's unit. Those of the backward pass have signs. ---- */
+
+/* For weights of this sum, none above `most`. It has a finite inverse, and keeps the sum's NaN. */
+INLINE vec unit_of_weights(vec most, vec sum) {
+    return vec_max(vec_max(most * (1.0F / MOST_WORD), vec_splat(FLT_MIN)),
+                   sum * (1.0F / MOST_WEIGHT_SUM));
+}
+
+INLINE vec load_size(bool has_sign, const float *address) {
+    return has_sign ? vec_abs(vec_load(address)) : vec_load(address);
+}
+
+INLINE void find_weight_units(bool have_signs, int vectors, vec units[],
+                              const struct panel_product *product) {
+    const float *weights = product->panel, *value_units = product->packed + product->count;
+    const int64_t stride = product->stride;
+    vec sums[PANEL_VECTORS], most[PANEL_VECTORS]; /* the most of four together, which is cheaper */
+    UNROLLED for (int v = 0; v < vectors; v++) sums[v] = most[v] = vec_zero();
+    for (int64_t key = 0; key < product->depth; key += 4, value_units += 2 * stride) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            const float *first = weights + key * PANEL_ROWS + v * LANES;
+            vec four = load_size(have_signs, first) * value_units[0];
+            UNROLLED for (int i = 1; i < 4; i++) four =
+                vec_fma(load_size(have_signs, first + i * PANEL_ROWS),
+                        vec_splat(value_units[i / 2 * stride + i % 2]), four);
+            sums[v] += four;
+            most[v] = vec_max(four, most[v]);
+        }
+    }
+    UNROLLED for (int v = 0; v < vectors; v++) units[v] = unit_of_weights(most[v], sums[v]);
+}
+
+/* As pair_up, but quicker without signs. The first then has the bits of 2^23 above it, and the
+ * second starts from a number that cancels those. */
+INLINE vec pair_weights(bool have_signs, vec first, vec second, vec factor) {
+    if (have_signs) return pair_up(first, factor, second, factor);
+    const vec_u32 low = (vec_u32)vec_fma(first, factor, vec_splat(0x1p23F));
+    const vec_u32 high = (vec_u32)vec_fma(second, factor, vec_splat(0x1p23F + (0x10000 - 0x4b00)));
+    return (vec)(low + (high << 16));
+}
+
+INLINE void pack_weights(bool have_signs, int vectors, vec units[], float *pairs,
+                         const struct panel_product *product) {
+    find_weight_units(have_signs, vectors, units, product);
+    vec factors[PANEL_VECTORS];
+    UNROLLED for (int v = 0; v < vectors; v++) factors[v] = 1 / units[v];
+    const int64_t stride = product->stride;
+    const float *even = product->panel, *end = even + product->depth * PANEL_ROWS,
+                *value_units = product->packed + product->count;
+    for (; even < end; pairs += PANEL_ROWS, even += 2 * PANEL_ROWS, value_units += stride) {
+        const float even_unit = value_units[0], odd_unit = value_units[1];
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            vec_store(pairs + v * LANES,
+                      pair_weights(have_signs, vec_load(even + v * LANES) * even_unit,
+                                   vec_load(even + PANEL_ROWS + v * LANES) * odd_unit, factors[v]));
+        }
+    }
+}
+
+/* PV, on weights that are pairs already. */
+void multiply_pairs(int vectors, const struct panel_product *product) PER_TIER(multiply_pairs);
+
+/* The weights of keys 2i and 2i + 1 go to the place of key i in `pairs`, which may be the panel. */
+INLINE void pack_and_multiply(bool have_signs, int vectors, const struct panel_product *product,
+                              float *pairs) {
+    vec units[PANEL_VECTORS];
+    UNROLLED for (int constant = 1; constant <= PANEL_VECTORS; constant++) {
+        if (vectors == constant) pack_weights(have_signs, constant, units, pairs, product);
+    }
+    struct panel_product on_pairs = *product;
+    on_pairs.panel = pairs;
+    on_pairs.units = units;
+    multiply_pairs(vectors, &on_pairs);
+}
+
+#endif
