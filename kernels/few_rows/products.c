@@ -3,6 +3,7 @@
 #include "kernels/base/product.h"
 #include "kernels/decode/register_tiles.h"
 #include "register_tile.h"
+#include "tile_fma.h"
 
 enum { TILE_ROWS = PANEL_SUMS / PANEL_VECTORS };
 

@@ -3,6 +3,7 @@
 #include "kernels/formats/convert.h"
 #include "kernels/prefill/transpose.h"
 #include "register_tile.h"
+#include "tile_fma.h"
 
 static void pack_vector(struct panel_operand *operand, int first_row, const float *floats,
                         int64_t width, UNUSED float *staging) {

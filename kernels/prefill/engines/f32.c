@@ -2,6 +2,7 @@
 #include "kernels/formats/convert.h"
 #include "kernels/prefill/engines/loops.inc"
 #include "kernels/prefill/engines/steps.h"
+#include "tile_fma.h"
 
 static int64_t row_lanes(int64_t width) {
     return width;

@@ -10,10 +10,6 @@
  * passed by address; that is a constant once the tile is inlined. */
 typedef vec tile_multiply(vec rows, vec broadcast, vec sum);
 
-static inline vec tile_fma(vec rows, vec broadcast, vec sum) {
-    return vec_fma(rows, broadcast, sum);
-}
-
 /* Broadcast i is sources[i][index]. */
 INLINE void multiply_step(vec sums[][PANEL_VECTORS], int broadcasts, int vectors,
                           tile_multiply *multiply, const float *panel, const float *const *sources,

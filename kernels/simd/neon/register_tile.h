@@ -7,14 +7,6 @@
 
 typedef vec tile_multiply(vec rows, vec broadcasts, int lane, vec sum);
 
-/* The instruction takes its lane as a literal. */
-static inline vec tile_fma(vec rows, vec broadcasts, int lane, vec sum) {
-    return lane == 0   ? vfmaq_laneq_f32(sum, rows, broadcasts, 0)
-           : lane == 1 ? vfmaq_laneq_f32(sum, rows, broadcasts, 1)
-           : lane == 2 ? vfmaq_laneq_f32(sum, rows, broadcasts, 2)
-                       : vfmaq_laneq_f32(sum, rows, broadcasts, 3);
-}
-
 /* Each key's lanes are four steps along the width. */
 INLINE void multiply_keys(vec sums[][PANEL_VECTORS], int broadcasts, int vectors,
                           tile_multiply *multiply, const float *queries, const float *keys,
