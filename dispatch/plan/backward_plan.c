@@ -40,11 +40,12 @@ static struct sequence_plan plan_sequence(const struct request *request, int64_t
     problem.allows_bf16_dot = problem.allows_int8_dot = false; /* they have no backward engine */
     const struct tiling *forced = request->steering.tiling;
     plan.tiling = forced ? *forced : lowtri_default_tiling(request->chooser, &problem);
-    const struct algorithm *prefill = plan.tiling.kernels->algorithms[ALGORITHM_PREFILL];
+    /* Scores that round as forward's did agree best with its LSE. */
+    const struct algorithm *forward = algorithm_for(&plan.tiling, &problem);
     plan.method = (struct method){
         .kernels = plan.tiling.kernels,
-        .algorithm = prefill,
-        .engine = lowtri_choose_engine(request->chooser, &plan.tiling, prefill, &problem),
+        .algorithm = plan.tiling.kernels->algorithms[ALGORITHM_PREFILL],
+        .engine = lowtri_choose_engine(request->chooser, &plan.tiling, forward, &problem),
         .key_tile = BACKWARD_KEY_TILE,
     };
     plan.rows = folded_rows(&problem);

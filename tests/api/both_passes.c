@@ -18,8 +18,8 @@ lowtri_gradients plain_gradients(const lowtri_attention *call) {
                               .d_v = plain_tensor(scene, LOWTRI_F32, keys)};
 }
 
-static struct gradient_values run_backward(const lowtri_attention *call,
-                                           const lowtri_gradients *gradients) {
+struct gradient_values run_backward(const lowtri_attention *call,
+                                    const lowtri_gradients *gradients) {
     trace = (struct trace){0};
     const struct steering steering = {forced_tiling(), &trace};
     assert_ok(lowtri_backward_steered(context, call, gradients, &steering, &error));
@@ -28,7 +28,8 @@ static struct gradient_values run_backward(const lowtri_attention *call,
 
 struct gradient_values differentiate(const lowtri_attention *call,
                                      const lowtri_gradients *gradients) {
-    assert_ok(lowtri_attend(context, call, &error));
+    const struct steering steering = {.tiling = forced_tiling()};
+    assert_ok(lowtri_attend_steered(context, call, &steering, &error));
     return run_backward(call, gradients);
 }
 
@@ -40,8 +41,8 @@ struct gradient_values differentiate_from_f32(const lowtri_attention *call,
     return run_backward(call, gradients);
 }
 
-void assert_right_gradients(const lowtri_attention *call, const lowtri_gradients *gradients) {
-    const struct gradient_values result = differentiate(call, gradients);
+void assert_right_gradients(const lowtri_attention *call, const lowtri_gradients *gradients,
+                            struct gradient_values result) {
     const struct gradient_values expected = reference_gradients(scene, call, gradients);
     if (are_close(call, gradients, &result, &expected)) return;
     print_call(call);

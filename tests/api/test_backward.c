@@ -8,7 +8,7 @@
 static void check_any_call(void) {
     const lowtri_attention call = random_training_call(one_in(scene, 6) ? LARGE_WORK : SMALL_WORK);
     const lowtri_gradients gradients = random_gradients(scene, &call);
-    assert_right_gradients(&call, &gradients);
+    assert_right_gradients(&call, &gradients, differentiate(&call, &gradients));
 }
 
 TEST(any_call_matches_float64) {
@@ -18,7 +18,7 @@ TEST(any_call_matches_float64) {
 static void check_long_call(void) {
     const lowtri_attention call = random_long_call();
     const lowtri_gradients gradients = random_gradients(scene, &call);
-    assert_right_gradients(&call, &gradients);
+    assert_right_gradients(&call, &gradients, differentiate(&call, &gradients));
 }
 
 TEST(rows_cut_into_parts_match_float64) {
@@ -33,7 +33,7 @@ static void check_same_bits(void) {
     const struct gradient_values first = differentiate(&call, &gradients);
     force_tiling(random_tiling(scene, lowtri_context_kernels(context)));
     call.threads = MOST_THREADS;
-    assert_same_gradients(first, differentiate(&call, &gradients));
+    assert_same_gradients(first, run_backward(&call, &gradients));
 
     const enum host host = choose(scene, 0, HOSTS - 1);
     const int64_t threads = choose(scene, 1, MOST_THREADS);

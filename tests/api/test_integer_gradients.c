@@ -11,13 +11,18 @@ static void need_int16(void) {
     if (!prefills_in(lowtri_context_kernels(context), ENGINE_INT16)) skip();
 }
 
+static void force_int16(void) {
+    force_algorithm(ALGORITHM_PREFILL);
+    force_engine(ENGINE_INT16);
+}
+
 static int64_t pairs_in(enum engine_id engine) {
     return trace.kernels.backward_pairs[engine];
 }
 
 static void assert_right_in_int16(const lowtri_attention *call, const lowtri_gradients *gradients) {
-    force_engine(ENGINE_INT16);
-    assert_right_gradients(call, gradients);
+    force_int16();
+    assert_right_gradients(call, gradients, differentiate(call, gradients));
     assert_true(pairs_in(ENGINE_INT16) > 0 && pairs_in(ENGINE_F32) == 0);
 }
 
@@ -38,7 +43,7 @@ static lowtri_attention random_int16_call(void) {
     call.precision = one_in(scene, 4) ? LOWTRI_PRECISION_FAST : LOWTRI_PRECISION_HALF;
     call.dropout = 0;
     call.reproducible = false;
-    force_engine(ENGINE_INT16);
+    force_int16();
     return call;
 }
 
@@ -50,7 +55,10 @@ static void count_pairs(void) {
 static void check_any_call(void) {
     const lowtri_attention call = random_int16_call();
     const lowtri_gradients gradients = random_gradients(scene, &call);
-    assert_right_gradients(&call, &gradients);
+    /* A profile may give the forward pass another engine. */
+    assert_right_gradients(
+        &call, &gradients,
+        (one_in(scene, 3) ? differentiate_from_f32 : differentiate)(&call, &gradients));
     count_pairs();
 }
 
@@ -64,9 +72,9 @@ static void check_same_bits(void) {
     call.threads = 1;
     const struct gradient_values first = differentiate(&call, &gradients);
     force_tiling(random_tiling(scene, lowtri_context_kernels(context)));
-    force_engine(ENGINE_INT16);
+    force_int16();
     call.threads = MOST_THREADS;
-    assert_same_gradients(first, differentiate(&call, &gradients));
+    assert_same_gradients(first, run_backward(&call, &gradients));
     count_pairs();
 }
 
@@ -157,6 +165,7 @@ TEST(a_wild_key_or_value_changes_no_bit_of_the_queries_before_it) {
          engine++) {
         const lowtri_attention call = call_of(TOKENS, WIDTH);
         const lowtri_gradients gradients = gradients_of(&call);
+        force_algorithm(ALGORITHM_PREFILL);
         force_engine(engine);
         const struct gradient_values clean = differentiate_from_f32(&call, &gradients);
         assert_true(pairs_in(engine) > 0);
