@@ -36,19 +36,18 @@ def _both_passes(shape: native.Shape, attend: Callable[..., torch.Tensor]) -> Si
 
 def against_pytorch(effort: float) -> None:
     turns.heading("Forward plus backward, causal, in float32")
+    ours = partial(lowtri.torch.scaled_dot_product_attention, is_causal=True, enable_gqa=True)
+    theirs = partial(scaled_dot_product_attention, is_causal=True, enable_gqa=True)
+    pairs = {
+        "": (theirs, ours, 1e-5),
+        ", half": (theirs, partial(lowtri.torch.attention, causal=True, precision="half"), 1e-3),
+        # The two drop different weights.
+        ", dropout 0.1": (partial(theirs, dropout_p=0.1), partial(ours, dropout_p=0.1), 0.6),
+    }
     for name in ("1b-1k", "8b-2k"):
-        for dropout in (0, 0.1):
-            options: dict[str, Any] = {"dropout_p": dropout, "is_causal": True, "enable_gqa": True}
-            theirs, ours = (
-                _both_passes(native.suite()[name], partial(attend, **options))
-                for attend in (
-                    scaled_dot_product_attention,
-                    lowtri.torch.scaled_dot_product_attention,
-                )
-            )
-            # The two drop different weights.
-            row = Row(f"{name}, dropout {dropout}", theirs, ours, 0.6 if dropout else 1e-5)
-            turns.measure(row, 5 * effort)
+        for variant, (baseline, contender, tolerance) in pairs.items():
+            sides = (_both_passes(native.suite()[name], each) for each in (baseline, contender))
+            turns.measure(Row(name + variant, next(sides), next(sides), tolerance), 5 * effort)
 
 
 def sparse_masks(effort: float) -> None:
