@@ -43,6 +43,8 @@ dot_sources = {
 # The decode products hold a loop nest for each type and row count. Past 100 loops in a function, gcc
 # stops allocating registers loop by loop, and spills pointers in the hottest ones.
 kernel_flags = cc.get_id() == 'gcc' ? ['--param=ira-max-loops-num=2000'] : []
+# Otherwise a change to one kernel moves the loops of the others, and their speed by a few percent.
+kernel_flags += cc.get_id() == 'gcc' and host_machine.cpu_family() == 'x86_64' ? ['-falign-loops=64'] : []
 # A profiler needs only lines, and tracking variables through the unrolled loops takes half as long again.
 kernel_flags += get_option('debug') and get_option('optimization') == '3' ? ['-g1'] : []
 
