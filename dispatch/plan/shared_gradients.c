@@ -115,9 +115,24 @@ void lowtri_differentiate_bias(const lowtri_plan *plan, int64_t task, void *scra
 
 /* ---- The sinks ---- */
 
-/* Zero for a row that sees nothing, whose dO may be anything. Its LSE is then its sink. */
-static double out_dot_gradient(const lowtri_plan *plan, const struct sequence *sequence,
-                               int64_t head, int64_t query, bool lse_is_sink) {
+static void note_visible_pairs(void *any, const struct computed_tile *tile) {
+    *(bool *)any |= tile->allowed_pairs > 0;
+}
+
+static bool sees_a_key(const lowtri_plan *plan, const struct sequence_plan *owner, int64_t head,
+                       int64_t query) {
+    const int64_t group = plan->call.query.group, row = query * group + head % group;
+    const struct job job = lowtri_backward_job(
+        plan, owner, head / group, (struct range){row, row + 1}, owner->sequence.live_keys);
+    bool any = false;
+    if (!is_empty(job.keys)) job.method.kernels->visit_tiles(&job, note_visible_pairs, &any);
+    return any;
+}
+
+/* Zero for a row that sees nothing, whose dO may be anything. */
+static double out_dot_gradient(const lowtri_plan *plan, const struct sequence_plan *owner,
+                               int64_t head, int64_t query) {
+    const struct sequence *sequence = &owner->sequence;
     if (query >= sequence->live_queries) return 0;
     const struct matrix *both[2] = {&plan->call.output.out, &plan->gradients->out};
     alignas(CACHE_LINE) float rows[2][LOWTRI_MAX_WIDTH];
@@ -129,12 +144,9 @@ static double out_dot_gradient(const lowtri_plan *plan, const struct sequence *s
             both[i]->width);
     }
     double sum = 0;
-    bool sees_nothing = lse_is_sink;
-    for (int64_t column = 0; column < both[0]->width; column++) {
+    for (int64_t column = 0; column < both[0]->width; column++)
         sum += (double)rows[0][column] * rows[1][column];
-        sees_nothing &= rows[0][column] == 0;
-    }
-    return sees_nothing ? 0 : sum;
+    return isfinite(sum) || sees_a_key(plan, owner, head, query) ? sum : 0;
 }
 
 /* A sink is a key with no value, so its gradient is its weight times dLSE - dO . O. */
@@ -145,7 +157,7 @@ void lowtri_differentiate_sink(const lowtri_plan *plan, int64_t head, UNUSED voi
         const struct sequence *sequence = &plan->sequences[i].sequence;
         for (int64_t query = 0; query < sequence->queries; query++) {
             const float *lse = lse_of(sequence, &plan->call.output, head, query);
-            const double delta = out_dot_gradient(plan, sequence, head, query, *lse == sink);
+            const double delta = out_dot_gradient(plan, &plan->sequences[i], head, query);
             sum += exp((double)sink - *lse) * (lse_gradient(plan->gradients, lse) - delta);
         }
     }

@@ -81,6 +81,22 @@ TEST(a_row_whose_scores_are_lost_in_its_bias_weighs_its_keys_alike) {
     }
 }
 
+/* Both rows have an output of zero, and the sink for their LSE. */
+TEST(nan_in_d_out_reaches_the_sink_only_from_a_row_that_sees_a_key) {
+    for (int sees = 0; sees < 2; sees++) {
+        lowtri_attention call = {
+            .size = sizeof call, .batch = 1, .heads = 1, .queries = 1, .keys = 1, .width = 8};
+        call.bias =
+            (lowtri_tensor){.data = FLOATS(sees ? -1e4f : -INFINITY), .layout = LOWTRI_STRIDED};
+        call.sinks = FLOATS(1);
+        add_plain_tensors(scene, &call);
+        const lowtri_gradients gradients = {.size = sizeof gradients,
+                                            .d_out.data = FLOATS(NAN, 0, 0, 0, 0, 0, 0, 0),
+                                            .d_sinks = FLOATS(7)};
+        assert_near(differentiate(&call, &gradients).values[D_SINKS][0], sees ? NAN : 0, 0);
+    }
+}
+
 static lowtri_attention causal_call(int64_t tokens) {
     return (lowtri_attention){.size = sizeof(lowtri_attention),
                               .batch = 1,
@@ -192,6 +208,7 @@ int main(int argc, char **argv) {
         CASE(the_bits_are_the_same_on_any_threads_level_and_tiling),
         CASE(nan_reaches_the_gradients_that_it_must_and_no_bit_of_the_others),
         CASE(a_row_whose_scores_are_lost_in_its_bias_weighs_its_keys_alike),
+        CASE(nan_in_d_out_reaches_the_sink_only_from_a_row_that_sees_a_key),
         CASE(it_skips_what_the_rules_hide),
         CASE(an_empty_batch_gives_a_shared_bias_no_gradient),
         CASE(its_memory_is_linear_in_the_length),
