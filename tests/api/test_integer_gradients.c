@@ -122,6 +122,31 @@ static void multiply_rows(lowtri_tensor tensor, int64_t first, int64_t step, flo
             floats_of(tensor)[row * WIDTH + column] *= factor;
 }
 
+static double distance(struct gradient_values a, struct gradient_values b, enum gradient which) {
+    double sum = 0;
+    for (int i = 0; i < TOKENS * WIDTH; i++) sum += pow(a.values[which][i] - b.values[which][i], 2);
+    return sqrt(sum);
+}
+
+TEST(unit_normal_inputs_lose_less_than_they_do_to_f16) {
+    need_int16();
+    const lowtri_attention call = call_of(TOKENS, WIDTH);
+    const lowtri_gradients gradients = gradients_of(&call);
+    const struct gradient_values exact = reference_gradients(scene, &call, &gradients);
+    force_int16();
+    const struct gradient_values in_int16 = differentiate(&call, &gradients);
+    assert_int_equal(pairs_in(ENGINE_F32), 0);
+
+    const lowtri_tensor inputs[] = {call.q, call.k, call.v, gradients.d_out};
+    for (int i = 0; i < COUNT(inputs) * TOKENS * WIDTH; i++) {
+        float *element = floats_of(inputs[i % COUNT(inputs)]) + i / COUNT(inputs);
+        *element = (float)rounded(LOWTRI_F16, *element);
+    }
+    const struct gradient_values from_f16 = reference_gradients(scene, &call, &gradients);
+    for (enum gradient which = D_Q; which <= D_V; which++)
+        assert_true(distance(in_int16, exact, which) <= distance(from_f16, exact, which));
+}
+
 TEST(rows_of_any_size_match) {
     need_int16();
     static const struct {
@@ -224,6 +249,7 @@ int main(int argc, char **argv) {
         CASE(any_call_matches_float64),
         CASE(the_bits_are_the_same_on_any_threads_and_tiling),
         CASE(nan_reaches_the_gradients_that_it_must_and_no_bit_of_the_others),
+        CASE(unit_normal_inputs_lose_less_than_they_do_to_f16),
         CASE(rows_of_any_size_match),
         CASE(rows_of_mixed_sizes_and_of_zeros_match),
         CASE(a_wild_key_or_value_changes_no_bit_of_the_queries_before_it),
