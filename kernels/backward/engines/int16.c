@@ -127,6 +127,7 @@ INLINE void pair_rows(bool has_second, float *pairs, const struct band_share *sh
     }
 }
 
+/* A panel of two vectors always has LANES pairs. */
 INLINE void sum_share(vec sums[][PANEL_VECTORS], int key_count, int vectors,
                       const struct band_share *share, int64_t key, int64_t column) {
     multiply_keys(sums, key_count, vectors, vec_dot_words,
