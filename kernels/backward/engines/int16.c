@@ -3,7 +3,6 @@
  *
  * A sum over rows cannot be done again in f32 for some of them, so every finite row has a unit. */
 #include "kernels/backward/engines/band_loops.inc"
-#include "kernels/formats/convert.h"
 #include "kernels/prefill/engines/int16_rows.h"
 #include "kernels/prefill/transpose.h"
 
@@ -29,34 +28,20 @@ static void find_unit_in_doubles(enum product_kind kind, struct staged_rows *row
     rows->factors[index] = 1 / rows->units[index];
 }
 
-INLINE struct staged_rows find_all_units(enum product_kind kind, const float *floats, int64_t width,
-                                         int count) {
+static inline struct staged_rows find_all_units(enum product_kind kind, const float *floats,
+                                                int64_t width, int count) {
     struct staged_rows rows = find_units(kind, floats, width, count);
     for (int i = 0; i < count; i++)
         if (isnan(rows.units[i])) find_unit_in_doubles(kind, &rows, i);
     return rows;
 }
 
-INLINE void pack_tile(enum product_kind kind, const struct packing *packing) {
-    const int64_t width = packing->matrix->width, stride = packing->stride;
-    for (int64_t first = 0; first < packing->count; first += LANES) {
-        const int count = (int)min64(LANES, packing->count - first);
-        widen_rows(packing->staging, padded_stride(width), packing->matrix, packing->rows + first,
-                   count);
-        const struct staged_rows rows = find_all_units(kind, packing->staging, width, count);
-        if (kind == QK)
-            pair_columns(packing->packed + first * stride, stride, &rows);
-        else
-            pair_keys(packing->packed + first / 2 * stride, stride, &rows);
-    }
-}
-
 static void pack_keys(const struct packing *keys) {
-    pack_tile(QK, keys);
+    pack_pairs(QK, find_all_units, keys);
 }
 
 static void pack_addends(const struct packing *keys) {
-    pack_tile(PV, keys);
+    pack_pairs(PV, find_all_units, keys);
 }
 
 static void pack_lanes(float *lanes, const float *floats, int64_t width, float *staging) {
@@ -127,12 +112,11 @@ INLINE void pair_rows(bool has_second, float *pairs, const struct band_share *sh
     }
 }
 
-/* A panel of two vectors always has LANES pairs. */
 INLINE void sum_share(vec sums[][PANEL_VECTORS], int key_count, int vectors,
                       const struct band_share *share, int64_t key, int64_t column) {
     multiply_keys(sums, key_count, vectors, vec_dot_words,
                   share->operand->addends + column * PANEL_PAIRS, share->weights + key * BAND_PAIRS,
-                  BAND_PAIRS, PANEL_VECTORS == 2 ? LANES : share->row_count);
+                  BAND_PAIRS, share->row_count);
 }
 
 INLINE vec add_sum(vec total, vec sum, const float *key_units, int64_t key) {

@@ -1,27 +1,15 @@
 /* Products of int16 pairs, which are as accurate as f16 inputs. */
-#include "kernels/formats/convert.h"
 #include "kernels/prefill/engines/int16_rows.h"
 #include "kernels/prefill/engines/loops.inc"
 
 /* ---- Packing ---- */
-
-INLINE struct staged_rows stage_rows(enum product_kind kind, const struct packing *packing,
-                                     int64_t first) {
-    const int64_t width = packing->matrix->width, count = min64(LANES, packing->count - first);
-    widen_rows(packing->staging, padded_stride(width), packing->matrix, packing->rows + first,
-               count);
-    return find_units(kind, packing->staging, width, (int)count);
-}
 
 static int64_t key_lanes(int64_t width) {
     return key_steps(width) + 1;
 }
 
 static void pack_rows(const struct packing *packing) {
-    for (int64_t first = 0; first < packing->count; first += LANES) {
-        const struct staged_rows rows = stage_rows(QK, packing, first);
-        pair_columns(packing->packed + first * packing->stride, packing->stride, &rows);
-    }
+    pack_pairs(QK, find_units, packing);
 }
 
 static int64_t value_lanes(int64_t width) {
@@ -29,10 +17,7 @@ static int64_t value_lanes(int64_t width) {
 }
 
 static void pack_values(const struct packing *packing) {
-    for (int64_t first = 0; first < packing->count; first += LANES) {
-        const struct staged_rows rows = stage_rows(PV, packing, first);
-        pair_keys(packing->packed + first / 2 * packing->stride, packing->stride, &rows);
-    }
+    pack_pairs(PV, find_units, packing);
 }
 
 static vec exponentiate(float *scores, int64_t keys, vec max) {

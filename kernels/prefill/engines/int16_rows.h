@@ -12,6 +12,7 @@
 #include <math.h>
 
 #include "int16_dot.h"
+#include "kernels/formats/convert.h"
 #include "kernels/formats/rounding.h"
 #include "kernels/prefill/engines/steps.h"
 
@@ -51,8 +52,8 @@ struct staged_rows {
 };
 
 /* A row that is not finite, or whose squares leave the range of f32, gets a unit of NaN. */
-INLINE struct staged_rows find_units(enum product_kind kind, const float *floats, int64_t width,
-                                     int count) {
+static inline struct staged_rows find_units(enum product_kind kind, const float *floats,
+                                            int64_t width, int count) {
     struct staged_rows rows = {
         .floats = floats, .width = width, .stride = padded_stride(width), .count = count};
     vec sizes[LANES], squares[LANES];
@@ -105,6 +106,24 @@ INLINE void pair_keys(float *packed, int64_t stride, const struct staged_rows *r
             vec_store(packed + column, pair_up(vec_load(even + column), even_factor,
                                                vec_load(odd + column), odd_factor));
         memcpy(packed + columns, rows->units + i, 2 * sizeof(float));
+    }
+}
+
+/* find_units or its like. It is a plain inline function, since it is passed by address. */
+typedef struct staged_rows unit_finder(enum product_kind kind, const float *floats, int64_t width,
+                                       int count);
+
+INLINE void pack_pairs(enum product_kind kind, unit_finder *find, const struct packing *packing) {
+    const int64_t width = packing->matrix->width, stride = packing->stride;
+    for (int64_t first = 0; first < packing->count; first += LANES) {
+        const int count = (int)min64(LANES, packing->count - first);
+        widen_rows(packing->staging, padded_stride(width), packing->matrix, packing->rows + first,
+                   count);
+        const struct staged_rows rows = find(kind, packing->staging, width, count);
+        if (kind == QK)
+            pair_columns(packing->packed + first * stride, stride, &rows);
+        else
+            pair_keys(packing->packed + first / 2 * stride, stride, &rows);
     }
 }
 
