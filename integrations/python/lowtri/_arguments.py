@@ -155,6 +155,11 @@ def readable(array: Array) -> Array:
     return array.astype(array.dtype.newbyteorder("="))
 
 
+def unbroadcast(array: Array) -> Array:
+    """Shrinks broadcast axes to one entry, so that a copy does not write them out."""
+    return array[(..., *(slice(None if stride else 1) for stride in array.strides))]
+
+
 def tensor(
     name: str, value: Any, types: tuple[int, ...], packed: bool = False, written: bool = False
 ) -> tuple[Array, int]:
@@ -167,7 +172,7 @@ def tensor(
         usual = NATIVE_CODES.get(array.dtype, -1)
         if usual in types and array.ndim == 4 and not packed:  # most calls need no more than this
             flags = array.flags
-            if flags.aligned and (not written or flags.writeable):
+            if flags.aligned and array.strides[3] and (not written or flags.writeable):
                 return array, usual
     elif isinstance(value, np.ndarray) or _tensors.is_tensor(value):
         array = array_like(name, value)
@@ -189,6 +194,8 @@ def tensor(
     usable = readable(array)
     if written and (usable is not array or not array.flags.writeable):
         raise ValueError(f"{name} must be writable, aligned and in native byte order")
+    if not (written or usable.strides[3]):  # C refuses a broadcast last axis, but takes the others
+        usable = np.broadcast_to(unbroadcast(usable).repeat(usable.shape[3], 3), usable.shape)
     return usable, code
 
 

@@ -72,7 +72,8 @@ def differentiate(
         if (target := getattr(into, name)) is not None:
             packing = "cu_seqlens_q" if name == "q" else "cu_seqlens_k"
             given["d_" + name] = tensor("d_" + name, target, FLOATS, packing in call, written=True)
-    if into.bias is not None:
+    # An empty array's strides are zero, where C would look for one entry to sum into.
+    if into.bias is not None and 0 not in into.bias.shape:
         given["d_bias"] = tensor(
             "d_bias", into.bias[(None,) * (4 - into.bias.ndim) + (...,)], FLOATS
         )

@@ -15,14 +15,10 @@ from lowtri._arguments import (
     pair,
     readable,
     real,
+    unbroadcast,
 )
 from lowtri._batches import longest
 from lowtri._dtypes import BOOL, F32, FLOATS, Array, type_code, type_name
-
-
-def _unbroadcast(array: Array) -> Array:
-    """Shrinks broadcast axes to one entry, so that a conversion does not write them out."""
-    return array[(..., *(slice(None if stride else 1) for stride in array.strides))]
 
 
 def _check_shape(call: Fields, name: str, mask: Array, block: tuple[int, int] | None) -> None:
@@ -42,7 +38,7 @@ def add_booleans(call: Fields, name: str, value: Any, block: tuple[int, int] | N
     mask = array_like(name, value)
     _check_shape(call, name, mask, block)
     if mask.dtype.kind != "b":
-        mask = _unbroadcast(mask)
+        mask = unbroadcast(mask)
         # Anything else is likely an additive mask, where zero means the opposite.
         if mask.size and (mask.dtype.kind not in "iu" or mask.min() < 0 or mask.max() > 1):
             raise TypeError(
@@ -85,8 +81,8 @@ def add_bias(call: Fields, value: Any, mask_below: Any) -> None:
     if code == BOOL:
         raise TypeError("bias must hold numbers; a boolean mask goes in visible or blocked")
     if code not in FLOATS:
-        call["bias"] = (_narrow(numbers("bias", _unbroadcast(bias)), threshold), F32)
+        call["bias"] = (_narrow(numbers("bias", unbroadcast(bias)), threshold), F32)
         return
-    call["bias"] = (readable(_unbroadcast(bias)) if 0 in bias.strides else readable(bias), code)
+    call["bias"] = (readable(unbroadcast(bias)) if 0 in bias.strides else readable(bias), code)
     if mask_below is not None:
         call["has_mask_below"], call["mask_below"] = 1, threshold
