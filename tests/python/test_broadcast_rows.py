@@ -62,5 +62,5 @@ def test_only_the_last_axis_is_written_out():
 
 def test_an_output_may_not_be_broadcast():
     out = np.lib.stride_tricks.as_strided(np.zeros_like(Q), strides=(*Q.strides[:3], 0))
-    with pytest.raises(ValueError, match="^out"):
+    with pytest.raises(ValueError, match=r"^out"):
         lowtri.attention(Q, K, V, out=out)
