@@ -1,7 +1,7 @@
 project(
   'lowtri',
   'c',
-  version: '0.1.0',
+  version: '0.2.0',
   license: 'MIT',
   meson_version: '>=1.0.1',
   default_options: ['c_std=c11', 'cpp_std=c++17', 'buildtype=release', 'warning_level=2', 'default_library=both'],
@@ -18,6 +18,11 @@ if oldest_compiler == '' or cc.version().version_compare('<' + oldest_compiler)
   error('lowtri needs gcc 11, clang 14 or newer, and this is @0@ @1@. Name another in CC.'.format(cc.get_id(), cc.version()))
 endif
 
+assert(
+  fs.read('include/lowtri.h').contains('LOWTRI_VERSION "@0@"'.format(meson.project_version())),
+  'lowtri.h states another version',
+)
+
 sleef = dependency('sleef', required: get_option('sleef'))
 hwloc = dependency('hwloc')
 json_c = dependency('json-c')
@@ -28,7 +33,6 @@ add_project_arguments(
   '-Werror=switch', # a type that a table leaves out
   '-D_GNU_SOURCE',
   '-DHAS_SLEEF=@0@'.format(sleef.found().to_int()),
-  '-DLOWTRI_VERSION="@0@"'.format(meson.project_version()),
   language: 'c',
 )
 

@@ -5,7 +5,6 @@ if report_sources.length() > 0
   executable(
     'lowtri-report',
     report_sources,
-    cpp_args: '-DLOWTRI_VERSION="@0@"'.format(meson.project_version()),
     dependencies: report_dependencies,
     # None of this code is timed, and optimising it would triple its build.
     override_options: ['optimization=0', 'cpp_std=c++17'],

@@ -27,6 +27,12 @@ extern "C" {
 #define LOWTRI_API
 #endif
 
+/* Of this header. lowtri_info has the version of the library that is loaded. */
+#define LOWTRI_VERSION_MAJOR 0
+#define LOWTRI_VERSION_MINOR 2
+#define LOWTRI_VERSION_PATCH 0
+#define LOWTRI_VERSION "0.2.0"
+
 #define LOWTRI_MAX_WIDTH 1024
 #define LOWTRI_MAX_TOKENS INT32_MAX
 #define LOWTRI_MAX_THREADS 4096
@@ -96,17 +102,18 @@ typedef enum lowtri_type {
 } lowtri_type;
 
 typedef enum lowtri_layout {
-    LOWTRI_HEAD_MAJOR = 0,  /* contiguous [batch][heads][tokens][width] */
-    LOWTRI_TOKEN_MAJOR = 1, /* contiguous [batch][tokens][heads][width] */
-    LOWTRI_STRIDED = 2,     /* as the strides say */
+    LOWTRI_LAYOUT_UNSET = 0, /* head-major, but refused for a packed tensor of several heads */
+    LOWTRI_TOKEN_MAJOR = 1,  /* contiguous [batch][tokens][heads][width] */
+    LOWTRI_STRIDED = 2,      /* as the strides say */
+    LOWTRI_HEAD_MAJOR = 3,   /* contiguous [batch][heads][tokens][width] */
 } lowtri_layout;
 
 /* Four axes: batch, heads, tokens, width. The call gives their extents. Data needs only the
  * alignment of one element, and nothing outside the elements is read.
  *
- * Strides are in bytes, may be negative, and broadcast an input when zero. So does a zero
- * `element_stride`, which repeats a row's first element: lowtri_strided sets it for you. For ggml's
- * blocks it is the size of one block. Only a call's outputs are written through `data`. */
+ * Strides are in bytes, may be negative, and broadcast an input when zero. Only a mask may have a
+ * zero `element_stride`: lowtri_strided sets it for you. For ggml's blocks it is the size of one
+ * block. Only a call's outputs are written through `data`. */
 typedef struct lowtri_tensor {
     const void *data;
     int32_t type;   /* lowtri_type */
@@ -118,8 +125,7 @@ typedef struct lowtri_tensor {
 LOWTRI_API lowtri_tensor lowtri_strided(const void *data, int32_t type, int64_t batch_stride,
                                         int64_t head_stride, int64_t token_stride);
 
-/* A packed batch's [tokens][heads][width], which is LOWTRI_TOKEN_MAJOR. The default layout would
- * read it as [heads][tokens][width]. */
+/* A packed batch's [tokens][heads][width], which is LOWTRI_TOKEN_MAJOR. */
 LOWTRI_API lowtri_tensor lowtri_packed(const void *data, int32_t type);
 
 /* The size of `width` elements side by side. Zero if `type` is no lowtri_type, if it cannot store
@@ -160,7 +166,10 @@ typedef struct lowtri_attention {
 
     int64_t batch, heads;
     int64_t kv_heads; /* divides `heads`; default: `heads` */
-    int64_t queries, keys;
+    int64_t queries;
+    /* The token axis of K and V. For a preallocated cache that is its capacity, from which the
+     * strides of a contiguous layout follow; `cache_lens` says how much of it is filled. */
+    int64_t keys;
     int64_t width;       /* of Q and K */
     int64_t value_width; /* of V and the output; default: `width` */
 
@@ -230,7 +239,8 @@ typedef struct lowtri_attention {
     const int32_t *key_segments;
 
     /* Each weight is dropped with this probability, after the softmax, and the others are divided
-     * by 1 - dropout. Which ones follows from the seed and the sequence, head, query and column. */
+     * by 1 - dropout. Which ones follows from the seed and the sequence, head, query and column.
+     * Dropout needs a seed: give each step a new one. */
     uint64_t dropout_seed;
     float dropout;
 
@@ -238,6 +248,8 @@ typedef struct lowtri_attention {
      * on the other rows, the padding, the cache's layout, the profile or the vector ISA. Products
      * are f32. Any key_positions must count up by one over a sequence's live columns. */
     int32_t reproducible;
+
+    int64_t has_dropout_seed; /* needed only for a seed of zero */
 } lowtri_attention;
 
 /* Level 1: run on the context's threads. A small call wakes none and allocates nothing. */
@@ -263,7 +275,8 @@ LOWTRI_API lowtri_status lowtri_attend_on(lowtri_context *context, const lowtri_
  *
  * A plan and its scratch live in `memory`, which needs no alignment or clean-up, and must not move.
  * The descriptor is copied, but not what it points to. A finished plan can run again on new tensor
- * and mask contents, as long as lengths, offsets and the page table are unchanged. */
+ * and mask contents, as long as lengths, offsets and the page table are unchanged, and under
+ * `reproducible` the positions too. */
 typedef struct lowtri_plan lowtri_plan;
 
 LOWTRI_API lowtri_status lowtri_plan_size(const lowtri_context *context,

@@ -52,6 +52,7 @@ class Attention(ctypes.Structure):
         (c_int64, "dropout_seed"),
         (c_float, "dropout"),
         (c_int32, "reproducible"),
+        (c_int64, "has_dropout_seed"),
     )
 
 

@@ -43,9 +43,10 @@ static lowtri_status add_side(struct operands *operands, const lowtri_append *ar
     const struct extents tokens = {args->cu_seqlens ? 1 : args->batch, args->kv_heads, args->tokens,
                                    side->width};
     cache.width = side->width;
-    TRY(lowtri_add_tensor(operands, side->name, side->tokens, tokens, FLOAT_TYPES, READ, error));
-    TRY(lowtri_add_tensor(operands, side->cache_name, side->cache, cache, CACHE_TYPES, WRITTEN,
-                          error));
+    TRY(lowtri_add_rows(operands, side->name, side->tokens, tokens, args->cu_seqlens, FLOAT_TYPES,
+                        READ, error));
+    TRY(lowtri_add_rows(operands, side->cache_name, side->cache, cache, false, CACHE_TYPES, WRITTEN,
+                        error));
     const int64_t count = args->batch * args->kv_heads;
     TRY(lowtri_add_array(operands, side->descale_name, side->descale, count, 1, READ, error));
     TRY(lowtri_check_finite(side->descale_name, side->descale, count, false, error));

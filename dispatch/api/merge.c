@@ -23,8 +23,8 @@ static lowtri_status check_part(struct operands *operands, const lowtri_merge *a
     if (!part.lse && args->batch && args->queries) return REFUSE(error, "%s is NULL", lse_name);
 
     const int outputs = operands->count;
-    TRY(lowtri_add_tensor(operands, out_name, &part.out, extents_of(args), FLOAT_TYPES, READ,
-                          error));
+    TRY(lowtri_add_rows(operands, out_name, &part.out, extents_of(args), false, FLOAT_TYPES, READ,
+                        error));
     TRY(lowtri_add_array(operands, lse_name, part.lse, args->batch * args->heads, args->queries,
                          READ, error));
     TRY(lowtri_check_overlaps(operands, error));
@@ -41,8 +41,8 @@ static lowtri_status check_merge(lowtri_merge *args, lowtri_error *error) {
     if (args->part_count && !args->parts) return REFUSE(error, "parts is NULL");
 
     struct operands operands = {0};
-    TRY(lowtri_add_tensor(&operands, "out", &args->out, extents_of(args), FLOAT_TYPES, WRITTEN,
-                          error));
+    TRY(lowtri_add_rows(&operands, "out", &args->out, extents_of(args), false, FLOAT_TYPES, WRITTEN,
+                        error));
     TRY(lowtri_add_array(&operands, "lse", args->lse, args->batch * args->heads, args->queries,
                          WRITTEN, error));
     TRY(lowtri_add_array(&operands, "sinks", args->sinks, args->heads, 1, READ, error));

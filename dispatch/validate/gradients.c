@@ -14,9 +14,9 @@ struct extents lowtri_bias_gradient_extents(const struct call *call,
 }
 
 static lowtri_status add_output(struct operands *operands, const char *name, lowtri_tensor *tensor,
-                                struct extents extents, lowtri_error *error) {
+                                struct extents extents, bool is_packed, lowtri_error *error) {
     if (!tensor->data) return LOWTRI_OK;
-    return lowtri_add_tensor(operands, name, tensor, extents, FLOAT_TYPES, WRITTEN, error);
+    return lowtri_add_rows(operands, name, tensor, extents, is_packed, FLOAT_TYPES, WRITTEN, error);
 }
 
 static lowtri_status add_bias(struct operands *operands, const struct call *call,
@@ -28,7 +28,7 @@ static lowtri_status add_bias(struct operands *operands, const struct call *call
     if ((args->cu_seqlens_q || args->cu_seqlens_k) && gradient->layout != LOWTRI_STRIDED)
         return REFUSE(error, "d_bias.layout must be LOWTRI_STRIDED in a packed batch");
     const struct extents extents = lowtri_bias_gradient_extents(call, gradient);
-    TRY(add_output(operands, "d_bias", gradient, extents, error));
+    TRY(lowtri_add_tensor(operands, "d_bias", gradient, extents, FLOAT_TYPES, WRITTEN, error));
     if (extents.width == 1) gradient->element_stride = 0;
     return LOWTRI_OK;
 }
@@ -42,11 +42,12 @@ lowtri_status lowtri_validate_gradients(const struct call *call, const lowtri_gr
     if (given.d_sinks && !args->sinks) return REFUSE(error, "d_sinks is set without sinks");
 
     struct extents rows = lowtri_query_extents(args), cache = lowtri_key_extents(args);
-    TRY(add_output(operands, "d_q", &given.d_q, rows, error));
-    TRY(add_output(operands, "d_k", &given.d_k, cache, error));
+    TRY(add_output(operands, "d_q", &given.d_q, rows, args->cu_seqlens_q, error));
+    TRY(add_output(operands, "d_k", &given.d_k, cache, args->cu_seqlens_k, error));
     rows.width = cache.width = args->value_width;
-    TRY(add_output(operands, "d_v", &given.d_v, cache, error));
-    TRY(lowtri_add_tensor(operands, "d_out", &given.d_out, rows, FLOAT_TYPES, READ, error));
+    TRY(add_output(operands, "d_v", &given.d_v, cache, args->cu_seqlens_k, error));
+    TRY(lowtri_add_rows(operands, "d_out", &given.d_out, rows, args->cu_seqlens_q, FLOAT_TYPES,
+                        READ, error));
     TRY(lowtri_add_array(operands, "d_lse", given.d_lse, rows.batch * rows.heads, rows.tokens, READ,
                          error));
     TRY(lowtri_add_array(operands, "d_sinks", given.d_sinks, args->heads, 1, WRITTEN, error));

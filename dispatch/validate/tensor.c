@@ -27,7 +27,7 @@ static lowtri_status check_type(const char *name, int32_t type, int types, int64
 
 lowtri_tensor lowtri_with_strides(lowtri_tensor tensor, struct extents extents) {
     if (tensor.layout == LOWTRI_STRIDED) return tensor;
-    const bool head_major = tensor.layout == LOWTRI_HEAD_MAJOR;
+    const bool head_major = tensor.layout != LOWTRI_TOKEN_MAJOR;
     const int64_t row = bytes_in(tensor.type, extents.width);
     tensor.layout = LOWTRI_STRIDED;
     tensor.batch_stride = extents.heads * extents.tokens * row;
@@ -40,7 +40,7 @@ lowtri_tensor lowtri_with_strides(lowtri_tensor tensor, struct extents extents) 
 static lowtri_status check_layout(const char *name, const lowtri_tensor *tensor,
                                   struct extents extents, lowtri_error *error) {
     if (tensor->layout == LOWTRI_STRIDED) return LOWTRI_OK;
-    if (tensor->layout != LOWTRI_HEAD_MAJOR && tensor->layout != LOWTRI_TOKEN_MAJOR)
+    if (tensor->layout < 0 || tensor->layout > LOWTRI_HEAD_MAJOR)
         return REFUSE(error, "%s.layout is %d, which is no lowtri_layout", name, tensor->layout);
     if (tensor->batch_stride || tensor->head_stride || tensor->token_stride ||
         tensor->element_stride)
@@ -114,6 +114,26 @@ lowtri_status lowtri_add_tensor(struct operands *operands, const char *name, low
         .is_output = access == WRITTEN,
     };
     return measure(tensor, footprint, error);
+}
+
+lowtri_status lowtri_add_rows(struct operands *operands, const char *name, lowtri_tensor *tensor,
+                              struct extents extents, bool is_packed, int types, enum access access,
+                              lowtri_error *error) {
+    const bool has_layout = tensor->layout != LOWTRI_LAYOUT_UNSET;
+    TRY(lowtri_add_tensor(operands, name, tensor, extents, types, access, error));
+    if (!tensor->data) return LOWTRI_OK; /* it is empty */
+    if (!tensor->element_stride)
+        return REFUSE(error,
+                      "%s.element_stride is 0, which would repeat each row's first element; set it "
+                      "to %" PRId64 ", or make the tensor with lowtri_strided",
+                      name, (int64_t)unit_bytes(tensor->type));
+    if (is_packed && extents.heads > 1 && !has_layout)
+        return REFUSE(error,
+                      "%s is packed, so %s.layout must be set: LOWTRI_TOKEN_MAJOR for "
+                      "[tokens][heads][width], as lowtri_packed gives, or LOWTRI_HEAD_MAJOR for "
+                      "[heads][tokens][width]",
+                      name, name);
+    return LOWTRI_OK;
 }
 
 lowtri_status lowtri_add_array(struct operands *operands, const char *name, const void *array,

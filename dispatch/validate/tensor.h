@@ -40,6 +40,12 @@ lowtri_status lowtri_add_tensor(struct operands *operands, const char *name, low
                                 struct extents extents, int types, enum access access,
                                 lowtri_error *error);
 
+/* The same for Q, K, V, an output or the gradient of one. It refuses a stride or a layout that was
+ * left out, where zero would describe another valid tensor. */
+lowtri_status lowtri_add_rows(struct operands *operands, const char *name, lowtri_tensor *tensor,
+                              struct extents extents, bool is_packed, int types, enum access access,
+                              lowtri_error *error);
+
 /* The same for `rows` by `columns` floats or int32s, which may be absent. */
 lowtri_status lowtri_add_array(struct operands *operands, const char *name, const void *array,
                                int64_t rows, int64_t columns, enum access access,

@@ -87,6 +87,9 @@ static lowtri_status check_rules(lowtri_attention *args, lowtri_error *error) {
                       (double)args->softcap);
     if (!(args->dropout >= 0 && args->dropout <= 1))
         return REFUSE(error, "dropout is %g; it must be from 0 to 1", (double)args->dropout);
+    if (args->dropout != 0 && !args->dropout_seed && !args->has_dropout_seed)
+        return REFUSE(error, "dropout is set without dropout_seed: give each step a new seed, and "
+                             "set has_dropout_seed if it may be zero");
     if (isnan(args->mask_below)) return REFUSE(error, "mask_below is NaN");
     return LOWTRI_OK;
 }
@@ -115,15 +118,19 @@ static lowtri_status add_tensors(struct operands *operands, lowtri_attention *ar
 
     /* An empty tensor has its type checked and nothing else. */
     if (purpose == TO_COUNT) rows.batch = cache.batch = 0;
-    TRY(lowtri_add_tensor(operands, "q", &args->q, rows, FLOAT_TYPES, READ, error));
-    TRY(lowtri_add_tensor(operands, "k", &args->k, cache, cache_types, READ, error));
+    TRY(lowtri_add_rows(operands, "q", &args->q, rows, args->cu_seqlens_q, FLOAT_TYPES, READ,
+                        error));
+    TRY(lowtri_add_rows(operands, "k", &args->k, cache, args->cu_seqlens_k, cache_types, READ,
+                        error));
     if (purpose == TO_WEIGH || purpose == TO_COUNT) {
         rows.batch = cache.batch = 0;
         args->lse = NULL;
     }
     rows.width = cache.width = args->value_width;
-    TRY(lowtri_add_tensor(operands, "v", &args->v, cache, cache_types, READ, error));
-    TRY(lowtri_add_tensor(operands, "out", &args->out, rows, FLOAT_TYPES, results, error));
+    TRY(lowtri_add_rows(operands, "v", &args->v, cache, args->cu_seqlens_k, cache_types, READ,
+                        error));
+    TRY(lowtri_add_rows(operands, "out", &args->out, rows, args->cu_seqlens_q, FLOAT_TYPES, results,
+                        error));
     return lowtri_add_array(operands, "lse", args->lse, rows.batch * rows.heads, rows.tokens,
                             results, error);
 }

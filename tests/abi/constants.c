@@ -7,7 +7,8 @@ static_assert(LOWTRI_F32 == 0 && LOWTRI_F16 == 1 && LOWTRI_BF16 == 2 && LOWTRI_Q
                   LOWTRI_Q4_0 == 4 && LOWTRI_FP8 == 5 && LOWTRI_BOOL == 6 && LOWTRI_Q4_1 == 7 &&
                   LOWTRI_Q5_0 == 8 && LOWTRI_Q5_1 == 9 && LOWTRI_IQ4_NL == 10,
               "a type was renumbered");
-static_assert(LOWTRI_HEAD_MAJOR == 0 && LOWTRI_TOKEN_MAJOR == 1 && LOWTRI_STRIDED == 2,
+static_assert(LOWTRI_LAYOUT_UNSET == 0 && LOWTRI_TOKEN_MAJOR == 1 && LOWTRI_STRIDED == 2 &&
+                  LOWTRI_HEAD_MAJOR == 3,
               "a layout was renumbered");
 static_assert(LOWTRI_PRECISION_DEFAULT == 0 && LOWTRI_PRECISION_FAST == 1 &&
                   LOWTRI_PRECISION_F32 == 2 && LOWTRI_PRECISION_HALF == 3,

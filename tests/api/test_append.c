@@ -40,9 +40,9 @@ struct side {
 static struct side random_side(const lowtri_attention *reader, int64_t width) {
     struct side side = {.width = width};
     const struct shape shape = query_shape(reader, width);
-    side.tokens = random_tensor(scene, random_float_type(scene), shape, true);
+    side.tokens = random_tensor(scene, random_float_type(scene), shape, OUTER_AXES);
     side.cache =
-        random_tensor(scene, random_cache_type(scene, width), key_shape(reader, width), false);
+        random_tensor(scene, random_cache_type(scene, width), key_shape(reader, width), NO_AXIS);
     const float size = ldexpf(1, (int)PICK(scene, 0, 0, -16, -7, 8));
     for (int64_t plane = 0; plane < shape.batch * shape.heads; plane++)
         for (int64_t token = 0; token < shape.tokens; token++)

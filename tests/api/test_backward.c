@@ -192,7 +192,8 @@ TEST(a_bad_call_is_refused_before_anything_is_written) {
     BAD("d_sinks is set without sinks", call.gradients.d_sinks = FLOATS(0, 0));
     BAD("overlap", call.gradients.d_v = call.gradients.d_k);
     BAD("overlap", call.gradients.d_q = call.forward.out);
-    BAD("overlap", call.gradients.d_q.layout = LOWTRI_STRIDED);
+    BAD("overlap", call.gradients.d_q.layout = LOWTRI_STRIDED,
+        call.gradients.d_q.element_stride = 4);
     BAD("dropout", call.forward.dropout = 1.5f);
     BAD("dropout", call.forward.dropout = NAN);
     BAD("key_segments", call.forward.q_segments = INTS(0, 0, 0, 0));

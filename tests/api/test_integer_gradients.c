@@ -236,7 +236,7 @@ TEST(it_is_taken_where_half_takes_it_forward) {
     calls[1].precision = LOWTRI_PRECISION_FAST;
     calls[2].precision = LOWTRI_PRECISION_DEFAULT;
     calls[3].reproducible = true;
-    calls[4].dropout = 0.1F;
+    calls[4].dropout = 0.1F, calls[4].dropout_seed = 1;
     for (int64_t i = 0; i < COUNT(calls); i++) {
         differentiate(&calls[i], &gradients);
         assert_int_equal(pairs_in(ENGINE_INT16) > 0, pays && i < 2);

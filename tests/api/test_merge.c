@@ -13,7 +13,7 @@ static lowtri_part attend_to_columns(lowtri_attention call, int64_t start, int64
     call.key_starts = per_sequence(&call, start);
     call.key_ends = per_sequence(&call, end);
     call.sinks = NULL;
-    call.out = random_tensor(scene, LOWTRI_F32, query_shape(&call, value_width_of(&call)), false);
+    call.out = random_tensor(scene, LOWTRI_F32, query_shape(&call, value_width_of(&call)), NO_AXIS);
     call.lse = NEW(scene, float, row_count(&call));
     if (start == end) { /* whatever an empty part holds must be ignored */
         for (int64_t row = 0; row < row_count(&call); row++) call.lse[row] = -INFINITY;

@@ -1,5 +1,6 @@
 /* A bad call gets a message that names its field, and writes nothing. */
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "tests/api/runners.h"
@@ -84,7 +85,7 @@ TEST(tensors) {
     BAD("v.type", call.v.type = -1);
     BAD("v.type", call.v.type = 99);
     BAD("out.type", call.out.type = LOWTRI_FP8);
-    BAD("k.layout", call.k.layout = 3);
+    BAD("k.layout", call.k.layout = 4);
     BAD("k.token_stride", call.k = strided(call.k), call.k.token_stride = 126);
     BAD("width", call.k.type = LOWTRI_Q8_0, call.width = 16);
     BAD("width", call.v.type = LOWTRI_Q4_0, call.value_width = 31);
@@ -160,6 +161,26 @@ TEST(rules_and_modifiers_without_their_rule) {
     BAD("q_positions", call.key_positions = sparse(scene, 64));
     BAD("key_positions", call.q_positions = sparse(scene, 24));
     BAD("q_offsets", call.has_q_offset = true, call.q_offsets = INTS(0, 0));
+}
+
+TEST(dropout_needs_a_seed_which_may_be_zero) {
+    make_valid();
+    BAD("dropout_seed", call.dropout = 0.5F);
+    valid.dropout = 0.5F;
+    valid.has_dropout_seed = true;
+    assert_matches_reference(&valid);
+    valid.has_dropout_seed = false;
+    valid.dropout_seed = 42;
+    assert_matches_reference(&valid);
+}
+
+TEST(the_header_states_the_version_of_the_library) {
+    char numbers[32];
+    (void)snprintf(numbers, sizeof numbers, "%d.%d.%d", LOWTRI_VERSION_MAJOR, LOWTRI_VERSION_MINOR,
+                   LOWTRI_VERSION_PATCH);
+    lowtri_info info = {.size = sizeof info};
+    assert_ok(lowtri_context_info(context, &info, &error));
+    assert_string_equal(info.version, numbers);
 }
 
 TEST(lengths_name_their_sequence) {
@@ -264,6 +285,8 @@ int main(int argc, char **argv) {
         CASE(outputs_that_overlap),
         CASE(numbers_that_are_not_finite),
         CASE(rules_and_modifiers_without_their_rule),
+        CASE(dropout_needs_a_seed_which_may_be_zero),
+        CASE(the_header_states_the_version_of_the_library),
         CASE(lengths_name_their_sequence),
         CASE(pages_name_their_sequence),
         CASE(hosts_and_plans),

@@ -98,8 +98,8 @@ TEST(whatever_the_chunks) {
 
 /* A copy of the cache, `padding` columns further on, in the layout that `moved` describes. */
 static void move_cache(const lowtri_attention *pass, lowtri_attention *moved, int64_t padding) {
-    moved->k = random_tensor(scene, pass->k.type, key_shape(moved, pass->width), false);
-    moved->v = random_tensor(scene, pass->v.type, key_shape(moved, pass->width), false);
+    moved->k = random_tensor(scene, pass->k.type, key_shape(moved, pass->width), NO_AXIS);
+    moved->v = random_tensor(scene, pass->v.type, key_shape(moved, pass->width), NO_AXIS);
     const struct sequence from = sequence_of(pass, 0), to = sequence_of(moved, 0);
     for (int64_t row = 0; row < 2 * pass->keys; row++) {
         const struct line old = (row % 2 ? v_line : k_line)(pass, &from, 0, row / 2);
@@ -182,6 +182,7 @@ TEST(one_digest_holds_on_every_vector_tier) {
         store_exact_inputs(call.v, key_shape(&call, call.width));
         call.has_scale = true, call.scale = i % 4 ? 0.1f : 0.9f; /* the latter underflows weights */
         if (i % 3 == 1) call.softcap = 7, call.sinks = FLOATS(6, -1), call.dropout = 0.25f;
+        call.has_dropout_seed = true;
         if (i % 3 == 2) call.alibi_slopes = FLOATS(0.7f, 0.013f);
         const struct result result = attend(&call);
         digest = add_to_digest(digest, result.out, result.rows * result.width);

@@ -159,6 +159,8 @@ TEST(the_file_is_bounded_and_keeps_the_costliest) {
                                         .kv_heads = 1,
                                         .width = 1,
                                         .value_width = 1,
+                                        .query_layout = LOWTRI_HEAD_MAJOR,
+                                        .cache_layout = LOWTRI_HEAD_MAJOR,
                                         .threads = 1,
                                         .traits = (1 << CALL_TRAIT_COUNT) - 1},
                                .batch = 1,

@@ -57,7 +57,7 @@ static struct gradient_values new_values(struct scene *scene, const lowtri_atten
 static lowtri_tensor sometimes_tensor(struct scene *scene, lowtri_type usual, struct shape shape) {
     if (one_in(scene, 8)) return (lowtri_tensor){0};
     const lowtri_type type = one_in(scene, 4) ? random_float_type(scene) : usual;
-    return random_tensor(scene, type, shape, false);
+    return random_tensor(scene, type, shape, NO_AXIS);
 }
 
 static lowtri_tensor random_bias_gradient(struct scene *scene, const lowtri_attention *call) {
@@ -78,7 +78,7 @@ static lowtri_tensor random_bias_gradient(struct scene *scene, const lowtri_atte
 lowtri_gradients random_gradients(struct scene *scene, const lowtri_attention *call) {
     const struct shape rows = query_shape(call, value_width_of(call));
     lowtri_gradients gradients = {.size = sizeof gradients};
-    gradients.d_out = random_tensor(scene, random_float_type(scene), rows, true);
+    gradients.d_out = random_tensor(scene, random_float_type(scene), rows, OUTER_AXES);
     for (int64_t index = 0; index < call->batch; index++) {
         const struct sequence sequence = sequence_of(call, index);
         for (int64_t row = 0; row < call->heads * sequence.live_queries; row++)

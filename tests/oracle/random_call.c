@@ -147,15 +147,13 @@ void add_random_tensors(struct scene *scene, lowtri_attention *call) {
                                    : random_cache_type(scene, value_width);
     const lowtri_type out_type = one_in(scene, 2) ? q_type : random_float_type(scene);
 
-    call->q = random_tensor(scene, q_type, query_shape(call, call->width), true);
-    /* Were both constant along the width, their products would be far from unit-normal. */
-    const bool q_varies = call->q.layout != LOWTRI_STRIDED || call->q.element_stride != 0;
-    call->k = random_tensor(scene, k_type, key_shape(call, call->width), q_varies);
+    call->q = random_tensor(scene, q_type, query_shape(call, call->width), OUTER_AXES);
+    call->k = random_tensor(scene, k_type, key_shape(call, call->width), OUTER_AXES);
     if (v_can_match && value_width <= call->width && one_in(scene, call->value_width ? 2 : 12))
         call->v = with_strides(call->k, key_shape(call, call->width));
     else
-        call->v = random_tensor(scene, v_type, key_shape(call, value_width), true);
-    call->out = random_tensor(scene, out_type, query_shape(call, value_width), false);
+        call->v = random_tensor(scene, v_type, key_shape(call, value_width), OUTER_AXES);
+    call->out = random_tensor(scene, out_type, query_shape(call, value_width), NO_AXIS);
     if (!one_in(scene, 4)) call->lse = NEW(scene, float, row_count(call));
     call->precision = PICK(scene, LOWTRI_PRECISION_DEFAULT, LOWTRI_PRECISION_DEFAULT,
                            LOWTRI_PRECISION_FAST, LOWTRI_PRECISION_F32, LOWTRI_PRECISION_DEFAULT,
@@ -189,8 +187,8 @@ void make_differentiable(struct scene *scene, lowtri_attention *call) {
     if (!call->lse) call->lse = NEW(scene, float, row_count(call));
     if (!call->pages.table && is_float(call->k.type) && is_float(call->v.type)) return;
     call->pages = (lowtri_pages){0};
-    call->k = random_tensor(scene, call->q.type, key_shape(call, call->width), false);
-    call->v = random_tensor(scene, call->q.type, key_shape(call, value_width_of(call)), false);
+    call->k = random_tensor(scene, call->q.type, key_shape(call, call->width), NO_AXIS);
+    call->v = random_tensor(scene, call->q.type, key_shape(call, value_width_of(call)), NO_AXIS);
     store_inputs(scene, call);
 }
 

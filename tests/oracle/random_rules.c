@@ -91,7 +91,7 @@ static lowtri_tensor random_mask(struct scene *scene, const lowtri_attention *ca
     if (one_in(scene, 2)) stored.batch = 1;
     if (one_in(scene, 2)) stored.heads = 1;
     if (one_in(scene, 6)) stored.tokens = 1;
-    lowtri_tensor mask = random_tensor(scene, type, stored, true);
+    lowtri_tensor mask = random_tensor(scene, type, stored, ANY_AXIS);
 
     const enum pattern pattern = choose(scene, 0, PATTERNS - 1);
     float *values = NEW(scene, float, stored.width);
@@ -186,6 +186,7 @@ void add_training_rules(struct scene *scene, lowtri_attention *call) {
     if (one_in(scene, 4)) {
         call->dropout = (float)PICK(scene, 1, 1, 5, 9, 10) / 10;
         call->dropout_seed = random_bits(scene);
+        call->has_dropout_seed = true;
     }
 }
 

@@ -2,7 +2,7 @@
 
 lowtri_tensor with_strides(lowtri_tensor tensor, struct shape shape) {
     if (tensor.layout == LOWTRI_STRIDED) return tensor;
-    const bool head_major = tensor.layout == LOWTRI_HEAD_MAJOR;
+    const bool head_major = tensor.layout != LOWTRI_TOKEN_MAJOR;
     const int64_t line_bytes =
         unit_count(tensor.type, shape.width) * stored_unit_bytes(tensor.type);
     tensor.layout = LOWTRI_STRIDED;
@@ -23,11 +23,13 @@ struct line line_at(lowtri_tensor tensor, struct shape shape, int64_t batch, int
 
 lowtri_tensor plain_tensor(struct scene *scene, lowtri_type type, struct shape shape) {
     const int64_t units = shape.batch * shape.heads * shape.tokens * unit_count(type, shape.width);
-    return (lowtri_tensor){.data = guarded(scene, units * stored_unit_bytes(type)), .type = type};
+    return (lowtri_tensor){.data = guarded(scene, units * stored_unit_bytes(type)),
+                           .type = type,
+                           .layout = LOWTRI_HEAD_MAJOR};
 }
 
 static lowtri_tensor strided_tensor(struct scene *scene, lowtri_type type, struct shape shape,
-                                    bool may_broadcast) {
+                                    enum broadcasting broadcasting) {
     enum { ELEMENT, TOKEN, HEAD, BATCH, AXES };
     const int64_t unit = stored_unit_bytes(type), alignment = is_blocked(type) ? 2 : unit;
     const int64_t extents[] = {unit_count(type, shape.width), shape.tokens, shape.heads,
@@ -44,7 +46,8 @@ static lowtri_tensor strided_tensor(struct scene *scene, lowtri_type type, struc
     for (int i = 0; i < AXES; i++) {
         const int axis = order[i];
         const bool is_free = i >= first_free;
-        if (is_free && may_broadcast && one_in(scene, 8)) continue;
+        const bool collapses = is_free && broadcasting != NO_AXIS && one_in(scene, 8);
+        if (collapses && (axis != ELEMENT || broadcasting == ANY_AXIS)) continue;
         strides[axis] = span + (is_free ? PICK(scene, 0, 0, 1, 3) * alignment : 0);
         const int64_t reach = extents[axis] ? strides[axis] * (extents[axis] - 1) : 0;
         span += reach;
@@ -63,9 +66,10 @@ static lowtri_tensor strided_tensor(struct scene *scene, lowtri_type type, struc
 }
 
 lowtri_tensor random_tensor(struct scene *scene, lowtri_type type, struct shape shape,
-                            bool may_broadcast) {
-    const int32_t layout = (int32_t)choose(scene, LOWTRI_HEAD_MAJOR, LOWTRI_STRIDED);
-    if (layout == LOWTRI_STRIDED) return strided_tensor(scene, type, shape, may_broadcast);
+                            enum broadcasting broadcasting) {
+    const int32_t layout =
+        (int32_t)PICK(scene, LOWTRI_HEAD_MAJOR, LOWTRI_TOKEN_MAJOR, LOWTRI_STRIDED);
+    if (layout == LOWTRI_STRIDED) return strided_tensor(scene, type, shape, broadcasting);
     lowtri_tensor tensor = plain_tensor(scene, type, shape);
     tensor.layout = layout;
     return tensor;

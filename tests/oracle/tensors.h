@@ -14,11 +14,13 @@ lowtri_tensor with_strides(lowtri_tensor tensor, struct shape shape);
 struct line line_at(lowtri_tensor tensor, struct shape shape, int64_t batch, int64_t head,
                     int64_t token);
 
-/* All blank. A random one may have its axes reordered, padded, reversed and, by `may_broadcast`,
- * collapsed. */
+/* The axes that may have a stride of zero. Only a mask's last one may. */
+enum broadcasting { NO_AXIS, OUTER_AXES, ANY_AXIS };
+
+/* All blank. A random one may have its axes reordered, padded, reversed and broadcast. */
 lowtri_tensor plain_tensor(struct scene *scene, lowtri_type type, struct shape shape);
 lowtri_tensor random_tensor(struct scene *scene, lowtri_type type, struct shape shape,
-                            bool may_broadcast);
+                            enum broadcasting broadcasting);
 void store_normal(struct scene *scene, struct line line, int64_t count, float deviation);
 
 /* One sequence of a call, with the defaults filled in. */

@@ -103,6 +103,7 @@ def signed_seed(seed: Any) -> int:
 
 def _dropout_seed(call: Fields, name: str, given: _Given) -> None:
     call[name] = signed_seed(given[name])
+    call["has_dropout_seed"] = 1
 
 
 def _precision(call: Fields, name: str, given: _Given) -> None:

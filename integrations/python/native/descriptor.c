@@ -79,6 +79,7 @@ static const struct field attention_fields[] = {
     ATTENTION(dropout_seed, INT64),
     ATTENTION(dropout, FLOAT),
     ATTENTION(reproducible, INT32),
+    ATTENTION(has_dropout_seed, INT64),
     {0},
 };
 
