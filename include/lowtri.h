@@ -68,6 +68,10 @@ LOWTRI_API lowtri_status lowtri_context_create(const lowtri_options *options,
                                                lowtri_context **context, lowtri_error *error);
 LOWTRI_API void lowtri_context_destroy(lowtri_context *context);
 
+/* Writes the calls that LOWTRI_RECORD has counted and not yet saved. The library does so by itself,
+ * but only this tells of a failure. It succeeds if there is nothing to write. */
+LOWTRI_API lowtri_status lowtri_save_recording(lowtri_context *context, lowtri_error *error);
+
 /* The strings live as long as the context, and none is NULL. */
 typedef struct lowtri_info {
     size_t size;

@@ -131,9 +131,14 @@ lowtri_status lowtri_context_create(const lowtri_options *options, lowtri_contex
     return status;
 }
 
+lowtri_status lowtri_save_recording(lowtri_context *context, lowtri_error *error) {
+    if (!context) return REFUSE(error, "context is NULL");
+    return context->recorder ? lowtri_save_record(context->recorder, error) : LOWTRI_OK;
+}
+
 void lowtri_context_destroy(lowtri_context *context) {
     if (!context) return;
-    if (context->recorder) lowtri_save_record(context->recorder);
+    lowtri_save_recording(context, NULL);
     lowtri_pool_destroy(context->pool);
     lowtri_free_workspaces(&context->workspaces);
     free(context->chooser.index.items);

@@ -41,17 +41,19 @@ static void empty(struct call_summary *summary) {
 }
 
 /* What cannot be written now is kept for the next time. */
-static void save(struct ledger *ledger) {
+static lowtri_status save(struct ledger *ledger, lowtri_error *error) {
     lock(&ledger->is_saving);
     lock(&ledger->is_counting);
     lowtri_add_summary(&ledger->unsaved, &ledger->counted);
     empty(&ledger->counted);
     atomic_store(&ledger->has_news, 0);
     atomic_store(&ledger->is_counting, false);
-    if (ledger->unsaved.count &&
-        lowtri_add_to_calls_file(ledger->path, &ledger->unsaved, NULL) == LOWTRI_OK)
-        empty(&ledger->unsaved);
+    const lowtri_status status =
+        ledger->unsaved.count ? lowtri_add_to_calls_file(ledger->path, &ledger->unsaved, error)
+                              : LOWTRI_OK;
+    if (status == LOWTRI_OK) empty(&ledger->unsaved);
     atomic_store(&ledger->is_saving, false);
+    return status;
 }
 
 static void *keep_saving(void *argument) {
@@ -60,7 +62,7 @@ static void *keep_saving(void *argument) {
     for (;;) {
         lowtri_sleep_while_equal(&ledger->has_news, 0);
         lowtri_sleep(SAVING_INTERVAL_SECONDS);
-        save(ledger);
+        save(ledger, NULL);
     }
     return NULL;
 }
@@ -94,12 +96,7 @@ void lowtri_record_sequence(struct recorder *recorder, const struct call_tally *
     if (!atomic_exchange(&ledger->has_news, 1)) lowtri_wake_one(&ledger->has_news);
 }
 
-void lowtri_save_record(struct recorder *recorder) {
-    struct ledger *ledger = atomic_load(&recorder->ledger);
-    if (ledger && ledger->process == lowtri_process_id()) save(ledger);
-}
-
-/* Windows may have ended the other threads by now, with a lock in their hands. */
+/* As the process ends, Windows may have ended the other threads, with a lock in their hands. */
 static bool comes_to_rest(const struct ledger *ledger) {
     for (int tries = 0; tries < 1000; tries++) {
         if (!atomic_load(&ledger->is_saving) && !atomic_load(&ledger->is_counting)) return true;
@@ -109,11 +106,21 @@ static bool comes_to_rest(const struct ledger *ledger) {
     return false;
 }
 
+lowtri_status lowtri_save_record(struct recorder *recorder, lowtri_error *error) {
+    struct ledger *ledger = atomic_load(&recorder->ledger);
+    if (!ledger || ledger->process != lowtri_process_id()) return LOWTRI_OK;
+    lowtri_error cause;
+    const lowtri_status status = comes_to_rest(ledger)
+                                     ? save(ledger, &cause)
+                                     : REFUSE(&cause, "an earlier write has not ended");
+    if (status == LOWTRI_OK) return status;
+    return lowtri_fail(error, status, "the recorded calls were not saved to %.100s: %s",
+                       recorder->path, cause.message);
+}
+
 __attribute__((destructor)) static void save_all(void) {
-    for (struct recorder *each = atomic_load(&recorders); each; each = each->next) {
-        struct ledger *ledger = atomic_load(&each->ledger);
-        if (ledger && ledger->process == lowtri_process_id() && comes_to_rest(ledger)) save(ledger);
-    }
+    for (struct recorder *each = atomic_load(&recorders); each; each = each->next)
+        lowtri_save_record(each, NULL);
 }
 
 /* Two threads may each make one for a path. They then share the file as two processes do. */

@@ -19,6 +19,6 @@ void lowtri_record_sequence(struct recorder *recorder, const struct call_tally *
                             bool starts_call);
 
 /* Adds what was counted to the file, or keeps it for the next try. So does the process's end. */
-void lowtri_save_record(struct recorder *recorder);
+lowtri_status lowtri_save_record(struct recorder *recorder, lowtri_error *error);
 
 #endif

@@ -1,5 +1,6 @@
 /* LOWTRI_RECORD: what a program's calls leave in the file. */
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -193,10 +194,25 @@ TEST(another_file_is_never_overwritten) {
     }
 }
 
+TEST(a_failed_save_is_told_and_loses_nothing) {
+    lowtri_context *context = recording_context();
+    write_file("calls.json", "notes");
+    attend(context, example_call(1, 8));
+    lowtri_error error;
+    assert_int_not_equal(lowtri_save_recording(context, &error), LOWTRI_OK);
+    assert_contains(error.message, "calls.json");
+    assert_contains(error.message, "line 1");
+    assert_int_equal(remove("calls.json"), 0);
+    assert_int_equal(lowtri_save_recording(context, &error), LOWTRI_OK);
+    assert_int_equal(saved()->call_count, 1);
+    lowtri_context_destroy(context);
+}
+
 TEST(nothing_is_recorded_unless_asked) {
     setenv("LOWTRI_RECORD", "", 1);
     lowtri_context *context = make_context((lowtri_options){0});
     assert_null(lowtri_context_recorder(context));
+    assert_int_equal(lowtri_save_recording(context, NULL), LOWTRI_OK);
     lowtri_context_destroy(context);
 }
 
@@ -211,6 +227,7 @@ int main(void) {
         ISOLATED_TEST(a_killed_server_leaves_a_valid_file),
         ISOLATED_TEST(the_file_is_bounded_and_keeps_the_costliest),
         ISOLATED_TEST(another_file_is_never_overwritten),
+        ISOLATED_TEST(a_failed_save_is_told_and_loses_nothing),
         ISOLATED_TEST(nothing_is_recorded_unless_asked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

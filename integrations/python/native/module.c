@@ -55,6 +55,17 @@ static PyObject *create_context(PyObject *Py_UNUSED(module), PyObject *arguments
     return capsule;
 }
 
+/* Returns why it failed, or None. The reason quotes a path, which need not be UTF-8. */
+static PyObject *save_recording(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    lowtri_context *context;
+    if (!to_context(capsule, &context)) return NULL;
+    lowtri_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    const lowtri_status status = lowtri_save_recording(context, &error);
+    PyEval_RestoreThread(thread);
+    return status == LOWTRI_OK ? Py_NewRef(Py_None) : PyUnicode_DecodeFSDefault(error.message);
+}
+
 static PyObject *list_of_names(const char *const *names) {
     Py_ssize_t count = 0;
     while (names[count]) count++;
@@ -186,6 +197,7 @@ static PyMethodDef functions[] = {
     {"format_row", lowtri_format_row, METH_O, NULL},
     {"widen", lowtri_widen_array, METH_VARARGS, NULL},
     {"create_context", create_context, METH_VARARGS, NULL},
+    {"save_recording", save_recording, METH_O, NULL},
     {"info", info, METH_O, NULL},
     {"attend", attend, METH_VARARGS, NULL},
     {"backward", backward, METH_VARARGS, NULL},
