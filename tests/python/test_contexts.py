@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -36,12 +37,35 @@ def test_contexts_nest_and_belong_to_their_thread():
 
 def test_info_says_what_became_of_the_profile(tmp_path):
     path = tmp_path / os.fsdecode(b"profile \xff.json")
-    for status in ("missing", "rejected"):
-        with lowtri.Context(profile=path):
-            profile = lowtri.info()["profile"]
+    for status, warning_count in (("missing", 0), ("rejected", 1), ("rejected", 0)):
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            with lowtri.Context(profile=path):
+                profile = lowtri.info()["profile"]
         assert (profile["path"], profile["status"]) == (str(path), status)
-        assert profile["reason"]
+        assert profile["reason"] and len(said) == warning_count
         path.write_text("{")
+
+
+ATTEND = "import numpy as np; q = np.ones((1, 1, 4, 8), 'f'); lowtri.attention(q, q, q)\n"
+
+
+def test_a_rejected_profile_gets_one_warning(tmp_path):
+    path = tmp_path / "profile.json"
+    path.write_text("{")
+    said = run_python(f"{ATTEND}with lowtri.Context(): {ATTEND}", LOWTRI_PROFILE=str(path)).stderr
+    assert said.count("RuntimeWarning") == 1
+    assert f"{path} is rejected" in said and "ends too soon" in said and "lowtri-tune" in said
+
+
+@pytest.mark.parametrize("opening", ["if lowtri.info():", "with lowtri.Context():"])
+def test_a_recording_that_is_lost_gets_one_warning(tmp_path, opening):
+    path = tmp_path / "calls.json"
+    assert run_python(f"{opening} {ATTEND}", LOWTRI_RECORD=str(path)).stderr == ""
+    spoil = f"import os; os.remove('{path}'); os.mkdir('{path}');"
+    done = run_python(f"{opening} {spoil} {ATTEND}", LOWTRI_RECORD=str(path))
+    assert done.returncode == 0 and done.stderr.count("RuntimeWarning") == 1
+    assert f"not saved to {path}: it is not a regular file. Run again" in done.stderr
 
 
 def test_the_environment_sets_the_default_context():

@@ -2,6 +2,8 @@
 
 import functools
 import os
+import warnings
+import weakref
 from contextvars import ContextVar
 from typing import Literal, TypedDict
 
@@ -27,6 +29,25 @@ class Info(TypedDict):
 _entered: ContextVar[tuple[object, ...]] = ContextVar("lowtri contexts", default=())
 
 
+@functools.cache
+def _warn_once(message: str) -> None:
+    """The filters of `warnings` forget what they have shown whenever a library changes them."""
+    warnings.warn(f"lowtri: {message}", RuntimeWarning, stacklevel=2)
+
+
+def _check_profile(profile: Profile) -> None:
+    if profile["status"] == "rejected":
+        _warn_once(
+            f"the profile {profile['path']} is rejected, so attention runs untuned: "
+            f"{profile['reason']}. Remove it and run lowtri-tune, or name another in LOWTRI_PROFILE"
+        )
+
+
+def _save_recording(handle: object) -> None:
+    if failure := _native.save_recording(handle):
+        _warn_once(f"{failure}. Run again with LOWTRI_RECORD set to a file that stays writable")
+
+
 class Context:
     """Serves the calls that this thread or task makes inside `with context:`.
 
@@ -47,6 +68,8 @@ class Context:
             raise TypeError(f"profile must be a path, not {type(profile).__name__}")
         count = 0 if threads is None else integer("threads", threads, 1, MAX_THREADS)
         self._handle = _native.create_context(isa, os.fsencode(profile or ""), count)
+        _check_profile(_native.info(self._handle)["profile"])
+        weakref.finalize(self, _save_recording, self._handle)  # at exit, if not before
 
     def __enter__(self) -> "Context":
         _entered.set((*_entered.get(), self._handle))
@@ -57,13 +80,13 @@ class Context:
 
 
 @functools.cache
-def _default() -> object:
-    return Context()._handle
+def _default() -> Context:
+    return Context()
 
 
 def current() -> object:
     entered = _entered.get()
-    return entered[-1] if entered else _default()
+    return entered[-1] if entered else _default()._handle
 
 
 def info() -> Info:
