@@ -1,7 +1,10 @@
 """Small models and prompts that the tests share."""
 
+import numpy as np
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache
+
+import lowtri.torch
 
 SIZES = {
     "vocab_size": 99,
@@ -57,3 +60,21 @@ def assert_close(ours, expected):
 
 def assert_like_eager(run, name, **options):
     assert_close(*(run(tiny(name, each, **options)) for each in ("lowtri", "eager")))
+
+
+def rounding_cache(config, dtype):
+    """transformers' cache, given values that are rounded as the type would round them."""
+
+    def rounded(states):
+        if dtype is None:
+            return states
+        if dtype == "fp8":  # scaled by a power of two, clear of the subnormals
+            return (states * 32).to(torch.float8_e4m3fn).float() / 32
+        stored = {"f16": np.float16, "bf16": lowtri.bfloat16}.get(dtype) or getattr(lowtri, dtype)
+        return torch.from_numpy(lowtri.convert(lowtri.convert(states, stored), np.float32))
+
+    class Rounding(DynamicCache):
+        def update(self, keys, values, *args, **kwargs):
+            return super().update(rounded(keys), rounded(values), *args, **kwargs)
+
+    return Rounding(config=config)

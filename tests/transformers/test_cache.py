@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from small import DECODERS, GREEDY, assert_close, prompts, tiny
+from small import DECODERS, GREEDY, assert_close, prompts, rounding_cache, tiny
 
 import lowtri
 from lowtri.torch import Cache, stats
@@ -74,24 +74,6 @@ def test_a_decode_step_takes_the_short_way():
     assert stats()["served"] == 4
 
 
-def rounding_cache(config, dtype):
-    """transformers' cache, given values that are rounded as the type would round them."""
-
-    def rounded(states):
-        if dtype is None:
-            return states
-        if dtype == "fp8":  # scaled by a power of two, clear of the subnormals
-            return (states * 32).to(torch.float8_e4m3fn).float() / 32
-        stored = {"f16": np.float16, "bf16": lowtri.bfloat16}.get(dtype) or getattr(lowtri, dtype)
-        return torch.from_numpy(lowtri.convert(lowtri.convert(states, stored), np.float32))
-
-    class Rounding(transformers.DynamicCache):
-        def update(self, keys, values, *args, **kwargs):
-            return super().update(rounded(keys), rounded(values), *args, **kwargs)
-
-    return Rounding(config=config)
-
-
 # With one layer, the states do not depend on attention, so that both runs round the same values.
 @pytest.mark.parametrize("implementation", ["lowtri", "sdpa", "eager"])
 @pytest.mark.parametrize("use", ["greedy", "beams", "prompt lookup"])
@@ -121,6 +103,37 @@ def test_it_grows_in_place_and_takes_the_memory_of_its_type(dtype):
     assert 1 <= cache.nbytes / (2 * 2 * 2 * 3000 * BYTES_FOR_32_VALUES[dtype]) <= 1.125
     for held, given in ((keys, states), (values, -states)):
         assert (held - given).abs().max() <= STEPS.get(dtype, 0) * states.abs().max()
+
+
+@pytest.mark.parametrize("dtype", [None, "q8_0"])
+@pytest.mark.parametrize("use", ["greedy", "prompt lookup", "assistant", "gradients left on"])
+@pytest.mark.parametrize("name", ["llama", "gemma4_text"])
+def test_generation_never_copies_the_keys(name, use, dtype):
+    model = tiny(name, sliding_window=256).requires_grad_(False)
+    cache, allocate = Cache(model.config, dtype), _store.Store._allocate
+    with mock.patch.object(_store.Store, "_allocate", autospec=True, side_effect=allocate) as made:
+        if use == "gradients left on":
+            with torch.enable_grad():
+                for piece in prompts()["input_ids"].split([27, 1, 1, 1], 1):
+                    model(piece, past_key_values=cache)
+        else:
+            generate(model, use, cache)
+    assert made.call_count == 2 * 2  # K and V of two layers, for the prompt
+    assert all(layer._stores_are_current() for layer in cache.layers[:2])
+
+
+@pytest.mark.parametrize("dtype", [None, "f16", "q8_0", "fp8"])
+@pytest.mark.parametrize("part", [lambda kv: kv[0], lambda kv: kv[1], lambda kv: kv[0][:, :, 6:]])
+def test_rows_that_are_still_held_outlive_a_crop(part, dtype):
+    cache, twin, (first, second) = (
+        Cache(None, dtype),
+        Cache(None, dtype),
+        torch.randn(2, 1, 2, 9, 32),
+    )
+    held, expected = (part(each.update(first, first, 0)) for each in (cache, twin))
+    cache.crop(-4)
+    cache.update(second, second, 0)
+    assert torch.equal(held, expected)
 
 
 @pytest.mark.parametrize("dtype", [None, "q8_0"])

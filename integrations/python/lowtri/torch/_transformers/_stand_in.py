@@ -69,6 +69,7 @@ class Source(ABC):
 _PROPERTIES = ("shape", "ndim", "dtype", "device", "layout", "is_cpu", "is_cuda", "is_nested")
 _METADATA = {getattr(Tensor, name).__get__ for name in _PROPERTIES}
 _METADATA |= {Tensor.size, Tensor.dim, Tensor.numel, Tensor.is_floating_point, Tensor.__len__}
+_REQUIRES_GRAD = Tensor.requires_grad.__get__  # an edit may change it
 _CONVERSIONS = {Tensor.contiguous, Tensor.to}  # most change nothing
 _LOGICAL = {Tensor.__or__, Tensor.__and__, Tensor.__invert__}
 
@@ -90,7 +91,7 @@ class StandIn(Tensor):  # type: ignore[misc, unused-ignore]
 
     @classmethod
     def __torch_function__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if op in _METADATA:
+        if op in _METADATA or (op == _REQUIRES_GRAD and args[0].source.is_intact()):
             return super().__torch_function__(op, types, args, kwargs or {})
         if op in _CONVERSIONS and isinstance(tensor := args[0], StandIn):
             alike = torch.empty(0, 0, 0, 0, dtype=tensor.source.dtype, device=tensor.source.device)

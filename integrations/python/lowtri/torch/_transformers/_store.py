@@ -58,11 +58,20 @@ class Stored(Source):
         return Stored(self.rows[:, :, rows], self.format, self.descale, self.dtype)
 
 
+def _users_of(tensor: Tensor) -> int:
+    """Grows by one for each tensor on the same memory. PyTorch has no public way to ask."""
+    return int(torch._C._storage_Use_Count(tensor.untyped_storage()._cdata))
+
+
+_SOLE_USER = _users_of(torch.empty(1, device="cpu"))
+
+
 class Store:
     """Rows start to end of a buffer, in the model's own type.
 
     The layer's `keys` or `values` is a view of them, which models and transformers may replace at
     will. So each change is given what the layer now holds, and begins again from that if it must.
+    No row is written twice while any view of the buffer is held, by autograd or anyone else.
     """
 
     def __init__(self, spare_rows: int) -> None:
@@ -72,11 +81,12 @@ class Store:
         self.lent: Tensor | None = None
 
     def holds(self, held: Tensor | None) -> bool:
-        return held is self.lent and held is not None
+        return held is self.lent and held is not None and not held.requires_grad
 
     def last(self, count: int) -> Tensor:
         count = min(count, self.end - self.start)
-        return self.buffer.narrow(-2, self.end - count, count)
+        # Detached, it can enter a graph in any mode, and leaves the buffer out of it.
+        return self.buffer.narrow(-2, self.end - count, count).detach()
 
     def lend(self) -> Tensor:
         self.lent = self.last(self.end)
@@ -91,9 +101,15 @@ class Store:
             self._move(count)
         self._write(new)
 
+    def take_back(self) -> None:
+        """Drops its view. If someone holds another, the next rows will go to a new buffer."""
+        self.lent = None
+        if _users_of(self.buffer) > _SOLE_USER:
+            self.capacity = self.end
+
     def keep_last(self, count: int) -> None:
         self.start = max(self.start, self.end - count)
-        if self.capacity > 2 * self._room_for(count):  # after a long prompt
+        if self.buffer.shape[-2] > 2 * self._room_for(count):  # after a long prompt
             self._move(0)
 
     def select(self, sequences: Tensor) -> None:
@@ -131,8 +147,15 @@ class Store:
 
     def _write(self, new: Tensor) -> None:
         count = new.shape[-2]
-        self.buffer.narrow(-2, self.end, count).copy_(new)
+        # Through `data`, so that autograd does not take the rows that it saved to have changed.
+        self.buffer.data.narrow(-2, self.end, count).copy_(new)
         self.end += count
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self.buffer.is_inference():  # it was copied in inference mode
+            with torch.inference_mode(False):
+                self.buffer = self.buffer.clone()
 
 
 def append_both(stores: tuple[Store, ...], keys: Tensor, values: Tensor) -> bool:
@@ -141,7 +164,7 @@ def append_both(stores: tuple[Store, ...], keys: Tensor, values: Tensor) -> bool
     key_buffer, value_buffer = key_store.buffer, value_store.buffer
     end = key_store.end + keys.shape[-2]
     if not (
-        end <= key_store.capacity
+        end <= min(key_store.capacity, value_store.capacity)
         and key_store.end == value_store.end
         and keys.dtype is values.dtype is key_buffer.dtype is value_buffer.dtype
     ):
@@ -197,7 +220,7 @@ class ConvertingStore(Store):
     def _write(self, new: Tensor) -> None:
         self.end += new.shape[2]
         if new.numel():
-            buffer = self.format.for_kernel(self.buffer)
+            buffer = self.format.for_kernel(self.buffer.data)
             lowtri.cache_append(
                 buffer, None, new, None, cache_lens=self.end, k_descale=self.descale
             )

@@ -9,6 +9,8 @@ from torch import Tensor
 from transformers import cache_utils
 
 from lowtri._dtypes import type_name
+from lowtri._tensors import watch_test
+from lowtri.torch._routing import learns
 from lowtri.torch._transformers import require_supported_version
 from lowtri.torch._transformers._stand_in import exposed
 from lowtri.torch._transformers._store import FORMATS, ConvertingStore, Format, Store, append_both
@@ -17,6 +19,7 @@ require_supported_version()
 
 _SHORT_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "fp8": "float8_e4m3fn"}
 _SPARE_ROWS = 128
+_is_watched = watch_test()
 # Those of transformers' layers that keep K and V by plain concatenation.
 _CONCATENATING = {
     "DynamicLayer",
@@ -47,9 +50,10 @@ class _InPlace:
     cumulative_length: int
     format: Format | None = None
     stores: tuple[Store, ...] = ()
+    may_be_saved = False  # by autograd, which needs the keys even if only the queries learn
 
     def update(self: Any, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> Any:
-        in_graph = torch.is_grad_enabled() and (keys.requires_grad or values.requires_grad)
+        in_graph = learns(keys, values, self.keys, self.values)
         if self.format is not None and self.format.element != keys.dtype:
             if in_graph:
                 raise ValueError(
@@ -58,13 +62,18 @@ class _InPlace:
                 )
             if torch.compiler.is_compiling():
                 return torch.compiler.disable(self._append)(keys, values)
-        elif in_graph or torch.compiler.is_compiling() or torch.jit.is_tracing():
+        elif in_graph or torch.compiler.is_compiling() or _is_watched():
             # Autograd and tracers need each step's keys to stay as they were.
             return super().update(keys, values, *args, **kwargs)  # type: ignore[misc]
         return self._append(keys, values)
 
     def _append(self: Any, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        if not (self._stores_are_current() and append_both(self.stores, keys, values)):
+        current = self._stores_are_current()
+        if current and self.may_be_saved:
+            self._take_back()
+            self._lend()
+        self.may_be_saved = torch.is_grad_enabled()
+        if not (current and append_both(self.stores, keys, values)):
             self._append_each(exposed(keys), exposed(values))
         key_store, value_store = self.stores
 
@@ -100,6 +109,11 @@ class _InPlace:
     def _lend(self) -> None:
         self.keys, self.values = self.stores[0].lend(), self.stores[1].lend()
 
+    def _take_back(self) -> None:
+        self.keys = self.values = None
+        for store in self.stores:
+            store.take_back()
+
     def _stores_are_current(self) -> bool:
         stores = self.stores
         return bool(stores) and stores[0].holds(self.keys) and stores[1].holds(self.values)
@@ -110,8 +124,10 @@ class _InPlace:
         if current:
             removed, kept = length - self.get_seq_length(), self.keys.shape[-2]
             for store in self.stores:
-                store.end -= removed
+                store.end = max(store.start, store.end - removed)
                 store.keep_last(kept)
+            if removed:
+                self._take_back()
             self._lend()
 
     def _select(self, sequences: Any) -> bool:
@@ -141,6 +157,11 @@ class _InPlace:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _blank_layer, (type(self).__bases__[1],), vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._stores_are_current():  # pickle gives each view memory of its own
+            self._lend()
 
 
 def _bytes_of(layer: Any) -> int:
