@@ -78,6 +78,88 @@ def test_rules_mean_what_the_written_out_mask_does(seed, no_square_masks):
     assert_close(out.transpose(1, 2), (q @ k.mT / 4 + eager).softmax(3) @ v)
 
 
+def window_by_another_name(span):
+    return lambda b, h, q, k: (k <= q) & (q - k < span)
+
+
+TABLE = torch.tensor([[0] * 9 + [1] * 21, [0] * 20 + [1] * 10])
+POSITIONS = torch.tensor([[*range(9), *range(21)], [*range(20), *range(4, 14)]])
+AS_RULES = {
+    "renamed": window_by_another_name(5),
+    "one key wider": lambda b, h, q, k: (k <= q) & (k >= q - 5),
+    "looks ahead": lambda b, h, q, k: (k < q + 3) & (abs(k - q) < 7),
+    "two windows": lambda b, h, q, k: (q - k <= 9) & (k - q >= -4),
+    "shifted chunks": lambda b, h, q, k: (q + 3) // 8 == k // 8,
+    "documents": lambda b, h, q, k: (
+        (TABLE[b, q] == TABLE[b, k]) & (abs(POSITIONS[b, q] - POSITIONS[b, k]) <= 3)
+    ),
+}
+AS_DENSE = {
+    "sink tokens": lambda b, h, q, k: (k <= q) & ((k > q - 5) | (k < 2)),
+    "dilated": lambda b, h, q, k: (k <= q) & ((q - k) % 2 == 0),
+    "one hole": lambda b, h, q, k: (k <= q) & ~((q == 20) & (k == 11)),
+    "image span": lambda b, h, q, k: (k <= q) | (IMAGE[q] & IMAGE[k]),
+    "late rows only": lambda b, h, q, k: (k <= q) & (q >= 7),
+    "not itself": lambda b, h, q, k: k < q,
+    "all but itself": lambda b, h, q, k: k != q,
+    "far keys": lambda b, h, q, k: abs(q - k) >= 3,
+    "a fraction": lambda b, h, q, k: q - k < 2.5,
+    "by sequence": lambda b, h, q, k: k <= q + b,
+    "by position": lambda b, h, q, k: POSITIONS[b, k] <= POSITIONS[b, q],
+    "scattered segments": lambda b, h, q, k: POSITIONS[b, k] == POSITIONS[b, q],
+    "positions with a jump": lambda b, h, q, k: (
+        (q // 30 == k // 30) & (POSITIONS[b, k] <= POSITIONS[b, q])
+    ),
+}
+
+
+@pytest.mark.parametrize("padding", [0, 11, -11])
+@pytest.mark.parametrize("name", AS_RULES | AS_DENSE)
+def test_a_mask_function_is_read_by_what_it_does(name, padding, kernel_calls):
+    arguments = {"batch_size": 2, "q_length": 30, "kv_length": 30}
+    arguments["attention_mask"] = prompts(padding)["attention_mask"].bool()
+    arguments["mask_function"] = (AS_RULES | AS_DENSE)[name]
+    ours, eager = (
+        transformers.AttentionMaskInterface()[x](**arguments) for x in ("lowtri", "eager")
+    )
+    q, k, v = torch.randn(3, 2, 2, 30, 16)
+    out, _ = transformers.AttentionInterface()["lowtri"](None, q, k, v, ours)
+    assert_close(out.transpose(1, 2), (q @ k.mT / 4 + eager).softmax(3) @ v)
+    assert ("visible" in kernel_calls[-1].rules) == (name in AS_DENSE)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("meaning", ["one key wider", "sink tokens"])
+def test_transformers_own_function_with_a_new_meaning(meaning, compiled, monkeypatch):
+    monkeypatch.setattr(masking_utils, "causal_mask_function", (AS_RULES | AS_DENSE)[meaning])
+    model = tiny("llama", num_hidden_layers=1)
+    if compiled:
+        model.compile(backend="eager", fullgraph=True)
+    expected = tiny("llama", "eager", num_hidden_layers=1)(**prompts(), use_cache=False).logits
+    assert_close(model(**prompts(), use_cache=False).logits, expected)
+
+
+def test_a_mask_argument_of_a_later_transformers(kernel_calls):
+    create = transformers.AttentionMaskInterface()["lowtri"]
+    mask = create(batch_size=2, q_length=9, kv_length=9, query_offset=3)
+    transformers.AttentionInterface()["lowtri"](None, *torch.randn(3, 2, 2, 9, 16), mask)
+    assert "visible" in kernel_calls[-1].rules and "causal" not in kernel_calls[-1].rules
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        masking_utils.causal_mask_function,
+        masking_utils.sliding_window_causal_mask_function(4096),
+        masking_utils.chunked_causal_mask_function(8192, torch.tensor([0])),
+    ],
+)
+def test_a_million_tokens_cost_no_square(function, no_square_masks):
+    sizes = {"batch_size": 1, "q_length": 10**6, "kv_length": 10**6}
+    mask = transformers.AttentionMaskInterface()["lowtri"](**sizes, mask_function=function)
+    assert mask.shape == (1, 1, 10**6, 10**6)
+
+
 def edit_a_view(mask):
     mask[:, :, 10:16, :][..., 10:16].zero_()
     return mask
@@ -138,6 +220,7 @@ def test_a_bias_added_in_place_keeps_its_gradient():
     assert_like_eager(run, "mistral")
 
 
+@pytest.mark.filterwarnings("ignore:.*reads a boolean mask")
 @pytest.mark.parametrize("edit", ["overlay", "in place", "copy"])
 def test_an_edit_written_for_sdpa_lets_tokens_see_ahead(edit):
     batch = prompts(3)
@@ -171,11 +254,17 @@ def test_hidden_tiles_of_a_users_mask_are_skipped(kernel_calls):
     assert [call.rules["mask_below"] for call in kernel_calls] == [LOWEST] * 2
 
 
-def test_a_users_boolean_mask_is_true_where_visible():
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_users_boolean_mask_is_true_where_visible(compiled):
+    model = tiny("llama")
+    if compiled:
+        model.compile(backend="eager", fullgraph=True)
     ids = prompts()["input_ids"]
     visible = (torch.rand(2, 1, 30, 30) > 0.5) | torch.eye(30, dtype=torch.bool)
     expected = tiny("llama", "eager")(ids, torch.where(visible, 0, LOWEST)).logits
-    assert_close(tiny("llama")(ids, visible).logits, expected)
+    with pytest.warns(UserWarning, match='boolean mask as "sdpa" does'):
+        assert_close(model(ids, visible).logits, expected)
+    assert_close(tiny("llama", "sdpa")(ids, visible).logits, expected)
 
 
 def test_packed_sequences_stay_apart(no_square_masks, kernel_calls):

@@ -5,6 +5,7 @@ import torch
 import transformers
 from small import DECODERS, GREEDY, assert_close, assert_like_eager, prompts, tiny
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.testing import CompileCounter
 
 from lowtri.torch import HandBackWarning, stats
 
@@ -109,6 +110,38 @@ def test_gradients_are_eagers(name, padding):
     assert stats()["served"] >= 4 and not stats()["handed_back"]
 
 
+@pytest.mark.parametrize("name", ["llama", "gpt2", "bert"])
+def test_keywords_of_the_loss_and_the_tokenizer(name):
+    batch = prompts(-4)
+    ids = batch["labels"] = batch["input_ids"]
+    batch |= {"num_items_in_batch": torch.tensor(40), "shift_labels": ids.roll(-1, 1)}
+    batch |= dict.fromkeys(["token_type_ids", "special_tokens_mask", "seq_idx"], ids % 2)
+    batch |= {"offset_mapping": torch.zeros(2, 30, 2), "length": [30, 26], "ignore_index": 0}
+    batch["a_trainers_own"] = "anything"
+    assert_like_eager(lambda model: model(**batch).loss, name)
+    assert stats() == {"served": 2, "handed_back": {}}
+
+
+@pytest.mark.parametrize("use_cache", [False, True])
+@pytest.mark.parametrize(("lengths", "past"), [([7, 12, 5], 0), ([7], 0), ([7], 3), ([7, 9], 3)])
+@pytest.mark.parametrize("name", ["mistral", "gpt2"])
+def test_a_flattened_batch(name, lengths, past, use_cache):
+    """`past` tokens follow the last of cu_seq_lens."""
+    collate = transformers.DataCollatorWithFlattening(
+        return_flash_attn_kwargs=True, return_seq_idx=True
+    )
+    batch = collate([{"input_ids": list(range(3, 3 + length))} for length in lengths])
+    for each in ("input_ids", "labels", "position_ids", "seq_idx"):
+        batch[each] = torch.nn.functional.pad(batch[each], (0, past))
+
+    @torch.enable_grad()
+    def run(model):
+        return torch.autograd.grad(model(**batch, use_cache=use_cache).loss, [*model.parameters()])
+
+    assert_like_eager(run, name)
+    assert stats() == {"served": 4, "handed_back": {}}
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_gradient_checkpointing(reentrant):
     @torch.enable_grad()
@@ -143,6 +176,20 @@ def test_half_precision_is_as_close_to_float32_as_eagers(way):
 
     assert error(tiny("gemma2")) < 1.5 * error(tiny("gemma2", "eager"))
     assert stats()["served"] == 2
+
+
+@pytest.mark.parametrize("name", ["gpt_oss", "granite_swa"])
+def test_an_eager_function_with_weights_in_half_precision_can_be_tried(name):
+    model = tiny(name, **UNUSUAL.get(name, {})).bfloat16()
+    assert model(**prompts()).logits.isfinite().all() and stats()["served"] == 2
+
+
+def test_layers_that_are_compiled_apart_share_one_graph():
+    model, counter = tiny("gpt_oss", num_hidden_layers=4), CompileCounter()
+    for layer in model.model.layers[1::2]:
+        layer.self_attn.compile(backend=counter, fullgraph=True)
+    model(**prompts(), use_cache=False)
+    assert counter.frame_count == 1 and stats()["served"] == 4
 
 
 def test_dropout_is_applied():

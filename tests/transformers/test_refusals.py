@@ -5,12 +5,14 @@ import subprocess
 import sys
 import types
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import tomllib
 import torch
 import transformers
 from small import SIZES, assert_close, prompts, tiny
+from torch.fx.experimental.proxy_tensor import make_fx
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from lowtri.torch import _transformers, stats
@@ -107,12 +109,112 @@ def test_a_block_sparse_model_is_not_run_dense():
         tiny("minimax_m3_vl_text", **sizes)(prompts()["input_ids"])
 
 
-@pytest.mark.parametrize("differentiate", [False, True])
-def test_an_unknown_argument_unless_it_is_none(differentiate):
+def test_an_unknown_argument_that_the_layer_names_unless_it_is_none(qkv):
+    class Decaying(RemoteLayer):
+        def forward(self, name, qkv, rate, **others):
+            return super().forward(name, qkv, decay=rate, **others)
+
+    with pytest.raises(ValueError, match=r"lowtri.*`decay`"):
+        Decaying()("lowtri", qkv, 0.5)
+    assert_close(*(Decaying()(name, qkv, None) for name in ("lowtri", "eager")))
+
+
+def shift_of(others):
+    return sum(1.0 for each in others.values() if isinstance(each, torch.Tensor) and each.any())
+
+
+def its_own_attention(module, q, k, v, mask, scaling, length=None, **others):
+    scaling += shift_of(others)
+    if k.shape[2] > 100 and length is not None:
+        scaling /= length
+    return eager_attention_forward(module, q, k, v, mask, scaling)
+
+
+class ReadingLayer(torch.nn.Module):
+    """Its eager function is not called eager, and reads its keywords."""
+
+    def __init__(self, adjust=lambda scores: scores):
+        super().__init__()
+        self.adjust = adjust
+
+    def forward(self, name, qkv, **others):
+        attend = ALL_ATTENTION_FUNCTIONS.get_interface(name, its_own_attention)
+        return attend(self, *qkv, None, scaling=0.25, **others)[0]
+
+
+@pytest.mark.parametrize("name", ["length", "token_type_ids", "position_ids", "offset_mapping"])
+def test_an_argument_that_eager_reads_is_never_dropped(name, qkv):
+    """Not even after calls without it, nor with a value that happens to change nothing."""
+    layer = ReadingLayer()
+    assert_close(*(layer(each, qkv, **{name: None}) for each in ("lowtri", "eager")))
+    with pytest.raises(ValueError, match=r"its_own_attention .* lowtri does not apply"):
+        layer("lowtri", qkv, **{name: torch.zeros(2, 9)})
+
+
+def test_an_argument_that_eager_ignores_is_never_applied():
     model = tiny("llama")
-    with torch.set_grad_enabled(differentiate), pytest.raises(ValueError, match=r"lowtri.*`decay`"):
-        model(**prompts(), decay=0.5)
-    assert_close(model(**prompts(), decay=None).logits, model(**prompts()).logits)
+    model(**prompts())
+    with pytest.raises(ValueError, match=r"lowtri.* does not compute"):
+        model(**prompts(), softcap=1.0)
+
+
+@pytest.mark.parametrize("error", [RuntimeError, TypeError, IndexError, AttributeError, KeyError])
+def test_an_eager_function_that_cannot_be_tried(error, qkv):
+    layer = RemoteLayer(mock.Mock(side_effect=error("no table")))
+    with pytest.raises(ValueError, match=f"lowtri.* cannot be checked.*{error.__name__}.*no table"):
+        layer("lowtri", qkv)
+
+
+def test_an_eager_function_that_is_not_a_global(qkv):
+    def hotter(module, q, k, v, mask, scaling, **others):
+        return eager_attention_forward(module, q, k, v, mask, 2 * scaling)
+
+    class Closed(RemoteLayer):
+        is_causal = False
+
+        def forward(self, qkv):
+            return ALL_ATTENTION_FUNCTIONS.get_interface("lowtri", hotter)(self, *qkv, scaling=0.25)
+
+    class Held(torch.nn.Module):
+        def forward(self, qkv):
+            return ALL_ATTENTION_FUNCTIONS.get_interface("lowtri", self.own)(self, *qkv)
+
+    with pytest.raises(ValueError, match=r"lowtri.* its hotter does not compute"):
+        Closed()(qkv)
+    held = Held()
+    held.own = hotter
+    with pytest.raises(ValueError, match=r"lowtri.* eager function cannot be found"):
+        held(qkv)
+
+
+class Tempered(RemoteLayer):
+    def __init__(self, temperature):
+        torch.nn.Module.__init__(self)
+        self.temperature = temperature
+
+    def adjust(self, scores):
+        return scores / self.temperature
+
+    def forward(self, *qkv):
+        return super().forward("lowtri", qkv)
+
+
+TRACERS = {
+    "compile": lambda layer, qkv: torch.compile(layer, backend="eager")(*qkv),
+    "dynamic": lambda layer, qkv: torch.compile(layer, backend="eager", dynamic=True)(*qkv),
+    "export": lambda layer, qkv: torch.export.export(layer, qkv).module()(*qkv),
+    "trace": lambda layer, qkv: torch.jit.trace(layer, qkv, check_trace=False)(*qkv),
+    "make_fx": lambda layer, qkv: make_fx(lambda *x: layer(*x))(*qkv)(*qkv),
+    "vmap": lambda layer, qkv: torch.vmap(layer)(*(each[None] for each in qkv))[0],
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_traced_layer_is_tried_too(tracer, qkv):
+    assert_close(TRACERS[tracer](Tempered(1.0), qkv), RemoteLayer()("eager", qkv))
+    with pytest.raises(ValueError, match=r"lowtri.* Tempered: .* does not compute"):
+        TRACERS[tracer](Tempered(1.05), qkv)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from lowtri.torch._transformers import _code
 from lowtri.torch._transformers._mask import Mask
 from lowtri.torch._transformers._stand_in import intact_source
 
-# transformers passes every keyword of a model's forward down to attention. These are for other
-# parts of the model, or restate another argument.
+# These are for other parts of the model, or restate another argument, even where a layer names
+# them itself. One that the layer's eager function reads is still refused, by its trial.
 HARMLESS = frozenset(
     {
         "cache_position",
@@ -72,14 +72,13 @@ def _may_say(mask: Any, name: str) -> bool:
 def check_others(module: Any, others: dict[str, Any], mask: Any) -> None:
     """Refuses any argument that might change the result."""
     for name, value in others.items():
-        if value is None or name in HARMLESS:
+        if value is None or name in HARMLESS or _merely_passes_through(type(module), name):
             continue
-        if name in IN_THE_MASK:
-            # Some models put it in the mask for eager only, and leave it to any other kernel.
-            if not (_may_say(mask, name) or _gets_what_eager_gets(type(module))):
-                raise refusal(module, f"it passes `{name}` with no mask that says the same")
-        elif not _merely_passes_through(type(module), name):
+        if name not in IN_THE_MASK:
             raise refusal(module, f"it passes `{name}`, which lowtri does not know")
+        # Some models put it in the mask for eager only, and leave it to any other kernel.
+        if not (_may_say(mask, name) or _gets_what_eager_gets(type(module))):
+            raise refusal(module, f"it passes `{name}` with no mask that says the same")
 
 
 def is_causal_without_mask(module: Any, is_causal: bool | None) -> bool:

@@ -15,7 +15,7 @@ from lowtri.torch._transformers._arguments import (
     refusal,
 )
 from lowtri.torch._transformers._fallback import Scores
-from lowtri.torch._transformers._mask import Mask
+from lowtri.torch._transformers._mask import Mask, warn_of_booleans
 from lowtri.torch._transformers._serve import dense_rules, serve, serve_directly
 from lowtri.torch._transformers._stand_in import exposed, intact_source
 from lowtri.torch._transformers._store import Stored
@@ -31,6 +31,8 @@ def _plain_mask(module: Any, mask: Any, keys: int) -> Tensor:
     ):
         kind = getattr(plain, "dtype", type(plain).__name__)
         raise refusal(module, f"its mask is {kind}, which is neither boolean nor additive")
+    if plain.dtype == torch.bool:
+        warn_of_booleans()
     # Older models make room for later keys, and leave it to attention to cut that off.
     return plain[..., :keys] if plain.ndim == 4 and plain.shape[3] > keys else plain
 
@@ -44,7 +46,8 @@ def _by_pytorch(
         causal = mask.rules.keys() == _FROM_THE_FIRST_KEY.keys() and mask.rules["q_offset"] == 0
         mask = None if causal else mask.written_out()
     weights = None
-    if reason in ("weights", "transform"):  # PyTorch's kernel has no forward derivative
+    # PyTorch's kernel has no forward derivative, and not every ONNX exporter takes its groups.
+    if reason in ("weights", "transform", "onnx"):
         mask = _fallback.causal_mask(q, k) if causal else mask
         out, weights = _fallback.unfused(q, k, v, mask, scores, dropout)
     else:
@@ -76,6 +79,8 @@ def _route(
     others = dense, scores.position_bias, scores.sinks
     trains = learns(*tensors, *others)
     reason = obstacle(*tensors, *others) or ("gradients" if stored and trains else None)
+    if torch.onnx.is_in_onnx_export():
+        reason = "onnx"
     if reason or weigh or query.shape[0] < k.shape[0]:
         reason = "weights" if weigh else reason or "shape"
         return _by_pytorch(exposed(qkv), mask, causal, scores, dropout, reason)
@@ -124,25 +129,21 @@ def attention(
         rules = _FROM_THE_FIRST_KEY
     else:
         rules = {}
-    causal, compiling = "causal" in rules, torch.compiler.is_compiling()
-    checked = compiling or _own_eager.is_checked(module, masked, causal)
+    causal, qkv = "causal" in rules, (query, key, value)
+    named = {"scaling": scaling, "softcap": softcap, "is_causal": is_causal, "s_aux": s_aux}
+    named |= {"sinks": sinks, "position_bias": position_bias}
+    _own_eager.check(module, qkv, masked, causal, named, others)
 
     plain = softcap is s_aux is sinks is position_bias is None and type(key) is Tensor
-    if checked and plain and not (dropout or output_attentions):
+    if plain and not (dropout or output_attentions):
         usual = not masked or (
             source is not None and source.blind is None and source.fits(shape, key.shape)
         )
         if usual and (out := serve_directly(query, key, value, rules, scaling)) is not None:
             return out.transpose(1, 2), None
 
-    qkv = query, key, value
     scores = Scores(scaling, softcap, exposed(position_bias), sinks if s_aux is None else s_aux)
-    if not checked:
-        named: dict[str, Any] = {"scaling": scaling, "softcap": softcap, "is_causal": is_causal}
-        named |= {"s_aux": s_aux, "sinks": sinks}
-        keywords = others | {name: each for name, each in named.items() if each is not None}
-        _own_eager.check(module, qkv, _own_eager.Call(masked, causal, scores, keywords))
-    stored = compiling and intact_source(key, Stored) is not None
+    stored = torch.compiler.is_compiling() and intact_source(key, Stored) is not None
     route = _route_between_graphs if stored else _route
     weigh = bool(output_attentions)
     return route(module, qkv, attention_mask, causal and not masked, scores, dropout, weigh)

@@ -17,7 +17,7 @@ class Scores(NamedTuple):
 
 
 def _for_each_head(q: Tensor, stored: Tensor) -> Tensor:
-    group = q.shape[1] // stored.shape[1]
+    group = int(q.shape[1] // stored.shape[1])
     return stored.repeat_interleave(group, 1) if group > 1 else stored
 
 
@@ -36,7 +36,8 @@ def unfused(
 ) -> tuple[Tensor, Tensor]:
     """The result and the weights, in differentiable steps."""
     scale, softcap, position_bias, sinks = scores
-    score = q @ _for_each_head(q, k).mT * (q.shape[3] ** -0.5 if scale is None else scale)
+    score = q @ _for_each_head(q, k).transpose(2, 3)
+    score = score * (q.shape[3] ** -0.5 if scale is None else scale)
     score = score.to(torch.promote_types(score.dtype, torch.float32))
     if softcap:
         score = softcap * torch.tanh(score / softcap)

@@ -4,6 +4,7 @@ Eager's is the one convention that every model is written for: None hides nothin
 else is added to the scores. So no model can misread the mask, whatever it does to it.
 """
 
+import warnings
 from typing import Any
 
 import torch
@@ -12,6 +13,18 @@ from transformers import masking_utils
 
 from lowtri.torch._transformers._patterns import Rules, pattern_rules
 from lowtri.torch._transformers._stand_in import Source, stand_in
+
+
+def warn_of_booleans() -> None:
+    warnings.warn(
+        'attn_implementation="lowtri" reads a boolean mask as "sdpa" does: true where visible. '
+        '"eager" adds it to the scores, and hides nothing. An additive mask means the same to all.',
+        stacklevel=1,
+    )
+
+
+# The compiler runs this as it traces, and does not look inside.
+torch.compiler.assume_constant_result(warn_of_booleans)
 
 
 class Mask(Source):
@@ -42,8 +55,8 @@ class Mask(Source):
         rules = dict(self.rules)
         if "q_offset" in rules:
             rules["q_offset"] += rows.start
-        for name in {"q_positions", "q_segments"} & rules.keys():
-            rules[name] = rules[name][:, rows]
+        if "q_segments" in rules:
+            rules["q_segments"] = rules["q_segments"][:, rows]
         if "visible" in rules and rules["visible"].shape[2] > 1:
             rules["visible"] = rules["visible"][:, :, rows]
         blind = None if self.blind is None else self.blind[:, :, rows]
@@ -56,6 +69,7 @@ class Mask(Source):
 
     def assign(self, index: Any, value: Any) -> None:
         if type(value) is bool or getattr(value, "dtype", None) == torch.bool:
+            warn_of_booleans()
             value = self._additive(torch.as_tensor(value, device=self.device))
         super().assign(index, value)
 
@@ -66,10 +80,10 @@ def _visible(arguments: dict[str, Any]) -> Tensor:
     return visible
 
 
-def _leaves_python(device: Any) -> bool:
-    """Whether the call is being recorded into a program that cannot hold a stand-in."""
+def leaves_python() -> bool:
+    """Whether the call is being recorded into a program, which can hold no stand-in or branch."""
     exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
-    return bool(exporting() or torch.jit.is_tracing() or str(device) == "meta")
+    return bool(exporting() or torch.jit.is_tracing())
 
 
 def _eager_has_none(arguments: dict[str, Any]) -> bool:
@@ -82,7 +96,7 @@ def _eager_has_none(arguments: dict[str, Any]) -> bool:
 
 
 def create_mask(**arguments: Any) -> Tensor | None:
-    if _leaves_python(arguments.get("device")):
+    if leaves_python() or str(arguments.get("device")) == "meta":
         mask: Tensor | None = masking_utils.eager_mask(**arguments)
         return mask
     if _eager_has_none(arguments):

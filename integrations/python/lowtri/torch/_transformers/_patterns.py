@@ -6,86 +6,105 @@ import torch
 from torch import Tensor
 from transformers import masking_utils
 
+from lowtri.torch._transformers import _symbols
+
 # Keyword arguments of lowtri.attention.
 Rules: TypeAlias = dict[str, Any]
 
-# A mask function is a closure. Its code says what kind it is, and its cells hold the parameters.
-_INTERSECTION = masking_utils.and_masks().__code__
-_KINDS = {
-    masking_utils.causal_mask_function.__code__: "causal",
-    masking_utils.bidirectional_mask_function.__code__: "everything",
-    masking_utils.sliding_window_overlay(1).__code__: "behind",
-    masking_utils.sliding_window_bidirectional_overlay(1).__code__: "around",
-    masking_utils.chunked_overlay(1, None).__code__: "chunk",
-    masking_utils.packed_sequence_mask_function(None).__code__: "packed",
-}
-if _remap := getattr(masking_utils, "remap_positions_for_packed_sequence", None):
-    _KINDS[_remap(None, None).__code__] = "remapped"
+# Any other argument may bear on the mask, in a way that only transformers knows.
+_KNOWN_ARGUMENTS = frozenset(
+    {"batch_size", "q_length", "kv_length", "q_offset", "kv_offset", "dtype", "device"}
+    | {"mask_function", "attention_mask", "local_size", "use_vmap"}
+    | {"allow_is_causal_skip", "allow_is_bidirectional_skip"}
+)
 
 
-def _factors(function: Any) -> list[tuple[str | None, dict[str, Any]]]:
-    """The kind and the parameters of each mask that `function` intersects."""
-    if function is masking_utils.causal_mask_function:
-        return [("causal", {})]
-    if function is masking_utils.bidirectional_mask_function:
-        return [("everything", {})]
-    if torch.compiler.is_compiling() or not hasattr(function, "__closure__"):
-        return [(None, {})]
-    code, cells = function.__code__, [cell.cell_contents for cell in function.__closure__ or ()]
-    captured = dict(zip(code.co_freevars, cells, strict=True))
-    if code is _INTERSECTION:
-        return [factor for each in captured["mask_functions"] for factor in _factors(each)]
-    inner = _factors(captured["mask_function"]) if _KINDS.get(code) == "remapped" else []
-    return [(_KINDS.get(code), captured), *inner]
+def _segment_span(rules: Rules) -> tuple[Tensor, Tensor]:
+    """For each query, where the keys of its segment start and end."""
+    segments = rules["key_segments"], rules["q_segments"]
+    return torch.searchsorted(*segments), torch.searchsorted(*segments, right=True)
 
 
-def _segment_rules(
-    factors: list[tuple[str | None, dict[str, Any]]], arguments: Any
+def _segment_rules(equal: _symbols.Distance, batch: int) -> Rules | None:
+    """Packed documents, or chunks. Each segment's keys must lie side by side."""
+    keys, queries = (each.values().expand(batch, -1) for each in equal.key_and_query())
+    if (keys.diff() < 0).any() or max(keys.abs().max(), queries.abs().max()) >= 2**31:
+        return None
+    return {"q_segments": queries.int().contiguous(), "key_segments": keys.int().contiguous()}
+
+
+def _excess(distance: _symbols.Distance, rules: Rules) -> int | None:
+    """How much further a key's term is from its query's than their indices are, if always alike.
+
+    It need be so only within a segment: the position_ids of packed documents each start anew.
+    """
+    key, query = distance.key_and_query()
+    if key.table is None and query.table is None:
+        return key.shift - query.shift
+    if "key_segments" not in rules:
+        return None
+    of_keys, of_queries = (each.values() - each.indices() for each in (key, query))
+    of_keys = of_keys.expand_as(rules["key_segments"])
+    if ((of_keys.diff() != 0) & (rules["key_segments"].diff() == 0)).any():
+        return None
+    start, end = _segment_span(rules)
+    excess = (of_keys.gather(1, (end - 1).clamp(min=0)) - of_queries)[end > start].unique()
+    return int(excess) if len(excess) == 1 else None
+
+
+def _function_rules(
+    function: Any, batch: int, queries: range, keys: range, device: Any
 ) -> Rules | None:
-    """Packed documents. Within one, position_ids are as far apart as the columns are."""
-    kinds = [kind for kind, _ in factors]
-    if "packed" not in kinds:
-        return None if "remapped" in kinds else {}
-    documents = factors[-1][1].get("packed_sequence_mask")
-    shape = arguments["batch_size"], arguments["kv_length"]
-    shifted = arguments.get("q_offset") or arguments.get("kv_offset")
-    # With neither padding nor a cache, each row sees at least itself.
-    whole = arguments["q_length"] == shape[1] and arguments.get("attention_mask") is None
-    if documents is None or documents.shape != shape or kinds.count("packed") > 1:
+    condition = _symbols.read(function, batch, queries, keys, device)
+    if condition is None or len(condition.equal) > 1:
         return None
-    if shifted or not whole or "chunk" in kinds:
+    rules = _segment_rules(condition.equal[0], batch) if condition.equal else {}
+    if rules is None:
         return None
-    for positions in (each["position_ids"] for kind, each in factors if kind == "remapped"):
-        if not torch.equal(documents.diff(), (positions.diff() != 1).to(documents.dtype)):
+    behind, ahead = [], []
+    for distance in condition.ordered:
+        if (excess := _excess(distance, rules)) is None:
             return None
-    return dict.fromkeys(("q_segments", "key_segments"), documents.int())
+        if distance.plus.axis.name == "key":
+            ahead.append(-excess)
+        else:
+            behind.append(excess)
+    if not all(0 <= each < 2**31 for each in behind + ahead):
+        return None
+    left, right = min(behind, default=None), min(ahead, default=None)
+    if right == 0:
+        rules["causal"], right = True, None
+    if left is not None or right is not None:
+        rules["window"] = left, right
+    return rules
+
+
+def _is_only(causal: bool, function: Any) -> bool:
+    """Whether a function is just causal, or else hides nothing. Either holds at any length."""
+    return _function_rules(function, 1, range(1), range(1), "cpu") == (
+        {"causal": True} if causal else {}
+    )
+
+
+# The compiler runs this as it traces, and does not look inside.
+torch.compiler.assume_constant_result(_is_only)
 
 
 def _position_rules(arguments: dict[str, Any]) -> Rules | None:
+    function = arguments["mask_function"]
     q_offset, kv_offset = arguments.get("q_offset", 0), arguments.get("kv_offset", 0)
     if isinstance(q_offset, Tensor) or isinstance(kv_offset, Tensor):
         return None
-    factors = _factors(arguments["mask_function"])
-    if (rules := _segment_rules(factors, arguments)) is None:
-        return None
-    for kind, captured in factors:
-        size = captured.get("sliding_window", captured.get("chunk_size", 1))
-        if kind is None or type(size) is not int or size < 1:
-            return None
-        if kind == "causal":
-            rules["causal"] = True
-        elif kind in ("everything", "packed", "remapped"):
-            continue
-        elif "window" in rules or "chunk" in rules:
-            return None
-        elif kind == "chunk":
-            first = captured["left_padding"][:, None]
-            rules["chunk"] = size
-            for name, length, offset in (("q", "q", q_offset), ("key", "kv", kv_offset)):
-                columns = torch.arange(arguments[f"{length}_length"], device=first.device)
-                rules[f"{name}_positions"] = (columns + offset - first).int()
-        else:
-            rules["window"] = (size - 1, None) if kind == "behind" else (size, size)
+    rules: Rules | None = None
+    if not torch.compiler.is_compiling():
+        queries = range(q_offset, q_offset + arguments["q_length"])
+        keys = range(kv_offset, kv_offset + arguments["kv_length"])
+        batch, device = arguments["batch_size"], arguments.get("device", "cpu")
+        rules = _function_rules(function, batch, queries, keys, device)
+    elif function is masking_utils.causal_mask_function:  # the compiler can pass on no closure
+        rules = {"causal": True} if _is_only(True, function) else None
+    elif function is masking_utils.bidirectional_mask_function:
+        rules = {} if _is_only(False, function) else None
     if rules:
         rules["q_offset"] = q_offset - kv_offset
     return rules
@@ -107,13 +126,12 @@ def _blind_rows(rules: Rules, real: Tensor, queries: int) -> Tensor:
     batch, keys = real.shape
     column = torch.arange(queries, device=real.device).expand(batch, -1) + rules.get("q_offset", 0)
     left, right = rules.get("window", (None, None))
+    right = 0 if "causal" in rules else right
     start = torch.zeros_like(column) if left is None else column - left
     end = torch.full_like(column, keys) if right is None else column + right + 1
-    if "chunk" in rules:
-        start = column - rules["q_positions"] % rules["chunk"]
-        end = start + rules["chunk"]
-    if "causal" in rules:
-        end = torch.minimum(end, column + 1)
+    if "key_segments" in rules:
+        first, last = _segment_span(rules)
+        start, end = torch.maximum(start, first), torch.minimum(end, last)
     real_before = torch.nn.functional.pad(real.cumsum(1), (1, 0))
     at_start, at_end = (real_before.gather(1, edge.clamp(0, keys)) for edge in (start, end))
     return (at_end <= at_start)[:, None, :, None]
@@ -122,8 +140,9 @@ def _blind_rows(rules: Rules, real: Tensor, queries: int) -> Tensor:
 def pattern_rules(arguments: dict[str, Any]) -> tuple[Rules, Tensor | None] | None:
     """The rules for a mask function's arguments, and the rows that see nothing under them."""
     batch, queries, keys = arguments["batch_size"], arguments["q_length"], arguments["kv_length"]
-    rules = _position_rules(arguments)
-    if rules is None or not keys:
+    if any(value is not None and name not in _KNOWN_ARGUMENTS for name, value in arguments.items()):
+        return None
+    if not (batch and queries and keys) or (rules := _position_rules(arguments)) is None:
         return None
     compiling, first = torch.compiler.is_compiling(), arguments.get("kv_offset", 0)
 
@@ -133,8 +152,8 @@ def pattern_rules(arguments: dict[str, Any]) -> tuple[Rules, Tensor | None] | No
             return None
         real = real[:, first : first + keys]
     if real is None or (not compiling and real.all()):
-        if not rules or 0 <= rules["q_offset"] <= keys - queries:  # each row sees its own column
-            return rules, None
+        if not rules or ("key_segments" not in rules and 0 <= rules["q_offset"] <= keys - queries):
+            return rules, None  # each row sees its own column
         real = torch.ones(batch, keys, dtype=torch.bool, device=arguments.get("device"))
     else:
         rules |= _padding_rules(real)

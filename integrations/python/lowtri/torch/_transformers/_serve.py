@@ -11,6 +11,7 @@ from lowtri.torch._routing import autocast, mask_rules
 from lowtri.torch._sdpa import _nothing_comes_between
 from lowtri.torch._stats import tally
 from lowtri.torch._transformers._fallback import Scores
+from lowtri.torch._transformers._mask import leaves_python
 from lowtri.torch._transformers._patterns import Rules
 from lowtri.torch._transformers._store import Stored
 
@@ -28,7 +29,8 @@ def dense_rules(mask: Tensor, q: Tensor, k: Any) -> Rules:
         return mask_rules(mask, q, k)
     if mask.dtype == torch.float64:
         mask = mask.clamp(min=torch.finfo(torch.float32).min).float()
-    if mask.ndim != 4 or mask.shape[1] > 1 or q.shape[2] < _ROWS_WORTH_SKIPPING:
+    few_rows = not leaves_python() and q.shape[2] < _ROWS_WORTH_SKIPPING
+    if mask.ndim != 4 or mask.shape[1] > 1 or few_rows:
         return {"bias": mask}
     lowest = torch.finfo(mask.dtype).min
     sees = mask.amax(3, keepdim=True) > lowest / 2

@@ -11,6 +11,7 @@ sources = files(
   '_serve.py',
   '_stand_in.py',
   '_store.py',
+  '_symbols.py',
   'cache.py',
 )
 
