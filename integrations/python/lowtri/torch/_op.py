@@ -18,11 +18,12 @@ from lowtri.torch._stats import tally
 # lowtri.attention. attn_mask is a mask of PyTorch's, which may turn out to be padding.
 _OPTIONS = (
     "Tensor? visible=None, Tensor? bias=None, "
-    "Tensor? sinks=None, bool causal=False, SymInt? q_offset=None, int? window_left=None, "
+    "Tensor? sinks=None, bool causal=False, SymInt? q_offset=None, SymInt? window_left=None, "
     "float? scale=None, float? softcap=None, bool token_major=False, "
-    "int? window_right=None, int? global_keys=None, int? chunk=None, Tensor? q_offsets=None, "
-    "Tensor? cache_lens=None, Tensor? key_starts=None, Tensor? key_ends=None, "
-    "Tensor? q_lens=None, Tensor? prefix_lens=None, Tensor? q_positions=None, "
+    "SymInt? window_right=None, SymInt? global_keys=None, SymInt? chunk=None, "
+    "Tensor? q_offsets=None, Tensor? cache_lens=None, Tensor? key_starts=None, "
+    "Tensor? key_ends=None, Tensor? q_lens=None, Tensor? prefix_lens=None, "
+    "Tensor? q_positions=None, "
     "Tensor? key_positions=None, Tensor? blocked=None, Tensor? block_mask=None, "
     "int[]? block_size=None, Tensor? bias_scale=None, float? mask_below=None, "
     "Tensor? alibi_slopes=None, Tensor? cu_seqlens_q=None, Tensor? cu_seqlens_k=None, "
@@ -33,6 +34,7 @@ _OPTIONS = (
 )
 # `wanted` says which of the gradients of q, k, v, bias and sinks to return.
 _RESULTS = "Tensor out, Tensor lse, Tensor d_out, Tensor? d_lse, bool[] wanted"
+_BACKWARD = f"(Tensor q, Tensor k, Tensor v, {_RESULTS}, *, {_OPTIONS})"
 
 
 def empty_output(q: Tensor, width: int, token_major: bool, dtype: Any = None) -> Tensor:
@@ -99,6 +101,16 @@ def write_gradients(
     tally.served += 1
 
 
+def _five_gradients(q: Tensor, *others: Any, **options: Any) -> tuple[Tensor, ...]:
+    """The backward op's results, then empty tensors. vmap can loop over no op that gives a list."""
+    found = torch.ops.lowtri.attention_backward(q, *others, **options)
+    return *found, *(q.new_empty(0) for _ in Gradients._fields[len(found) :])
+
+
+def _batched_backward(*arguments: Any, **options: Any) -> list[Tensor]:
+    return list(torch.ops.lowtri.five_gradients(*arguments, **options)[: sum(arguments[-1])])
+
+
 def _define(schema: str, kernel: Any, fake: Any, autograd: Any, *autograd_options: Any) -> None:
     name = _library.define(schema)
     op = getattr(torch.ops.lowtri, name).default
@@ -118,8 +130,9 @@ _library: Any = torch.library.Library("lowtri", "DEF")
 _define_forward("attention", return_lse=False)
 _define_forward("attention_with_lse", return_lse=True)
 _define(
-    f"attention_backward(Tensor q, Tensor k, Tensor v, {_RESULTS}, *, {_OPTIONS}) -> Tensor[]",
-    _backward,
-    _fake_backward,
-    without_derivatives,
+    f"attention_backward{_BACKWARD} -> Tensor[]", _backward, _fake_backward, without_derivatives
 )
+_library.define(f"five_gradients{_BACKWARD} -> (Tensor, Tensor, Tensor, Tensor, Tensor)")
+_library.impl("five_gradients", _five_gradients, "CompositeImplicitAutograd")
+for _key in ("Batched", "FuncTorchBatched"):  # under is_grads_batched, and under torch.vmap
+    _library.impl("attention_backward", _batched_backward, _key)
