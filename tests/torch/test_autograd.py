@@ -3,6 +3,7 @@
 import math
 import random
 
+import numpy as np
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention as sdpa
@@ -208,3 +209,111 @@ def test_a_cache_without_gradients_is_refused_at_once(k, rules):
     q = Q if isinstance(k, torch.Tensor) else Q.repeat(1, 1, 1, 2)
     with pytest.raises(ValueError, match="q requires grad"):
         attention(q.clone().requires_grad_(), k, V, **rules)
+
+
+def rule_arrays():
+    return {
+        "key_ends": np.array([30, 50], np.int32),
+        "q_offset": np.array([0, -3]),
+        "visible": ~FUTURE.numpy(),
+        "bias": np.broadcast_to(BIAS[0, 0].numpy().copy(), (70, 70)),
+        "alibi_slopes": SINKS.numpy().copy(),
+    }
+
+
+def in_inference_mode(array):
+    with torch.inference_mode():
+        return torch.tensor(array)
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+@pytest.mark.parametrize(
+    ("convert", "wrap"),
+    [
+        (np.asarray, lambda layer: layer),
+        (torch.from_numpy, lambda layer: layer),
+        (in_inference_mode, lambda layer: layer),
+        (np.asarray, compiled("aot_eager")),
+        pytest.param(np.asarray, compiled("inductor"), marks=pytest.mark.heavy),
+    ],
+)
+def test_rules_whose_changes_autograd_cannot_see_are_copied(convert, wrap):
+    def layer(q, rules):
+        return attention(q, K, V, causal=True, **rules)
+
+    (expected,) = gradients(lambda q: layer(q, rule_arrays()), [Q], D_OUT)
+    arrays, q = rule_arrays(), Q.clone().requires_grad_()
+    rules = {name: convert(array) for name, array in arrays.items()}
+    out = wrap(layer)(q, rules)
+    for name, array in arrays.items():
+        (array.base if name == "bias" else array).fill(1)
+        if convert is in_inference_mode:
+            torch.inference_mode()(rules[name].fill_)(1)
+    torch.testing.assert_close(torch.autograd.grad(out, q, D_OUT)[0], expected)
+
+
+def test_a_compiled_drop_in_keeps_the_boolean_mask_that_it_saw():
+    def layer(q, mask):
+        return drop_in(q, K, V, mask, enable_gqa=True)
+
+    (expected,) = gradients(lambda q: sdpa(q, K, V, ~FUTURE, enable_gqa=True), [Q], D_OUT)
+    q, mask = Q.clone().requires_grad_(), ~FUTURE
+    out = compiled("aot_eager")(layer)(q, mask)
+    mask.fill_(True)
+    torch.testing.assert_close(torch.autograd.grad(out, q, D_OUT)[0], expected)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x: lowtri.attention(K, K, V, out=x),
+        lambda x: lowtri.attention(K, K, V, out=x, q_lens=(70, 70)),
+        lambda x: attention(K, K, V, out=x),
+        lambda x: attention(K, K, V, out=x, q_lens=(70, 70)),
+        lambda x: lowtri.merge([(K, K[..., 0])], out=x),
+        lambda x: lowtri.cache_append(K.clone(), x, K, K, cache_lens=70),
+        lambda x: lowtri.cache_append(x[:1], None, K[:1], None, cache_lens=(70,)),
+    ],
+)
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_lowtris_own_writes_over_a_saved_tensor_are_an_error(write, mode):
+    v = V.clone()
+    out = attention(Q.clone().requires_grad_(), K, v)
+    mode()(write)(v)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        out.backward(D_OUT)
+
+
+def vmapped_gradients(layer, inputs):
+    leaves = [each.clone().requires_grad_() for each in inputs]
+    out, seeds = layer(*leaves), torch.stack([D_OUT, D_OUT.flip(2)])
+    return torch.vmap(lambda x: torch.autograd.grad(out, leaves, x, retain_graph=True))(seeds)
+
+
+def jacobian(layer, inputs, **options):
+    return torch.autograd.functional.jacobian(
+        lambda *x: layer(*x)[0, :2, -1, 0], inputs, vectorize=True, **options
+    )
+
+
+def hessian(layer, inputs):
+    return torch.autograd.functional.hessian(
+        lambda sinks: layer(*inputs[:4], sinks).square().mean(), inputs[4], vectorize=True
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*performance drop")
+@pytest.mark.parametrize(
+    ("take", "wrap"),
+    [
+        (vmapped_gradients, lambda layer: layer),
+        (jacobian, lambda layer: layer),
+        (jacobian, compiled("aot_eager")),
+        (lambda *given: jacobian(*given, create_graph=True), lambda layer: layer),
+        (hessian, lambda layer: layer),
+    ],
+)
+def test_batched_gradients(take, wrap):
+    inputs = Q, K, V, BIAS, SINKS
+    found, expected = take(wrap(everything), inputs), take(everything_by_hand, inputs)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)

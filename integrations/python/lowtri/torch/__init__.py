@@ -5,10 +5,11 @@ from typing import Any
 
 from lowtri import _tensors
 from lowtri.torch import _transformers
-from lowtri.torch._activation import activate, deactivate
+from lowtri.torch._activation import activate
 from lowtri.torch._attention import attention
 from lowtri.torch._sdpa import scaled_dot_product_attention
 from lowtri.torch._stats import HandBackWarning, stats
+from lowtri.torch._switch import deactivate
 
 _tensors.introduce_torch()
 _transformers.register()

@@ -14,9 +14,9 @@ from lowtri._rules import Rules, Unpack
 from lowtri.torch._op import empty_output
 from lowtri.torch._op_call import as_an_op
 from lowtri.torch._routing import learns
+from lowtri.torch._snapshots import PLAIN_TENSORS
 from lowtri.torch._stats import tally
 
-PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 _is_watched = _tensors.watch_test()
 
 

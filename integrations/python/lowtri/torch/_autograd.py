@@ -9,6 +9,7 @@ from lowtri._backward import Gradients
 from lowtri._tensors import refuse_derivatives, refuse_tangent
 from lowtri.torch import _second_order
 from lowtri.torch._routing import FLOATS, learns
+from lowtri.torch._snapshots import fit_to_save, snapshot
 
 DIFFERENTIABLE = Gradients._fields
 
@@ -75,6 +76,10 @@ def with_gradients(
         raise ValueError(
             f"{learners[0]} requires grad, but there is no gradient through a paged or fp8 cache"
         )
+    if (mask := options.get("attn_mask")) is not None and mask.dtype == torch.bool:
+        options["attn_mask"] = snapshot(mask)  # as mask_rules() does in eager code
+    q, k, v = map(fit_to_save, (q, k, v))
+    options = {name: fit_to_save(value) for name, value in options.items()}
     bias = options.pop("bias", None)
     if "attn_mask" in learners:
         if bias is not None:

@@ -15,13 +15,13 @@ import torch
 from torch import Tensor
 
 from lowtri._backward import Gradients
-from lowtri.torch._attention import PLAIN_TENSORS, attend
+from lowtri.torch._attention import attend
 from lowtri.torch._op import write_gradients
 from lowtri.torch._routing import mask_rules, obstacle, read_mask
 from lowtri.torch._sdpa import attempt
+from lowtri.torch._snapshots import PLAIN_TENSORS
 from lowtri.torch._stats import hand_back
-
-_UNFUSED = int(torch._C._SDPBackend.MATH)
+from lowtri.torch._switch import is_on, switch
 
 
 class _ThisThread(threading.local):
@@ -29,12 +29,6 @@ class _ThisThread(threading.local):
 
 
 _this_thread = _ThisThread()
-
-
-def _laid_out_like(out: Tensor, query: Tensor) -> Tensor:
-    """Unedited code may view() the result, so it has the strides that PyTorch would give it."""
-    theirs = torch.empty_like(query)
-    return out if out.stride() == theirs.stride() else theirs.copy_(out)
 
 
 def sdpa(
@@ -50,22 +44,21 @@ def sdpa(
     enable_gqa: bool = False,
 ) -> Any:
     arguments = query, key, value, attn_mask, dropout_p, is_causal
-    if type(query) not in PLAIN_TENSORS or torch._C._len_torch_dispatch_stack():
-        if dropout_p or not query.ndim == key.ndim == value.ndim == 4:
+    is_plain = type(query) in PLAIN_TENSORS
+    is_watched = not is_plain or torch._C._len_torch_dispatch_stack()
+    chosen = torch._C._get_flash_sdp_enabled()
+    if is_plain and is_on("top", chosen and not is_watched):
+        outcome = attempt(*arguments, scale, enable_gqa)
+        if not isinstance(outcome, str):
+            return outcome
+        hand_back(outcome)
+    elif is_watched:
+        if switch.held and (dropout_p or not query.ndim == key.ndim == value.ndim == 4):
             hand_back("unfused")
         return stock(*arguments, scale=scale, enable_gqa=enable_gqa)
+    elif switch.held and not chosen:
+        hand_back("sdpa_kernel")
 
-    try:
-        chosen = torch._C._get_flash_sdp_enabled()
-        outcome = attempt(*arguments, scale, enable_gqa) if chosen else "sdpa_kernel"
-    except (ValueError, TypeError):
-        outcome = "arguments"  # if PyTorch refuses them too, it does so in its own words
-    if not isinstance(outcome, str):
-        if query.is_contiguous():
-            return outcome
-        kernel = torch._fused_sdp_choice(*arguments, scale=scale, enable_gqa=enable_gqa)
-        return _laid_out_like(outcome, query) if kernel != _UNFUSED else outcome.contiguous()
-    hand_back(outcome)
     _this_thread.hands_back = True
     try:
         return stock(*arguments, scale=scale, enable_gqa=enable_gqa)
@@ -102,7 +95,7 @@ def fused_sdpa(
     attn_mask: Tensor | None = None,
     scale: float | None = None,
 ) -> Any:
-    if not _this_thread.hands_back:
+    if not _this_thread.hands_back and is_on("fused"):
         rules = {"causal": is_causal, "q_offset": 0, "scale": scale}
         try:
             with torch.no_grad():  # autograd has been here already, and will call the next
@@ -113,6 +106,10 @@ def fused_sdpa(
             return outcome
         hand_back(outcome)
     return stock(query, key, value, dropout_p, is_causal, attn_mask=attn_mask, scale=scale)
+
+
+def _is_whole(q: Tensor, k: Tensor, v: Tensor) -> bool:
+    return bool(q.shape[0] == k.shape[0] == v.shape[0] and k.shape[1] == v.shape[1])
 
 
 def fused_sdpa_backward(
@@ -131,8 +128,7 @@ def fused_sdpa_backward(
 ) -> Any:
     """What lowtri does not take here, it has handed back in the forward pass, and counted there."""
     inputs = query, key, value
-    whole = query.shape[0] == key.shape[0] == value.shape[0] and key.shape[1] == value.shape[1]
-    if whole and not (dropout_p or obstacle(*inputs, attn_mask)):
+    if is_on("fused") and _is_whole(*inputs) and not (dropout_p or obstacle(*inputs, attn_mask)):
         rules = {"causal": is_causal, "q_offset": 0, "scale": scale}
         by_token = [
             torch.empty_permuted(x.shape, (0, 2, 1, 3), dtype=x.dtype, device="cpu") for x in inputs

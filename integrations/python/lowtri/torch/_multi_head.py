@@ -14,7 +14,9 @@ from torch.nn.functional import linear
 from lowtri._arguments import MAX_WIDTH
 from lowtri.torch._attention import attend
 from lowtri.torch._routing import FLOATS, mask_rules
+from lowtri.torch._snapshots import unexpanded
 from lowtri.torch._stats import hand_back
+from lowtri.torch._switch import is_on
 
 _SOURCE_MASK, _KEY_PADDING, _PER_HEAD = range(3)  # PyTorch's mask_type
 
@@ -58,7 +60,7 @@ def _visible(mask: Tensor, mask_type: int | None) -> Tensor:
     """On this path PyTorch hides a key wherever the mask is not zero, whatever its type."""
     if mask_type == _KEY_PADDING:
         mask = mask[:, None, None]
-    return mask[tuple(slice(None if stride else 1) for stride in mask.stride())].logical_not()
+    return unexpanded(mask).logical_not()
 
 
 def _side_by_side(projected: list[Tensor], mask: Tensor | None, mask_type: int | None) -> Tensor:
@@ -92,14 +94,16 @@ def attention(
     mask_type: int | None = None,
 ) -> Any:
     inputs = query, key, value
+    sizes_and_weights = embed_dim, heads, qkv_weight, qkv_bias, out_weight, out_bias
+    arguments = *inputs, *sizes_and_weights, mask, need_weights, average_weights, mask_type
+    if not is_on("top"):
+        return stock(*arguments)
     reason = (
         "need_weights" if need_weights else _obstacle(inputs, embed_dim, heads, mask, mask_type)
     )
     if reason:
         hand_back(reason)
-        sizes_and_weights = embed_dim, heads, qkv_weight, qkv_bias, out_weight, out_bias
-        options = mask, need_weights, average_weights, mask_type
-        return stock(*inputs, *sizes_and_weights, *options)
+        return stock(*arguments)
 
     if not query.is_nested:
         projected = _project(inputs, qkv_weight, qkv_bias, heads)

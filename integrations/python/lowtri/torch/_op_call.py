@@ -8,7 +8,9 @@ from torch import Tensor
 
 from lowtri._arguments import pair
 from lowtri._rules import Rules, signed_seed
+from lowtri.torch import _onnx
 from lowtri.torch._routing import read_mask
+from lowtri.torch._snapshots import snapshot
 
 _REALS = ("scale", "softcap", "mask_below", "dropout")
 _INTEGERS = ("global_keys", "chunk")
@@ -33,7 +35,10 @@ def _as_tensor(name: str, value: Any) -> Tensor:
     if _holds_tensors(value):  # stacking keeps their derivatives in sight of the op
         return torch.stack([_as_tensor(name, each) for each in value])
     if isinstance(value, np.ndarray):
-        return torch.as_tensor(value, device="cpu")
+        shared = torch.as_tensor(value, device="cpu")
+        # A compiled graph saves its inputs with no look at whose memory they have.
+        may_be_saved = torch.compiler.is_dynamo_compiling() and torch.is_grad_enabled()
+        return snapshot(shared) if may_be_saved else shared
     tensor = torch.tensor(value, device="cpu")
     # Python's floats are doubles, and lowtri.attention rounds them itself.
     if name in _FLOAT_ARRAYS and tensor.is_floating_point():
@@ -48,7 +53,7 @@ def _as_real(name: str, value: Any) -> Any:
 
 
 def _within_int64(extent: Any) -> Any:
-    return extent if extent is None or extent < _ENDLESS else _ENDLESS
+    return None if extent is None else min(extent, _ENDLESS)
 
 
 def _op_arguments(rules: dict[str, Any]) -> dict[str, Any]:
@@ -107,16 +112,18 @@ def as_an_op(
     threads: int | None,
     out: Tensor | None,
 ) -> Any:
-    op = torch.ops.lowtri.attention_with_lse if return_lse else torch.ops.lowtri.attention
-    result = op(
-        q,
-        k if isinstance(k, Tensor) else torch.as_tensor(k),
-        v if isinstance(v, Tensor) else torch.as_tensor(v),
-        token_major=token_major,
-        threads=threads,
-        out_dtype=None if out is None else out.dtype,
-        **_op_arguments(rules),
-    )
+    inputs, options = (q, _as_tensor("k", k), _as_tensor("v", v)), _op_arguments(rules)
+    dtype = None if out is None else out.dtype
+    result: Any
+    if _onnx.is_exporting():
+        rows, lse = _onnx.written_out(*inputs, options)
+        rows = rows.to(dtype or q.dtype)
+        if token_major:
+            rows = rows.transpose(1, 2).contiguous().transpose(1, 2)
+        result = (rows, lse) if return_lse else rows
+    else:
+        op = torch.ops.lowtri.attention_with_lse if return_lse else torch.ops.lowtri.attention
+        result = op(*inputs, token_major=token_major, threads=threads, out_dtype=dtype, **options)
     if out is None:
         return result
     values = result[0] if return_lse else result

@@ -8,13 +8,16 @@ from torch.autograd import forward_ad
 
 from lowtri import _native
 from lowtri._arguments import MAX_WIDTH
+from lowtri.torch._snapshots import snapshot
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 
-def learns(*tensors: Tensor | None) -> bool:
+def learns(*tensors: Any) -> bool:
     """Whether autograd will want the gradient of any of them."""
-    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+    return torch.is_grad_enabled() and any(
+        isinstance(x, Tensor) and x.requires_grad for x in tensors
+    )
 
 
 def obstacle(q: Tensor, k: Tensor, v: Tensor, *others: Tensor | None) -> str | None:
@@ -36,18 +39,23 @@ def obstacle(q: Tensor, k: Tensor, v: Tensor, *others: Tensor | None) -> str | N
     return None if 0 < q.shape[-1] <= MAX_WIDTH and 0 < v.shape[-1] <= MAX_WIDTH else "shape"
 
 
-def autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
-    """The tensors as PyTorch's own attention would receive them."""
+def autocast(*tensors: Any) -> tuple[Any, ...]:
+    """The tensors as PyTorch's own attention would receive them. A mask may be None."""
     if not torch.is_autocast_enabled("cpu"):
         return tensors
-    return tuple(tensor.to(torch.get_autocast_dtype("cpu")) for tensor in tensors)
+    lower = torch.get_autocast_dtype("cpu")
+    return tuple(x.to(lower) if x is not None and x.dtype in FLOATS else x for x in tensors)
 
 
-def mask_rules(mask: Tensor, q: Tensor, k: Any) -> dict[str, Any]:
+def mask_rules(mask: Tensor, q: Tensor, k: Any, v: Any = None) -> dict[str, Any]:
     """An attn_mask as rules for attend(). In a graph, the op reads the mask each time it runs."""
     if learns(mask):
         return {"bias": mask}
-    return {"attn_mask": mask} if torch.compiler.is_compiling() else read_mask(mask, q, k)
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return {"attn_mask": mask}
+    rules = read_mask(mask, q, k)
+    # PyTorch saves its own conversion of a boolean mask, so callers may refill theirs.
+    return {"visible": snapshot(mask)} if "visible" in rules and learns(q, k, v) else rules
 
 
 def read_mask(mask: Tensor, q: Tensor, k: Any) -> dict[str, Any]:

@@ -8,12 +8,23 @@ from torch._C._autograd import _profiler_enabled
 from torch.compiler import is_compiling
 
 from lowtri import _context, _native
+from lowtri.torch import _onnx
 from lowtri.torch._attention import attend
 from lowtri.torch._routing import autocast, learns, mask_rules, obstacle
+from lowtri.torch._snapshots import snapshot
 from lowtri.torch._stats import hand_back, tally
+from lowtri.torch._switch import switch
 
 # Bound now, so that lowtri's function can be assigned over PyTorch's and still fall back to it.
 _pytorch_attention = torch.nn.functional.scaled_dot_product_attention
+
+
+def _surely(*conditions: Any) -> bool:
+    """Of symbolic sizes, only what holds for all: to ask more would tie a graph to some of them."""
+    if not is_compiling():
+        return all(conditions)
+    is_known = torch.fx.experimental.symbolic_shapes.statically_known_true
+    return all(is_known(condition) for condition in conditions)
 
 
 def _four_axes(tensor: Tensor, batch: tuple[int, ...]) -> Tensor:
@@ -26,6 +37,10 @@ def _heads(tensor: Tensor) -> Any:
     return tensor.shape[-3] if tensor.ndim > 2 else 1
 
 
+def _is_empty(*tensors: Tensor) -> bool:
+    return any(_surely(tensor.numel() == 0) for tensor in tensors)
+
+
 def _plain_mask(mask: Tensor, q: Tensor, rank: int) -> bool:
     # CausalBias and its like stand for a mask without holding one.
     stands_in = type(mask).__module__ == "torch.nn.attention.bias"
@@ -34,12 +49,12 @@ def _plain_mask(mask: Tensor, q: Tensor, rank: int) -> bool:
     )
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, rules: dict[str, Any]) -> Tensor:
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, rules: dict[str, Any], token_major: bool
+) -> Tensor:
     if mask is not None:
-        rules.update(mask_rules(mask, q, k))
-    # As in PyTorch, the result is laid out like the query.
-    _, head_stride, token_stride, _ = q.stride()
-    out: Tensor = attend(q, k, v, rules, bool(head_stride < token_stride))
+        rules.update(mask_rules(mask, q, k, v))
+    out: Tensor = attend(q, k, v, rules, token_major)
     return out
 
 
@@ -49,12 +64,69 @@ def _attend_broadcasting(
     batch = torch.broadcast_shapes((1,), q.shape[:-3], k.shape[:-3], v.shape[:-3])
     rank = max(q.ndim, k.ndim, v.ndim)
     mask = None if mask is None else _four_axes(mask, batch)
-    out = _attend(_four_axes(q, batch), _four_axes(k, batch), _four_axes(v, batch), mask, rules)
-    return out.reshape((*batch, *out.shape[1:])[-rank:])
+    q, k, v = (_four_axes(each, batch) for each in (q, k, v))
+    out = _attend(q, k, v, mask, rules, token_major=False)
+    # Not a view to autograd, which forbids editing one that a checkpoint returns.
+    whole: Tensor = torch.ops.aten._unsafe_view(out, (*batch, *out.shape[1:])[-rank:])
+    return whole
+
+
+def _pytorch_would_fuse(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, enable_gqa: bool
+) -> bool:
+    """For a call without dropout. It decides the result's strides, and what may be edited later."""
+    is_allowed = is_compiling() or torch._C._get_flash_sdp_enabled()
+    if not (is_allowed and q.ndim == k.ndim == v.ndim == 4) or _is_empty(q, k):
+        return False
+    if mask is not None and (mask.requires_grad or mask.ndim not in (2, 4)):
+        return False
+    (batch, heads, _, width), (k_batch, k_heads, _, _) = q.shape, k.shape
+    alike = (
+        batch == k_batch,
+        batch == v.shape[0],
+        width == v.shape[3],
+        enable_gqa or heads == k_heads,
+    )
+    return _surely(*alike, q.stride(3) == 1, k.stride(3) == 1, v.stride(3) == 1)
+
+
+def _laid_out_like(out: Tensor, query: Tensor) -> Tensor:
+    """As PyTorch's fused kernel lays its result out, since unedited code may view() it."""
+    if is_compiling() or query.is_contiguous() or out.stride() == query.stride():
+        return out
+    theirs = torch.empty_like(query)
+    return out if out.stride() == theirs.stride() else theirs.copy_(out)
 
 
 def _nothing_comes_between() -> bool:
     return not (is_compiling() or _profiler_enabled() or is_autocast_enabled("cpu"))
+
+
+def _shapes_fit(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, enable_gqa: bool) -> bool:
+    heads, k_heads = _heads(q), _heads(k)
+    if k_heads != _heads(v) or k_heads == 0 or heads == 0:
+        return False
+    if k_heads != heads and k_heads != 1 and not (enable_gqa and heads % k_heads == 0):
+        return False
+    # With an empty input, PyTorch neither broadcasts nor reads the mask.
+    return not _is_empty(q, k, v) or (mask is None and q.shape[:-2] == k.shape[:-2] == v.shape[:-2])
+
+
+def _serve(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, rules: dict[str, Any], fused: bool
+) -> Tensor:
+    if fused:
+        token_major = _surely(q.stride(1) < q.stride(2))
+        return _laid_out_like(_attend(q, k, v, mask, rules, token_major), q)
+    # Unfused, PyTorch saves only tensors of its own, so callers may edit theirs and the result.
+    if is_saved := learns(q, k, v, mask):
+        q, k, v = snapshot(q), snapshot(k), snapshot(v)
+        mask = mask if mask is None or mask.dtype == torch.bool else snapshot(mask)
+    if q.ndim == k.ndim == v.ndim == 4 and _surely(q.shape[0] >= max(k.shape[0], v.shape[0])):
+        out = _attend(q, k, v, mask, rules, token_major=False)
+    else:
+        out = _attend_broadcasting(q, k, v, mask, rules)
+    return out.clone() if is_saved else out
 
 
 def attempt(
@@ -75,20 +147,21 @@ def attempt(
         )
         if out is not None:
             tally.served += 1
-            return out
+            if query.is_contiguous():
+                return out
+            fused = _pytorch_would_fuse(query, key, value, None, enable_gqa)
+            return _laid_out_like(out, query) if fused else out.contiguous()
 
     if reason := obstacle(query, key, value, mask):
         return reason
-    q, k, v = autocast(query, key, value)
+    if _onnx.is_exporting():
+        return "onnx"
+    q, k, v, mask = autocast(query, key, value, mask)
     if not q.dtype == k.dtype == v.dtype:
         return "dtype"
     if isinstance(scale, Tensor) or not 0 <= dropout <= 1:
         return "arguments"
-
-    heads, k_heads, v_heads = _heads(q), _heads(k), _heads(v)
-    if k_heads != v_heads or k_heads == 0 or heads == 0:
-        return "shape"
-    if k_heads != heads and k_heads != 1 and not (enable_gqa and heads % k_heads == 0):
+    if not _shapes_fit(q, k, v, mask, enable_gqa):
         return "shape"
     if mask is not None and (is_causal or not _plain_mask(mask, q, max(q.ndim, k.ndim))):
         return "mask"
@@ -96,11 +169,13 @@ def attempt(
     rules = {"causal": is_causal, "q_offset": 0, "scale": scale}
     if dropout:
         rules["dropout"] = dropout
-    plain = q.ndim == k.ndim == v.ndim == 4 and q.shape[0] >= max(k.shape[0], v.shape[0])
-    result = (_attend if plain else _attend_broadcasting)(q, k, v, mask, rules)
-    # Where PyTorch has no fused kernel, it saves no result, so callers may edit theirs in place.
-    fused = plain and q.shape[3] == v.shape[3] and not (dropout or learns(mask))
-    return result.clone() if result.requires_grad and not fused else result
+    fused = not dropout and _pytorch_would_fuse(q, k, v, mask, enable_gqa)
+    if not fused and torch.jit.is_tracing():
+        return "unfused"  # a trace would fix the batch axes, and the copies that gradients need
+    try:
+        return _serve(q, k, v, mask, rules, fused)
+    except (ValueError, TypeError):
+        return "arguments"  # if PyTorch refuses them too, it does so in its own words
 
 
 def scaled_dot_product_attention(
@@ -120,7 +195,7 @@ def scaled_dot_product_attention(
     outcome = attempt(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
     if not isinstance(outcome, str):
         return outcome
-    if not tally.intercepts:
+    if not switch.held:  # or else it is counted when it reaches PyTorch's function
         hand_back(outcome)
     return _pytorch_attention(
         query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa

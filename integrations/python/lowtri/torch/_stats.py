@@ -11,11 +11,12 @@ _EXPLANATIONS = {
     "device": "a tensor is not on the CPU",
     "dtype": "q, k and v are not all float32, all float16 or all bfloat16",
     "layout": "an input is not a dense tensor",
-    "shape": "a head is wider than 1024, or the heads of q, k and v do not form groups",
+    "shape": "a head is wider than 1024, the heads do not form groups, or an input is empty",
     "mask": "its mask is a CausalBias, has another type or shape, or comes with is_causal",
     "need_weights": "nn.MultiheadAttention was asked for its weights; pass need_weights=False",
     "sdpa_kernel": "sdpa_kernel() has switched the fused kernel off",
-    "unfused": "PyTorch compiles it into plain operations, as it has dropout or is not 4-D",
+    "unfused": "it is compiled or traced, and PyTorch has no fused kernel for it, as with dropout",
+    "onnx": "torch.onnx.export is recording it, and translates only PyTorch's operations",
     "arguments": "lowtri refused one of its arguments",
 }
 
@@ -33,7 +34,6 @@ class _Tally:
     def __init__(self) -> None:
         self.served = 0
         self.handed_back: Counter[str] = Counter()
-        self.intercepts = False  # activate() is on, and counts what reaches PyTorch's function
 
 
 tally = _Tally()

@@ -7,12 +7,16 @@ sources = files(
   '_flash.py',
   '_kernels.py',
   '_multi_head.py',
+  '_onnx.py',
   '_op.py',
   '_op_call.py',
+  '_recomputation.py',
   '_routing.py',
   '_sdpa.py',
   '_second_order.py',
+  '_snapshots.py',
   '_stats.py',
+  '_switch.py',
   'distributed.py',
 )
 
