@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import lowtri.torch
+from lowtri import flash_attn
 from lowtri.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 
 torch.manual_seed(0)
@@ -227,3 +228,90 @@ def test_packed_gradients(varlen):
             *PACKED[1:],
         )
     assert lowtri.torch.stats() == {"served": 4, "handed_back": {}}
+
+
+@pytest.mark.parametrize("slopes", [None, SLOPES])
+@pytest.mark.parametrize("spare", [(3, 0), (0, 5), (40, 2)])
+def test_tokens_past_the_last_sequence_are_ignored(varlen, spare, slopes):
+    def everything(attend, extras):
+        inputs = [
+            torch.cat([x, x.new_full((n, *x.shape[1:]), torch.nan)])
+            for x, n in zip(PACKED, extras, strict=True)
+        ]
+        out = attend(*(x.requires_grad_() for x in inputs), CU_Q, CU_K, 8, 16, window_size=(3, 0))
+        d_out = inputs[0].detach()
+        return out, *torch.autograd.grad(out, inputs, d_out)
+
+    for attend in (
+        partial(flash_attn_varlen_func, alibi_slopes=slopes),
+        partial(varlen.varlen_attn, enable_gqa=True),
+    ):
+        exact, padded = everything(attend, (0, 0, 0)), everything(attend, (*spare, spare[1]))
+        for expected, found in zip(exact, padded, strict=True):
+            torch.testing.assert_close(found[: len(expected)], expected)
+            assert not found[len(expected) :].count_nonzero()
+
+
+def test_bounds_past_the_last_token_are_refused():
+    with pytest.raises(ValueError, match="cu_seqlens_q ends sequence 2 at 15, but there are 14"):
+        flash_attn_varlen_func(PACKED[0][:14], *PACKED[1:], CU_Q, CU_K, 8, 16)
+
+
+def test_varlen_attn_needs_activation_only_for_its_forward_pass():
+    varlen_attn = pytest.importorskip("torch.nn.attention.varlen").varlen_attn
+    options = {"enable_gqa": True}
+
+    def activated(q):
+        with lowtri.torch.activate():
+            return varlen_attn(q, *PACKED[1:], CU_Q, CU_K, 8, 16, **options)
+
+    assert_same_gradients(
+        activated, lambda q: flash_attn_varlen_func(q, *PACKED[1:], CU_Q, CU_K, 8, 16), PACKED[0]
+    )
+    with pytest.raises(NotImplementedError):
+        varlen_attn(*PACKED, CU_Q, CU_K, 8, 16, **options)
+
+
+def test_stacked_inputs():
+    options = 0.0, 0.4, True, (3, -1), 1.5, SLOPES[0], False, True
+    kv, qkv = torch.stack([K, V], 2), torch.randn(3, 12, 3, 4, 16)
+    cases = {
+        "flash_attn_qkvpacked_func": ([qkv], qkv.unbind(2)),
+        "flash_attn_kvpacked_func": ([Q, kv], (Q, K, V)),
+        "flash_attn_varlen_qkvpacked_func": (
+            [qkv.flatten(0, 1), CU_K, 16],
+            (*qkv.flatten(0, 1).unbind(1), CU_K, CU_K, 16, 16),
+        ),
+        "flash_attn_varlen_kvpacked_func": (
+            [PACKED[0], kv.flatten(0, 1), CU_Q, CU_K, 8, 16],
+            (*PACKED, CU_Q, CU_K, 8, 16),
+        ),
+    }
+    for name, (stacked, apart) in cases.items():
+        plain = flash_attn_varlen_func if "varlen" in name else flash_attn_func
+        found = getattr(flash_attn, name)(*stacked, *options)
+        torch.testing.assert_close(found, plain(*apart, *options), atol=0, rtol=0)
+    assert_same_gradients(
+        lambda x: flash_attn.flash_attn_kvpacked_func(Q, x, causal=True),
+        lambda x: batched(Q, *x.unbind(2), causal=True)[0],
+        kv,
+    )
+    with pytest.raises(ValueError, match=r"qkv has shape .*, not \[batch, tokens, 3, heads"):
+        flash_attn.flash_attn_qkvpacked_func(kv)
+
+
+@pytest.mark.parametrize("addressing", [{}, {"cache_batch_idx": torch.tensor([2, 0, 1])}])
+@pytest.mark.parametrize("learners", ["q", "k", "v", "qkv"])
+def test_appending_with_gradients_left_on(learners, addressing):
+    def step(q, k, v):
+        caches = K.clone(), V.clone()
+        out = flash_attn_with_kvcache(q, *caches, k, v, cache_seqlens=3, **addressing)
+        assert not any(cache.requires_grad for cache in caches)
+        return out.mul_(2) if learners != "q" else out * 2, caches
+
+    inputs = {"q": Q, "k": V[:, :5], "v": K[:, :5]}
+    found = step(*(x.clone().requires_grad_(name in learners) for name, x in inputs.items()))
+    torch.testing.assert_close(found, step(*inputs.values()))
+    if learners != "q" or addressing:
+        with pytest.raises(RuntimeError, match="no gradient through an append"):
+            found[0].sum().backward()

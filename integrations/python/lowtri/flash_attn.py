@@ -12,8 +12,17 @@ from torch import Tensor
 import lowtri
 from lowtri._arguments import per_sequence
 from lowtri.torch import _flash
+from lowtri.torch._routing import learns
 
-__all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"]
+__all__ = [
+    "flash_attn_func",
+    "flash_attn_kvpacked_func",
+    "flash_attn_qkvpacked_func",
+    "flash_attn_varlen_func",
+    "flash_attn_varlen_kvpacked_func",
+    "flash_attn_varlen_qkvpacked_func",
+    "flash_attn_with_kvcache",
+]
 
 
 def _with_extras(out: Tensor, lse: Tensor | None) -> Any:
@@ -75,6 +84,41 @@ def flash_attn_varlen_func(
     )
 
 
+def _unstacked(name: str, stacked: Tensor, leading_axes: tuple[str, ...]) -> tuple[Tensor, ...]:
+    """`name` has a letter for each tensor in the stack."""
+    if stacked.ndim != len(leading_axes) + 3 or stacked.shape[-3] != len(name):
+        axes = ", ".join([*leading_axes, str(len(name)), "heads", "width"])
+        raise ValueError(f"{name} has shape {tuple(stacked.shape)}, not [{axes}]")
+    return tuple(stacked.unbind(-3))
+
+
+def flash_attn_qkvpacked_func(qkv: Tensor, *options: Any, **named: Any) -> Any:
+    """flash_attn_func on [batch, tokens, 3, heads, width]."""
+    q, k, v = _unstacked("qkv", qkv, ("batch", "tokens"))
+    return flash_attn_func(q, k, v, *options, **named)
+
+
+def flash_attn_kvpacked_func(q: Tensor, kv: Tensor, *options: Any, **named: Any) -> Any:
+    """flash_attn_func, with K and V as [batch, tokens, 2, heads, width]."""
+    k, v = _unstacked("kv", kv, ("batch", "tokens"))
+    return flash_attn_func(q, k, v, *options, **named)
+
+
+def flash_attn_varlen_qkvpacked_func(
+    qkv: Tensor, cu_seqlens: Tensor, max_seqlen: int, *options: Any, **named: Any
+) -> Any:
+    """flash_attn_varlen_func on [tokens, 3, heads, width]."""
+    q, k, v = _unstacked("qkv", qkv, ("tokens",))
+    packing = cu_seqlens, cu_seqlens, max_seqlen, max_seqlen
+    return flash_attn_varlen_func(q, k, v, *packing, *options, **named)
+
+
+def flash_attn_varlen_kvpacked_func(q: Tensor, kv: Tensor, *options: Any, **named: Any) -> Any:
+    """flash_attn_varlen_func, with K and V as [tokens, 2, heads, width]."""
+    k, v = _unstacked("kv", kv, ("tokens",))
+    return flash_attn_varlen_func(q, k, v, *options, **named)
+
+
 def _rotated(x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     """Turns the leading pairs of each row of x by the angles at [batch, tokens] positions."""
     if cos.ndim != 2 or cos.shape != sin.shape or 2 * cos.shape[1] > x.shape[3]:
@@ -125,10 +169,11 @@ def flash_attn_with_kvcache(
 ) -> Any:
     """Stores k and v after the first cache_seqlens tokens of the caches, then attends to them all.
 
-    Pages may have any size. num_splits only tunes a GPU's kernel.
+    Pages may have any size. num_splits only tunes a GPU's kernel. Any tensor may require grad, but
+    a backward pass through stored k and v, or through pages, raises.
     """
     rules = _flash.shared_rules(0.0, softmax_scale, causal, window_size, alibi_slopes)
-    batch = len(_flash.heads_first("q", q))
+    batch = _flash.heads_first("q", q).shape[0]
     pages = _page_table(block_table, cache_batch_idx)
     if pages is None:
         k_cache, v_cache = k_cache[:batch], v_cache[:batch]
@@ -150,11 +195,14 @@ def flash_attn_with_kvcache(
             k = _rotated(k, starts + torch.arange(tokens), *angles)
         named = {"k_cache": k_cache, "v_cache": v_cache, "k": k, "v": v}
         tensors = (_flash.heads_first(name, tensor) for name, tensor in named.items())
-        lowtri.cache_append(*tensors, cache_lens=filled, page_table=pages)
+        with torch.no_grad():
+            lowtri.cache_append(*tensors, cache_lens=filled, page_table=pages)
     elif rotary_cos is not None:
         raise ValueError("rotary_cos and rotary_sin need k and v")
 
     lengths = {"cache_lens": filled, "key_starts": cache_leftpad}
     rules.update({"softcap": softcap, "page_table": pages, **lengths})
     out, lse = _flash.batched(q, k_cache, v_cache, rules, return_softmax_lse)
+    if k is not None and learns(k, v, k_cache, v_cache):  # autograd has not seen the append
+        out, lse = _flash.without_backward((out, lse), k, v)
     return (out, lse) if return_softmax_lse else out

@@ -11,6 +11,7 @@ from lowtri._backward import Gradients
 from lowtri._tensors import refuse_derivatives
 from lowtri.torch._attention import attend
 from lowtri.torch._op import write_gradients
+from lowtri.torch._routing import learns
 
 
 def shared_rules(
@@ -32,8 +33,30 @@ def heads_first(name: str, tensor: Tensor) -> Tensor:
     return tensor.transpose(1, 2)
 
 
+class _NoBackward(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
+    @staticmethod
+    def forward(ctx: Any, result: Tensor, *_inputs: Any) -> Tensor:
+        return result.detach()
+
+    @staticmethod
+    def backward(ctx: Any, _d_result: Tensor) -> Any:
+        raise RuntimeError(
+            "there is no gradient through an append or a paged cache, here as in flash-attn: "
+            "train with flash_attn_func or flash_attn_varlen_func, or detach this result"
+        )
+
+
+def without_backward(results: tuple[Any, ...], *inputs: Any) -> tuple[Any, ...]:
+    """Results that were computed under no_grad, tied to their inputs so that backward() raises."""
+    return tuple(None if each is None else _NoBackward.apply(each, *inputs) for each in results)
+
+
 def _attend(q: Tensor, k: Tensor, v: Tensor, rules: dict[str, Any], return_lse: bool) -> Any:
     """Returns (out, lse), with None for an LSE that is not asked for."""
+    if rules.get("page_table") is not None and learns(q, k, v):
+        with torch.no_grad():
+            results = _attend(q, k, v, rules, return_lse)
+        return without_backward(results, q, k, v)
     slopes = rules["alibi_slopes"]
     if slopes is not None and slopes.ndim == 2:
         out, lse = _attend_by_slopes(q, k, v, rules)
@@ -45,7 +68,7 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, rules: dict[str, Any], return_lse: 
 def _attend_by_slopes(q: Tensor, k: Tensor, v: Tensor, rules: dict[str, Any]) -> Any:
     """lowtri takes one slope a head, so each set of slopes gets a call with only its rows live."""
     slopes, bounds = rules["alibi_slopes"], rules.get("cu_seqlens_q")
-    lengths = torch.full(q.shape[:1], q.shape[2]) if bounds is None else bounds.diff()
+    lengths = torch.full(q.shape[:1], q.shape[2]) if bounds is None else rules["q_lens"]
     if len(slopes) != len(lengths) or not len(slopes):
         raise ValueError(f"alibi_slopes has {len(slopes)} rows for {len(lengths)} sequences")
     refuse_derivatives("alibi_slopes", slopes, "lowtri gives it no gradient")
@@ -61,10 +84,33 @@ def _attend_by_slopes(q: Tensor, k: Tensor, v: Tensor, rules: dict[str, Any]) ->
 def batched(q: Tensor, k: Tensor, v: Tensor, rules: dict[str, Any], return_lse: bool) -> Any:
     """On [batch, tokens, heads, width], or with a page table, pools of K and V in that order."""
     q, k, v = heads_first("q", q), heads_first("k", k), heads_first("v", v)
-    if rules.get("page_table") is None and not len(q) == len(k) == len(v):
+    if rules.get("page_table") is None and not q.shape[0] == k.shape[0] == v.shape[0]:
         raise ValueError(f"k and v have batches of {len(k)} and {len(v)}, but q has {len(q)}")
     out, lse = _attend(q, k, v, rules, return_lse)
     return out.transpose(1, 2), lse
+
+
+def _stretched(name: str, bounds: Any, tokens: int) -> tuple[Tensor, Tensor]:
+    """Bounds whose last sequence takes in any tokens after it, and the true lengths."""
+    bounds = torch.as_tensor(bounds)
+    if bounds.ndim != 1:
+        raise ValueError(f"{name} has shape {tuple(bounds.shape)}, not [batch + 1]")
+    return torch.cat([bounds[:-1], bounds[-1:].clamp(min=tokens)]), bounds[1:] - bounds[:-1]
+
+
+def _with_packing(
+    rules: dict[str, Any], q: Tensor, k: Tensor, cu_seqlens_q: Any, cu_seqlens_k: Any
+) -> dict[str, Any]:
+    """flash-attn ignores tokens past the last sequence. To lowtri they are that one's padding."""
+    packing = {}
+    packing["cu_seqlens_q"], packing["q_lens"] = _stretched(
+        "cu_seqlens_q", cu_seqlens_q, q.shape[0]
+    )
+    if cu_seqlens_k is not None:
+        bounds, packing["cache_lens"] = _stretched("cu_seqlens_k", cu_seqlens_k, k.shape[0])
+        if rules.get("page_table") is None:
+            packing["cu_seqlens_k"] = bounds
+    return packing | rules
 
 
 def packed(
@@ -83,13 +129,9 @@ def packed(
             raise ValueError(f"{name} has shape {tuple(tensor.shape)}, not [tokens, heads, width]")
     if cu_seqlens_q is None or (cu_seqlens_k is None and not (paged and "cache_lens" in rules)):
         raise ValueError("cu_seqlens_q and cu_seqlens_k are both needed")
-    if not paged:
-        rules["cu_seqlens_k"] = cu_seqlens_k
-    else:
+    if paged:
         k, v = heads_first("k", k), heads_first("v", v)
-        if cu_seqlens_k is not None and "cache_lens" not in rules:
-            rules["cache_lens"] = cu_seqlens_k.diff()
-    return _attend(q, k, v, {**rules, "cu_seqlens_q": cu_seqlens_q}, return_lse)
+    return _attend(q, k, v, _with_packing(rules, q, k, cu_seqlens_q, cu_seqlens_k), return_lse)
 
 
 def forward(
@@ -169,7 +211,9 @@ def backward(
     if hidden:
         raise ValueError("PyTorch has no backward pass for seqused_k, alibi_slopes or block_table")
     rules = shared_rules(dropout_p, scale, is_causal, (window_size_left, window_size_right), None)
-    rules |= {"dropout_seed": seed, "cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
+    rules["dropout_seed"] = seed
+    if cu_seqlens_q is not None:
+        rules = _with_packing(rules, query, key, cu_seqlens_q, cu_seqlens_k)
     gradients = tuple(torch.empty_like(each) for each in (query, key, value))
     tensors = query, key, value, out, d_out, *gradients
     q, k, v, out, d_out, *into = (x.transpose(1, 2) if x.ndim == 4 else x for x in tensors)
