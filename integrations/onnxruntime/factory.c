@@ -9,6 +9,9 @@
 
 const OrtApi *ort;
 
+/* A session's own logger may end before its providers. */
+static const OrtLogger *default_logger;
+
 static const char *ORT_API_CALL get_name(const OrtEpFactory *factory) {
     (void)factory;
     return PROVIDER_NAME;
@@ -31,8 +34,14 @@ static OrtStatus *ORT_API_CALL get_devices(OrtEpFactory *factory,
     *count = 0;
     for (size_t i = 0; i < hardware_count && room > 0; i++) {
         if (ort->HardwareDevice_Type(hardware[i]) != OrtHardwareDeviceType_CPU) continue;
+        /* It keeps no weights. Unless it says so, ep.enable_weightless_mode fails the session. */
+        OrtKeyValuePairs *metadata;
+        ort->CreateKeyValuePairs(&metadata);
+        ort->AddKeyValuePair(metadata, "weightless_support", "all");
+        ort->AddKeyValuePair(metadata, "weightless_supported_modes", "all_or_external_only");
         OrtStatus *status =
-            ort->GetEpApi()->CreateEpDevice(factory, hardware[i], NULL, NULL, devices);
+            ort->GetEpApi()->CreateEpDevice(factory, hardware[i], metadata, NULL, devices);
+        ort->ReleaseKeyValuePairs(metadata);
         *count = !status;
         return status;
     }
@@ -50,7 +59,7 @@ static OrtStatus *ORT_API_CALL create_ep(OrtEpFactory *factory,
 
 static void ORT_API_CALL release_ep(OrtEpFactory *factory, OrtEp *ep) {
     (void)factory;
-    release_provider(ep);
+    release_provider(ep, default_logger);
 }
 
 static OrtStatus *ORT_API_CALL create_no_transfer(OrtEpFactory *factory,
@@ -81,11 +90,12 @@ static OrtEpFactory the_factory = {
 EXPORTED OrtStatus *CreateEpFactories(const char *registered_name, const OrtApiBase *base,
                                       const OrtLogger *logger, OrtEpFactory **factories,
                                       size_t room, size_t *count) {
-    (void)registered_name, (void)logger;
+    (void)registered_name;
     const OrtApi *api = base->GetApi(RUNTIME_API_VERSION);
     if (!api)
         return base->GetApi(1)->CreateStatus(ORT_FAIL, "lowtri needs ONNX Runtime 1.24 or newer");
     ort = api;
+    default_logger = logger;
     *count = room > 0;
     if (room > 0) factories[0] = &the_factory;
     return NULL;

@@ -18,6 +18,7 @@ onnxruntime_provider = shared_module(
     'host/graph.c',
     'host/report.c',
     'host/run.c',
+    'host/warnings.c',
     'nodes/forms.c',
     'nodes/group_cache.c',
     'nodes/group_query.c',

@@ -7,17 +7,24 @@
 
 #include "host/report.h"
 #include "host/run.h"
+#include "host/warnings.h"
 #include "nodes/forms.h"
 #include "spelled/pattern.h"
 
 static const struct form *const forms[] = {&spelled_form,     &standard_form,   &multi_head_form,
                                            &group_query_form, &projecting_form, NULL};
 
+/* The runtime counts a fused node as compiled. Under the first of these it would have to save one,
+ * in a model that only lowtri could open, and under the second it refuses them. */
+static const char *const options_against_fusing[] = {"ep.context_enable",
+                                                     "session.disable_model_compile", NULL};
+
 struct provider {
     OrtEp callbacks; /* first, since they are called with its address */
     lowtri_context *context;
     struct report report;
-    struct claim *pending; /* of the graph that was offered last */
+    const char *option_against_fusing; /* or NULL */
+    struct claim *pending;             /* of the graph that was offered last */
 };
 
 static void drop_pending(struct provider *provider) {
@@ -39,6 +46,16 @@ static OrtStatus *list_nodes(const OrtGraph *graph, node_ref **nodes, size_t *co
 
 /* ---- Claiming ---- */
 
+static bool session_allows(const struct provider *provider, struct claim *claim, node_ref node) {
+    if (has_provider(node)) {
+        claim->cure = "List lowtri before that provider";
+        return decline(claim, "an earlier provider has taken it");
+    }
+    if (!provider->option_against_fusing) return true;
+    claim->cure = "Run the model in a session without that option";
+    return decline(claim, "the session sets %s", provider->option_against_fusing);
+}
+
 static OrtStatus *consider(struct provider *provider, const OrtGraph *graph, node_ref node,
                            OrtEpGraphSupportInfo *support) {
     const struct form *form = NULL;
@@ -48,7 +65,8 @@ static OrtStatus *consider(struct provider *provider, const OrtGraph *graph, nod
 
     struct claim *claim = new_claim(form, provider->pending);
     if (!claim) return out_of_memory();
-    if (claim_node(claim, node)) form->match(claim, node, claim->settings);
+    if (session_allows(provider, claim, node) && claim_node(claim, node))
+        form->match(claim, node, claim->settings);
     record_verdict(&provider->report, graph, node, claim);
     if (claim->is_declined) {
         free_claim(claim);
@@ -149,6 +167,12 @@ static const char *ORT_API_CALL get_name(const OrtEp *ep) {
     return PROVIDER_NAME;
 }
 
+static OrtStatus *ORT_API_CALL start_run(OrtEp *ep, const OrtRunOptions *options) {
+    (void)options;
+    warn_if_none_taken(&((struct provider *)ep)->report);
+    return NULL;
+}
+
 OrtStatus *create_provider(const OrtSessionOptions *options, const OrtLogger *logger, OrtEp **ep) {
     struct provider *provider = calloc(1, sizeof *provider);
     if (!provider) return out_of_memory();
@@ -158,21 +182,28 @@ OrtStatus *create_provider(const OrtSessionOptions *options, const OrtLogger *lo
         .GetCapability = get_capability,
         .Compile = compile,
         .ReleaseNodeComputeInfos = release_compiled,
+        .OnRunStart = start_run,
     };
+    for (const char *const *option = options_against_fusing; *option; option++)
+        if (is_switched_on(options, *option)) provider->option_against_fusing = *option;
     lowtri_error error;
     OrtStatus *status = lowtri_context_create(NULL, &provider->context, &error)
                             ? ort->CreateStatus(ORT_EP_FAIL, error.message)
                             : open_report(&provider->report, options, logger);
-    if (status) release_provider(&provider->callbacks);
+    if (status)
+        release_provider(&provider->callbacks, logger);
+    else
+        warn_of_rejected_profile(provider->context, logger);
     *ep = status ? NULL : &provider->callbacks;
     return status;
 }
 
-void release_provider(OrtEp *ep) {
+void release_provider(OrtEp *ep, const OrtLogger *logger) {
     struct provider *provider = (struct provider *)ep;
     if (!provider) return;
     drop_pending(provider);
     close_report(&provider->report);
+    if (provider->context) save_recording(provider->context, logger);
     lowtri_context_destroy(provider->context);
     free(provider);
 }

@@ -6,4 +6,4 @@
 #define PROVIDER_NAME "lowtri"
 
 OrtStatus *create_provider(const OrtSessionOptions *options, const OrtLogger *logger, OrtEp **ep);
-void release_provider(OrtEp *ep);
+void release_provider(OrtEp *ep, const OrtLogger *logger);

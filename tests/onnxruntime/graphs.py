@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 import lowtri.onnxruntime
@@ -71,7 +72,8 @@ class Graph:
 
     def left_because(self, *outputs):
         """The graph must be left alone, and give the stock bits."""
-        (verdict,) = self.compare(*outputs, calls=0, tolerance=0).verdicts
+        with pytest.warns(RuntimeWarning, match="no attention was taken"):
+            (verdict,) = self.compare(*outputs, calls=0, tolerance=0).verdicts
         assert not verdict["taken"] and not verdict["fused"]
         return verdict["reason"]
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from graphs import LOWEST, Graph, serve, stock_session
+from graphs import Graph, serve, stock_session
 from onnx.backend.test.case import node as node_cases
 from onnx.backend.test.runner import Runner
 from onnx.reference import ReferenceEvaluator
@@ -45,6 +45,7 @@ def test_most_cases_are_served():
     assert sum(map(is_servable, CASES)) > 60
 
 
+@pytest.mark.filterwarnings("ignore:lowtri. no attention was taken")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_onnx_case(case):
     for inputs, outputs in case.data_sets:
@@ -81,7 +82,7 @@ def test_any_node_agrees_with_the_runtime(seed):
 
     lead = graph.pick((), (graph.pick(1, batch), graph.pick(1, heads)))
     keeps = graph.random.random((*lead, queries, keys + (past or 0))) < graph.pick(0.2, 0.9)
-    low = graph.pick(-np.inf, LOWEST) if dtype == np.float32 else -np.inf
+    low = graph.pick(-np.inf, np.finfo(dtype).min)
     inputs.append(
         graph.pick(None, keeps, np.where(keeps, graph.normal(*keeps.shape), low).astype(dtype))
     )
@@ -96,6 +97,31 @@ def test_any_node_agrees_with_the_runtime(seed):
     )
     outputs = [outputs] if past is None else outputs[: graph.pick(1, 3)]
     graph.compare(*outputs, tolerance=2e-5 if dtype == np.float32 else 6e-3)
+
+
+@pytest.mark.parametrize(
+    "shape", [(), (1,), (5, 1), (2, 1, 1), (3, 1, 5, 1), (1, 2, 1, 1)], ids=str
+)
+@pytest.mark.parametrize("is_boolean", [False, True])
+def test_a_mask_of_one_key_broadcasts_in_opset_23(shape, is_boolean):
+    """The runtime's kernel wants it written out."""
+    results = []
+    for written_shape in (shape, (3, 2, 5, 7)):
+        graph = Graph(opset=23)
+        qkv = [graph.normal(3, 2, tokens, 8) for tokens in (5, 7, 7)]
+        mask = graph.random.random(shape) < 0.7 if is_boolean else graph.normal(*shape)
+        out = graph.Attention(*map(graph.input, [*qkv, np.broadcast_to(mask, written_shape)]))
+        results.append((graph.model(out), graph.feeds))
+    served, (model, feeds) = serve(*results[0]), results[1]
+    assert served.calls == 1
+    np.testing.assert_allclose(served.outputs, stock_session(model).run(None, feeds), atol=2e-6)
+
+
+@pytest.mark.parametrize("length", [1, 3, 7])
+def test_a_mask_is_padded_or_cropped_in_opset_25(length):
+    graph = Graph(opset=25)
+    inputs = [graph.normal(1, 2, 5, 8) for _ in range(3)] + [graph.normal(5, length)]
+    graph.compare(graph.Attention(*map(graph.input, inputs)))
 
 
 def test_one_query_after_a_past_is_causal_as_the_operator_defines():

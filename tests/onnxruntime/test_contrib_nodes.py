@@ -16,7 +16,7 @@ def test_any_multi_head_node(seed):
     batch, heads, width, value_width = graph.pick(1, 3), graph.pick(1, 4), 16, graph.pick(16, 8)
     is_causal, past = graph.pick(0, 1), graph.pick(None, None, 6)
     queries = graph.pick(1, 5, 60)
-    keys = queries if is_causal else graph.pick(1, 9, 70)
+    keys = graph.pick(queries, 1, 9, 70)
     is_split = graph.pick(False, False, True)
     total, value_width = keys + (past or 0), width if past or is_split else value_width
 
@@ -49,6 +49,12 @@ def test_any_multi_head_node(seed):
         **attributes,
     )
     graph.compare(*([outputs] if isinstance(outputs, str) else outputs))
+
+
+def test_a_causal_multi_head_node_that_is_wider_than_the_library_takes():
+    graph = Graph()
+    qkv = [graph.input(graph.normal(1, 3, 1032)) for _ in range(3)]
+    graph.compare(graph.MultiHeadAttention(*qkv, num_heads=1, unidirectional=1))
 
 
 def rotary_tables(graph, pairs, dtype=np.float32):
@@ -98,6 +104,28 @@ def test_any_group_query_node(seed):
         # The runtime's kernels do not agree on where a row of padding has its window.
         is_real = np.arange(queries) < np.array(totals)[:, None]
         outputs[0] = graph.Where(is_real[..., None], outputs[0], dtype(0))
+    graph.compare(*outputs, tolerance=2e-5 if dtype == np.float32 else 6e-3)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(("queries", "total"), [(1, 1), (1, 9), (9, 9)])
+@pytest.mark.parametrize(
+    "attributes",
+    [{}, {"causal": 0}, {"softcap": 2.0}, {"smooth_softmax": 1}, {"local_window_size": 3}],
+    ids=str,
+)
+def test_rows_of_the_lowest_bias_in_a_group_query_node(dtype, queries, total, attributes):
+    """Each head has another bias. Products of eighths are rounded alike beside -65504."""
+    graph = Graph()
+    lowest = np.finfo(dtype).min
+    pairs = [(lowest, lowest), (lowest, -np.inf), (-np.inf, -np.inf), (lowest, 0)]
+    bias = np.array([[graph.random.choice(each, (queries, total)) for each in pairs]] * 2, dtype)
+    shapes = [(2, queries, 64)] + [(2, queries, 32)] * 2 + [(2, 2, total - queries, 16)] * 2
+    inputs = [np.round(graph.normal(*shape, dtype=dtype) * 8) / 8 for shape in shapes]
+    inputs += [int32([total - 1] * 2), int32(total), None, None, None, bias]
+    outputs = graph.GroupQueryAttention(
+        *map(graph.input, inputs), outputs=3, num_heads=4, kv_num_heads=2, **attributes
+    )
     graph.compare(*outputs, tolerance=2e-5 if dtype == np.float32 else 6e-3)
 
 

@@ -63,6 +63,9 @@ def test_the_report_says_what_was_taken_and_why_not(case, capfd):
         {"providers": [CPU]},
         {"providers": [(CPU, {})]},
         {"providers": (CPU,), "provider_options": [{}]},
+        {"providers": ["lowtri"]},
+        {"providers": [CPU, ("lowtri", {})]},
+        {"providers": [CPU, "lowtri", "lowtri"], "provider_options": [{}, {}, {}]},
         {"providers": [], "disabled_optimizers": ["ConstantFolding"]},
     ],
     ids=str,
@@ -72,6 +75,16 @@ def test_it_takes_the_arguments_of_the_runtime(case, tmp_path, arguments):
     path.write_bytes(case[0])
     session = InferenceSession(path, **arguments)
     assert session.get_providers() == ["lowtri", CPU] and report(session)[0]["taken"]
+
+
+def test_the_available_providers_may_hold_lowtri(case, tmp_path):
+    register()
+    assert report(InferenceSession(case[0], None, onnxruntime.get_available_providers()))[0][
+        "taken"
+    ]
+    path = tmp_path / "report.json"
+    session = InferenceSession(case[0], None, [CPU, ("lowtri", {"report": path})])
+    assert json.loads(path.read_text())["nodes"] == report(session)
 
 
 def test_the_callers_options_are_left_as_they_were(case):
@@ -88,8 +101,8 @@ def test_the_callers_options_are_left_as_they_were(case):
 def test_providers_are_never_dropped(case):
     chosen = options()
     chosen.add_provider(CPU, {})
-    with pytest.raises(ValueError, match="already has providers"):
-        InferenceSession(case[0], chosen)
+    with pytest.warns(RuntimeWarning, match="has providers of its own"):
+        assert InferenceSession(case[0], chosen).get_providers() == [CPU]
     with pytest.raises(ValueError, match="as many names"):
         InferenceSession(case[0], None, [CPU], [{}, {}])
 

@@ -261,3 +261,12 @@ def test_a_classifier_is_left_alone():
     graph = Graph()
     logits = graph.MatMul(graph.input(graph.normal(2, 5, 8)), graph.normal(8, 6))
     assert "linear layer" in graph.left_because(attend(graph, logits, graph.normal(6, 4)))
+
+
+@pytest.mark.parametrize("operand", range(3), ids=list("qkv"))
+def test_an_operand_that_is_expanded_along_its_width(operand):
+    graph = Graph()
+    qkv = [graph.input(graph.normal(2, 3, 5, 1 if i == operand else 8)) for i in range(3)]
+    qkv[operand] = graph.Expand(qkv[operand], [2, 3, 5, 8])
+    scores = graph.MatMul(qkv[0], graph.Transpose(qkv[1], perm=[0, 1, 3, 2]))
+    assert graph.compare(graph.MatMul(graph.Softmax(scores), qkv[2])).others == []

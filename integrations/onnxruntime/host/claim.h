@@ -38,6 +38,7 @@ struct claim {
 
     bool is_declined;
     char reason[200];
+    const char *cure; /* if it lies in the session and not in the model */
 };
 
 struct claim *new_claim(const struct form *form, struct claim *earlier);

@@ -9,9 +9,18 @@ enum { REPORT_VERSION = 1 };
 /* Where the runtime puts the provider's option "report". */
 static const char path_setting[] = "ep.lowtri.report";
 
+#define NONE_TAKEN "lowtri: no attention was taken, so this session is no faster: "
+#define EXPORT_AGAIN                                                                           \
+    "Export the model with attention in a form that docs/onnxruntime.md lists, such as plain " \
+    "float32 operators, or leave lowtri out of this session"
+
 OrtStatus *open_report(struct report *report, const OrtSessionOptions *options,
                        const OrtLogger *logger) {
-    *report = (struct report){.logger = logger};
+    *report = (struct report){
+        .logger = logger,
+        .warning = NONE_TAKEN "the model has no Softmax or attention node. " EXPORT_AGAIN,
+        .is_quiet = is_switched_on(options, "ep.lowtri.quiet"),
+    };
     size_t bytes = 0;
     if (!succeeded(ort->GetSessionConfigEntry(options, path_setting, NULL, &bytes))) return NULL;
     report->path = malloc(bytes);
@@ -48,14 +57,30 @@ static json_object *describe(node_ref anchor, const struct claim *claim) {
     return verdict;
 }
 
+/* The first reason stands for all, since a model's layers are alike. */
+static void update_warning(struct report *report, node_ref anchor, const struct claim *claim) {
+    if (!claim->is_declined)
+        report->warning[0] = '\0';
+    else if (!report->has_verdict)
+        (void)snprintf(report->warning, sizeof report->warning,
+                       NONE_TAKEN "%s '%.200s' is left because %s. %s", operator_name(anchor),
+                       label_of(anchor), claim->reason, claim->cure ? claim->cure : EXPORT_AGAIN);
+    report->has_verdict = true;
+}
+
+void warn_if_none_taken(struct report *report) {
+    if (*report->warning && !atomic_exchange(&report->is_quiet, true))
+        LOG(report->logger, WARNING, report->warning);
+}
+
 void record_verdict(struct report *report, const OrtGraph *graph, node_ref anchor,
                     const struct claim *claim) {
     char text[1024];
     (void)snprintf(text, sizeof text, "lowtri %s %s '%s'%s%s",
                    claim->is_declined ? "leaves" : "takes", operator_name(anchor), label_of(anchor),
                    claim->is_declined ? ": " : "", claim->reason);
-    succeeded(ort->Logger_LogMessage(report->logger, ORT_LOGGING_LEVEL_INFO, text, ORT_FILE,
-                                     __LINE__, __func__));
+    LOG(report->logger, INFO, text);
+    update_warning(report, anchor, claim);
     if (!report->verdicts) return;
 
     /* Each subgraph numbers its nodes from zero. */
@@ -83,6 +108,8 @@ OrtStatus *save_report(const struct report *report) {
         json_object_array_add(nodes, json_object_get(each.val));
     json_object_object_add(file, "version", json_object_new_int(REPORT_VERSION));
     json_object_object_add(file, "nodes", nodes);
+    if (*report->warning)
+        json_object_object_add(file, "warning", json_object_new_string(report->warning));
     const int style = JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_NOSLASHESCAPE;
     const bool is_saved = json_object_to_file_ext(report->path, file, style) == 0;
     json_object_put(file);

@@ -70,8 +70,7 @@ void note(const struct run *run, const char *format, ...) {
     va_start(arguments, format);
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    succeeded(ort->Logger_LogMessage(logger, ORT_LOGGING_LEVEL_VERBOSE, text, ORT_FILE, __LINE__,
-                                     __func__));
+    LOG(logger, VERBOSE, text);
 }
 
 /* ---- Memory ---- */

@@ -165,6 +165,32 @@ static bool apply_sinks(struct run *run, const struct tensor *given, lowtri_atte
     return true;
 }
 
+static void spoil_empty_rows(const lowtri_attention *call) {
+    for (int64_t row = 0; row < call->batch * call->heads * call->queries; row++) {
+        if (call->lse[row] != -INFINITY) continue;
+        const int64_t batch = row / call->queries / call->heads;
+        char *out =
+            row_of(&call->out, batch, row / call->queries % call->heads, row % call->queries);
+        memset(out, 0xff, call->value_width * call->out.element_stride); /* NaN in either type */
+    }
+}
+
+/* The runtime has two kernels. Its tiled one hides a key at the lowest float, and gives zeros for a
+ * row of such keys. The other takes that bias as any other, and gives NaN for a row of -inf. */
+static bool attend_with_bias(struct run *run, const struct tensor *bias, int64_t total,
+                             lowtri_attention *call) {
+    if (!view_mask(run, bias, "attention_bias", call, &call->bias)) return false;
+    if (bias->type == LOWTRI_F32 && call->causal && call->softcap == 0 && !call->sinks &&
+        total > 1) {
+        hide_lowest(call);
+        return attend_any(run, call);
+    }
+    call->lse = make_scratch(run, call->batch * call->heads * call->queries, sizeof *call->lse);
+    if (!call->lse || !attend_any(run, call)) return false;
+    spoil_empty_rows(call);
+    return true;
+}
+
 static bool run_node(struct run *run, const void *settings) {
     const struct group_query *own = settings;
     struct tensor inputs[INPUT_COUNT];
@@ -197,13 +223,11 @@ static bool run_node(struct run *run, const void *settings) {
     call.q_offsets = own->is_causal ? lengths.starts : NULL;
     call.has_window_left = own->window > 0;
     call.window_left = (int32_t)most(own->window - 1, 0);
-    if (inputs[SCORE_BIAS].is_given) {
-        if (!view_mask(run, &inputs[SCORE_BIAS], "attention_bias", &call, &call.bias)) return false;
-        hide_lowest(&call); /* the runtime gives zeros for a row of nothing else */
-    }
     if ((inputs[SINKS].is_given || own->has_zero_sink) && !apply_sinks(run, &inputs[SINKS], &call))
         return false;
-    return attend_any(run, &call);
+    return inputs[SCORE_BIAS].is_given
+               ? attend_with_bias(run, &inputs[SCORE_BIAS], lengths.capacity, &call)
+               : attend_any(run, &call);
 }
 
 const struct form group_query_form = {CONTRIB_DOMAIN, "GroupQueryAttention",

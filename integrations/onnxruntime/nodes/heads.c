@@ -133,10 +133,12 @@ bool begin_call(struct run *run, const struct heads *q, const struct heads *k,
 
 bool view_mask(struct run *run, const struct tensor *input, const char *name,
                const lowtri_attention *call, lowtri_tensor *mask) {
-    if (input->rank < 1 || input->rank > 4 || input->shape[input->rank - 1] < call->keys)
-        return fail(run, "%s needs 1 to 4 axes, and %lld keys", name, (long long)call->keys);
+    const int64_t length = input->rank > 0 ? input->shape[input->rank - 1] : 1;
+    if (input->rank > 4 || (length != 1 && length < call->keys))
+        return fail(run, "%s needs at most 4 axes, and %lld keys or one", name,
+                    (long long)call->keys);
     const int64_t wanted[] = {call->queries, call->heads, call->batch};
-    int64_t strides[3] = {0}, stride = bytes_of(input->type) * input->shape[input->rank - 1];
+    int64_t strides[3] = {0}, stride = bytes_of(input->type) * length;
     for (int i = 0; i < input->rank - 1; i++) {
         const int64_t extent = input->shape[input->rank - 2 - i];
         if (extent != 1 && extent != wanted[i])
@@ -152,7 +154,7 @@ bool view_mask(struct run *run, const struct tensor *input, const char *name,
         .batch_stride = strides[2],
         .head_stride = strides[1],
         .token_stride = strides[0],
-        .element_stride = bytes_of(input->type),
+        .element_stride = length == 1 ? 0 : bytes_of(input->type),
     };
     return true;
 }

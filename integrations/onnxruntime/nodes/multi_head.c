@@ -37,9 +37,6 @@ static bool match(struct claim *claim, node_ref node, void *settings) {
     const int presents = !!output_of(node, PRESENT_KEY) + !!output_of(node, PRESENT_VALUE);
     if (pasts == 1 || presents == 1 || pasts > presents)
         return decline(claim, "it has only part of a cache");
-    const int64_t queries = declared_extent(q, 1), keys = declared_extent(k, -2);
-    if (own->is_causal && queries > 1 && keys >= 0 && keys != queries)
-        return decline(claim, "it is unidirectional, with more or fewer new keys than queries");
     return require_attribute(claim, node, "num_heads", own->heads > 0) &&
            require_narrow_heads(claim, q, own->heads) && require_narrow_heads(claim, v, own->heads);
 }
@@ -108,14 +105,20 @@ static bool add_padding(struct run *run, const struct tensor *mask, float paddin
 }
 
 /* Later keys get the lowest float, and so tie with padding of that value. Each row of the mask is
- * the one above, moved along by a key, so one line holds them all. */
-static bool add_causal_fill(struct run *run, struct scored_call *scored) {
+ * the one above, moved along by a key, so one line holds them all. But the runtime shows the last
+ * query every key, which takes whole rows if there are more new keys than queries. */
+static bool add_causal_fill(struct run *run, int64_t past_keys, struct scored_call *scored) {
     const int64_t queries = scored->call.queries, keys = scored->call.keys;
-    bool *is_later = make_scratch(run, queries + keys, sizeof *is_later);
+    const bool is_line = keys <= past_keys + queries;
+    const int64_t count = is_line ? queries + keys : queries * keys;
+    bool *is_later = make_scratch(run, count, sizeof *is_later);
     if (!is_later) return false;
-    for (int64_t i = 0; i < queries + keys; i++) is_later[i] = i > keys;
-    const lowtri_tensor entries = {
-        .data = is_later + queries, .token_stride = -1, .element_stride = 1};
+    for (int64_t i = 0; i < count; i++)
+        is_later[i] = is_line ? i > queries + past_keys
+                              : i / keys < queries - 1 && i % keys > past_keys + i / keys;
+    const lowtri_tensor entries = {.data = is_later + (is_line ? queries : 0),
+                                   .token_stride = is_line ? -1 : keys,
+                                   .element_stride = 1};
     scored->terms[scored->term_count++] = (struct term){FILL_WHERE_TRUE, entries, -FLT_MAX};
     return true;
 }
@@ -143,8 +146,7 @@ static bool run_node(struct run *run, const void *settings) {
     }
     if (qkv[KEY].tokens != qkv[VALUE].tokens) return fail(run, "K and V have different lengths");
     const bool is_causal = own->is_causal && qkv[QUERY].tokens > 1;
-    if (is_causal && qkv[KEY].tokens != qkv[QUERY].tokens)
-        return fail(run, "unidirectional attention needs as many new keys as queries");
+    const int64_t fresh_keys = qkv[KEY].tokens;
 
     struct scored_call scored = {0};
     lowtri_attention *call = &scored.call;
@@ -155,13 +157,14 @@ static bool run_node(struct run *run, const void *settings) {
         return false;
     call->has_scale = 1;
     call->scale = own->scale != 0 ? own->scale : 1 / sqrtf((float)call->width);
-    if (is_causal && !inputs[PADDING].is_given && !inputs[SCORE_BIAS].is_given) {
+    if (is_causal && fresh_keys == call->queries && !inputs[PADDING].is_given &&
+        !inputs[SCORE_BIAS].is_given && suits_library(call)) {
         call->causal = 1;
         return attend_any(run, call);
     }
     return (!inputs[PADDING].is_given ||
             add_padding(run, &inputs[PADDING], own->padding_bias, &scored)) &&
-           (!is_causal || add_causal_fill(run, &scored)) &&
+           (!is_causal || add_causal_fill(run, call->keys - fresh_keys, &scored)) &&
            (!inputs[SCORE_BIAS].is_given || add_score_bias(run, &inputs[SCORE_BIAS], &scored)) &&
            attend_with_terms(run, &scored);
 }

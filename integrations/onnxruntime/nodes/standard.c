@@ -5,11 +5,14 @@
 #include "nodes/heads.h"
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS, INPUT_COUNT };
-enum { FIRST_WITH_WINDOWS = 25 };
+/* Where the runtime has no kernel, it runs the operator's definition. That crops a long mask, and
+ * takes the lowest number as any other, where the kernel gives zeros for a row of nothing else. */
+enum { FIRST_WITH_SHORT_MASKS = 24, FIRST_WITHOUT_KERNEL = 25 };
 
 struct standard {
     int64_t heads, kv_heads, window_left, window_right;
-    bool is_causal, hides_lowest;
+    int opset;
+    bool is_causal;
     float scale, softcap; /* zero: the default */
 };
 
@@ -39,9 +42,7 @@ static bool match(struct claim *claim, node_ref node, void *settings) {
         .window_left = int_attribute(node, "left_window_size", -1),
         .window_right = int_attribute(node, "right_window_size", -1),
         .is_causal = int_attribute(node, "is_causal", 0),
-        /* The runtime's kernel gives zeros for a row of nothing but the lowest number. It has none
-         * for the newest opset, whose definition takes that number as any other. */
-        .hides_lowest = operator_version(node) < FIRST_WITH_WINDOWS,
+        .opset = operator_version(node),
         .scale = float_attribute(node, "scale", 0),
         .softcap = float_attribute(node, "softcap", 0),
     };
@@ -74,15 +75,15 @@ static bool match(struct claim *claim, node_ref node, void *settings) {
 
 static bool apply_mask(struct run *run, const struct standard *own, const struct tensor *mask,
                        lowtri_attention *call) {
-    /* A short mask hides the keys past its end. */
-    const int64_t length = mask->rank > 0 ? mask->shape[mask->rank - 1] : 0;
-    if (length > call->keys)
+    /* A short mask hides the keys past its end, even one of one key, which once broadcast. */
+    const int64_t length = mask->rank > 0 ? mask->shape[mask->rank - 1] : call->keys;
+    if (length > most(call->keys, 1) && own->opset < FIRST_WITHOUT_KERNEL)
         return fail(run, "attn_mask has %lld keys, but K has %lld", (long long)length,
                     (long long)call->keys);
-    call->keys = length;
+    if (own->opset >= FIRST_WITH_SHORT_MASKS) call->keys = least(length, call->keys);
     if (mask->type == LOWTRI_BOOL) return view_mask(run, mask, "attn_mask", call, &call->visible);
     if (!view_mask(run, mask, "attn_mask", call, &call->bias)) return false;
-    if (own->hides_lowest) hide_lowest(call);
+    if (own->opset < FIRST_WITHOUT_KERNEL) hide_lowest(call);
     return true;
 }
 

@@ -139,7 +139,7 @@ static bool wants_bound(const struct scored_call *scored) {
     return false;
 }
 
-static bool suits_library(const lowtri_attention *call) {
+bool suits_library(const lowtri_attention *call) {
     return call->keys > 0 && call->width > 0 && isfinite(call->scale) &&
            most(call->width, call->value_width) <= LOWTRI_MAX_WIDTH;
 }

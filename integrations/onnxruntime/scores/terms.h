@@ -31,6 +31,9 @@ struct scored_call {
     bool zeroes_nan; /* a row whose weights are NaN gives zeros, as with PyTorch's SDPA */
 };
 
+/* attend_with_terms runs other calls too, literally. */
+bool suits_library(const lowtri_attention *call);
+
 bool attend_with_terms(struct run *run, const struct scored_call *scored);
 
 /* No scaled product is larger in size. Infinite if any of Q, K and V is not finite. */

@@ -83,11 +83,19 @@ static lowtri_tensor tensor_at(const struct view *view, const int64_t *strides,
     };
 }
 
+/* An Expand along the width leaves a stride of zero, which the library takes only in a mask. */
+static bool repeats_elements(int operand, const struct view *view, const int64_t *strides) {
+    const int axis = operand == K ? TOKENS : ELEMENTS;
+    return operand < FIRST_TERM && strides[axis] == 0 && extent(&view->shape, axis) > 1;
+}
+
 static bool attend_views(struct run *run, struct view *views, struct scored_call *scored) {
     const int count = FIRST_TERM + scored->term_count;
     int64_t strides[MAX_OPERANDS][MAX_RANK] = {{0}};
     for (int i = 0; i < count; i++) {
-        if (view_strides(&views[i], MAX_RANK, strides[i])) continue;
+        if (view_strides(&views[i], MAX_RANK, strides[i]) &&
+            !repeats_elements(i, &views[i], strides[i]))
+            continue;
         if (!make_contiguous(run, &views[i])) return false;
         view_strides(&views[i], MAX_RANK, strides[i]);
     }

@@ -2,12 +2,14 @@
 
 import contextlib
 import copy
+import functools
 import json
 import os
 import tempfile
 import threading
+import warnings
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -19,7 +21,12 @@ _NAME = "lowtri"
 _CPU = "CPUExecutionProvider"
 _OLDEST_RUNTIME = (1, 26)  # known to find a plug-in by its name
 _Provider = tuple[str, Mapping[Any, Any]]
+_NOT_ADDED = (
+    "lowtri: no attention was taken, because sess_options has providers of its own, which adding "
+    "lowtri would replace. Name them in `providers` instead"
+)
 _registering = threading.Lock()
+_saving = threading.Lock()
 
 
 class Verdict(TypedDict):
@@ -67,26 +74,28 @@ def InferenceSession(
 ) -> Any:
     """Takes the arguments of onnxruntime.InferenceSession, and returns its session.
 
-    lowtri goes just before the CPU's provider, so any other that you name keeps its nodes.
+    lowtri goes just before the CPU's provider, so any other that you name keeps its nodes, unless
+    you name lowtri earlier.
     """
     register()
     chosen = _with_options(providers, provider_options)
+    create = functools.partial(onnxruntime.InferenceSession, path_or_bytes, sess_options, **kwargs)
     if not chosen and sess_options is not None and sess_options.has_providers():
-        raise ValueError(
-            "sess_options already has providers, which adding lowtri would replace. "
-            "Name them in `providers`"
-        )
-    if _NAME in dict(chosen):
-        raise ValueError("lowtri is added for you: leave it out of `providers`")
-    if _CPU not in dict(chosen):
-        chosen.append((_CPU, {}))
-    place = [name for name, _ in chosen].index(_CPU)
+        session = create()
+        if _NAME not in session.get_providers():
+            warnings.warn(_NOT_ADDED, RuntimeWarning, stacklevel=2)
+        return session
 
-    with _scratch_file() as file:
-        chosen.insert(place, (_NAME, {"report": str(file)} if file else {}))
-        session = onnxruntime.InferenceSession(path_or_bytes, sess_options, chosen, **kwargs)
+    stock, place, own = _set_apart(chosen)
+    with _saved_beforehand(sess_options, lambda: create(stock)), _scratch_file() as scratch:
+        if file := own.get("report", scratch):
+            own |= {"report": os.fspath(file), "quiet": "1"}  # the warning is given here
+        session = create([*stock[:place], (_NAME, own), *stock[place:]])
         if file and _NAME in session.get_providers():
-            _verdicts[session] = json.loads(file.read_text("utf-8", "replace"))["nodes"]
+            written = json.loads(Path(file).read_text("utf-8", "replace"))
+            _verdicts[session] = written["nodes"]
+            if "warning" in written:
+                warnings.warn(written["warning"], RuntimeWarning, stacklevel=2)
     return session
 
 
@@ -111,6 +120,34 @@ def _with_options(
     if not len(names) == len(providers) == len(options):
         raise ValueError("provider_options needs providers to be as many names")
     return list(zip(names, options, strict=True))
+
+
+def _set_apart(chosen: list[_Provider]) -> tuple[list[_Provider], int, dict[Any, Any]]:
+    """The other providers, lowtri's place among them, and its options."""
+    if _CPU not in dict(chosen):
+        chosen = [*chosen, (_CPU, {})]
+    # After the CPU's provider, where get_available_providers() lists it, it would get no node.
+    place = next(i for i, (name, _) in enumerate(chosen) if name in (_NAME, _CPU))
+    own = next((options for name, options in chosen if name == _NAME), {})
+    return [each for each in chosen if each[0] != _NAME], place, dict(own)
+
+
+@contextlib.contextmanager
+def _saved_beforehand(options: Any, create_stock_session: Callable[[], Any]) -> Iterator[None]:
+    """The runtime cannot save fused nodes, so a session without lowtri saves the optimised model.
+
+    Options cannot be copied. Their path is taken out meanwhile, unseen by other threads here.
+    """
+    with _saving:
+        if path := options and options.optimized_model_filepath:
+            create_stock_session()
+            options.optimized_model_filepath = ""
+            try:
+                yield
+            finally:
+                options.optimized_model_filepath = path
+            return
+    yield
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import argparse
 import json
 import tempfile
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,9 @@ class Comparison:
         self.stock = onnxruntime.InferenceSession(
             self.path, self._options(), ["CPUExecutionProvider"]
         )
-        self.ours = lowtri.onnxruntime.InferenceSession(self.path, self._options())
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "lowtri: no attention")  # that is refused below
+            self.ours = lowtri.onnxruntime.InferenceSession(self.path, self._options())
         names = {size for each in self.stock.get_inputs() for size in each.shape}
         if unknown := sorted(self.sizes.keys() - names):
             raise Refusal(f"no input has a dimension named {unknown[0]}")
