@@ -4,6 +4,7 @@
 #
 # CMake reads this after each project(). Once the whole tree is configured, every target that
 # compiles ggml-cpu.c gets the sources in hook/, and that file's call of ggml's attention goes there.
+# So does its softmax, which the hook only watches.
 include_guard(GLOBAL)
 if(CMAKE_VERSION VERSION_LESS 3.19)
   message(FATAL_ERROR "lowtri: ggml.cmake needs CMake 3.19, and this is ${CMAKE_VERSION}")
@@ -88,7 +89,7 @@ function(_lowtri_enter_ggml)
     set(library lowtri::static)
   endif()
   get_property(headers TARGET ${library} PROPERTY INTERFACE_INCLUDE_DIRECTORIES)
-  set(sources built_in.c engine.c pieces.c team.c translate.c)
+  set(sources built_in.c engine.c pieces.c team.c translate.c unfused.c)
   list(TRANSFORM sources PREPEND "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/hook/")
 
   set(examined "")
@@ -108,7 +109,8 @@ function(_lowtri_enter_ggml)
     endif()
 
     set_property(SOURCE "${caller}" TARGET_DIRECTORY ${target} APPEND PROPERTY
-      COMPILE_DEFINITIONS ggml_compute_forward_flash_attn_ext=lowtri_ggml_flash_attention)
+      COMPILE_DEFINITIONS ggml_compute_forward_flash_attn_ext=lowtri_ggml_flash_attention
+      ggml_compute_forward_soft_max=lowtri_ggml_softmax)
     get_filename_component(cpu "${caller}" DIRECTORY)
     set_source_files_properties(${sources} TARGET_DIRECTORY ${target} PROPERTIES
       COMPILE_OPTIONS "${definitions};-fvisibility=hidden" INCLUDE_DIRECTORIES "${headers};${cpu}")

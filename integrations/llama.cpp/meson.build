@@ -31,7 +31,14 @@ has_kv_rows = cc.has_header_symbol('ggml.h', 'ggml_flash_attn_ext_rows', args: g
 has_fp8 = cc.has_header_symbol('ggml.h', 'GGML_TYPE_F8_E4M3', args: ggml_headers)
 has_use_ref = cc.has_header_symbol('ggml-cpu.h', 'ggml_backend_cpu_set_use_ref', args: ggml_headers)
 
-ggml_sources = files('hook/engine.c', 'hook/pieces.c', 'hook/team.c', 'hook/translate.c', 'identity.c')
+ggml_sources = files(
+  'hook/engine.c',
+  'hook/pieces.c',
+  'hook/team.c',
+  'hook/translate.c',
+  'hook/unfused.c',
+  'identity.c',
+)
 ggml_target = {
   'c_args': ggml_headers + [
     '-DLOWTRI_GGML_VERSION="@0@"'.format('.'.join(ggml_version)),

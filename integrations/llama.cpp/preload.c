@@ -5,10 +5,12 @@
 #include "identity.h"
 
 #define KERNEL_NAME "ggml_compute_forward_flash_attn_ext"
+#define SOFTMAX_NAME "ggml_compute_forward_soft_max"
 
 /* An older ggml in the same process passes up to seven pointers, and must get them all back. */
 typedef void any_kernel(void *, void *, void *, void *, void *, void *, void *);
 __attribute__((visibility("default"))) any_kernel lowtri_ggml_interposer __asm__(KERNEL_NAME);
+__attribute__((visibility("default"))) any_kernel lowtri_ggml_softmax __asm__(SOFTMAX_NAME);
 
 /* RTLD_NEXT would miss a backend that was opened with RTLD_LOCAL, so ask the caller's library. The
  * handle stays open, which keeps its addresses valid. */
@@ -40,4 +42,26 @@ void lowtri_ggml_interposer(void *params, void *node, void *third, void *fourth,
     any_kernel *original =
         engine ? (void *)engine->host.flash_attention : dlsym(library_of(caller), KERNEL_NAME);
     original(params, node, third, fourth, fifth, sixth, seventh);
+}
+
+struct softmax_site {
+    const void *caller;
+    any_kernel *original;
+    bool is_expected; /* another ggml's nodes cannot be read */
+};
+
+static struct softmax_site find_softmax(const void *caller) {
+    struct ggml_host host;
+    lowtri_error unused;
+    return (struct softmax_site){caller, dlsym(library_of(caller), SOFTMAX_NAME),
+                                 find_host(caller, &host, &unused)};
+}
+
+void lowtri_ggml_softmax(void *params, void *node, void *third, void *fourth, void *fifth,
+                         void *sixth, void *seventh) {
+    static _Thread_local struct softmax_site last;
+    const void *caller = __builtin_return_address(0);
+    if (last.caller != caller) last = find_softmax(caller);
+    if (last.is_expected) lowtri_ggml_watch_softmax(params, node);
+    last.original(params, node, third, fourth, fifth, sixth, seventh);
 }

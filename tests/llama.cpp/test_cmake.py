@@ -26,6 +26,7 @@ def build_and_check(folder, *options, flag=None):
     run("cmake", "--build", folder)
     result = run(folder / "bin/check_nodes", EXACT, env=verbose())
     assert_served(result)
+    assert "never reached lowtri" in run(folder / "bin/softmax", "attention", 1).stderr
     return result
 
 

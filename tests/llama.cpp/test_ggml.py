@@ -15,16 +15,27 @@ GGML_ALONE = 2e-2
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ggml")
-    source = HERE / "check_nodes.c"
     headers = f"-isystem{built('LOWTRI_LLAMA_TREE')}/ggml/include"
-    run("cc", "-O2", "-Wall", "-Werror", "-fPIC", headers, "-c", source, "-o", folder / "check.o")
+    for source, name in (("check_nodes.c", "check.o"), ("softmax.c", "softmax.o")):
+        run(
+            "cc",
+            "-O2",
+            "-Wall",
+            "-Werror",
+            "-fPIC",
+            headers,
+            "-c",
+            HERE / source,
+            "-o",
+            folder / name,
+        )
     return folder
 
 
-def link_shared(folder, name, *flags):
+def link_shared(folder, name, *flags, main="check.o"):
     libraries = [program("libggml.so"), program("libggml-base.so")]
     search = f"-Wl,-rpath,{libraries[0].parent}"
-    run("cc", *flags, folder / "check.o", *libraries, search, "-lm", "-o", folder / name)
+    run("cc", *flags, folder / main, *libraries, search, "-lm", "-o", folder / name)
     return folder / name
 
 
@@ -51,8 +62,8 @@ def test_preloaded(check):
     assert_served(result)
     first_call, first_hand_back, at_exit = result.stderr.splitlines()
     assert first_call.startswith("lowtri: engaged with ") and "served" not in first_call
-    assert first_hand_back.endswith("back to ggml, because lowtri does not read mxfp4")
-    assert at_exit.endswith("the first because lowtri does not read mxfp4")
+    assert "back to ggml, because lowtri does not read mxfp4" in first_hand_back
+    assert "the first because lowtri does not read mxfp4" in at_exit
 
 
 def check_each_locally(*libraries):
@@ -89,8 +100,47 @@ def test_coarser_precision(check, precision, bound):
     assert f"{precision} precision" in result.stderr
 
 
-def test_silent_unless_asked(check):
-    assert run(check, EXACT, env=with_lowtri(LOWTRI_GGML_VERBOSE="0")).stderr == ""
+def unasked(*command, **variables):
+    return run(*command, env=with_lowtri(LOWTRI_GGML_VERBOSE="0", **variables)).stderr.splitlines()
+
+
+def test_only_the_first_hand_back_is_told_unasked(check):
+    (line,) = unasked(check, EXACT)
+    assert "because lowtri does not read mxfp4; use a type such as f16" in line
+
+
+def test_a_rejected_profile_gets_one_warning(check, tmp_path):
+    path = tmp_path / "profile.json"
+    path.write_text("{")
+    line, _hand_back = unasked(check, EXACT, LOWTRI_PROFILE=str(path))
+    assert f"{path} is rejected" in line and "ends too soon" in line and "lowtri-tune" in line
+
+
+def test_a_recording_that_is_lost_gets_one_warning(folder, tmp_path):
+    path = tmp_path / "calls.json"
+    script = f"""
+import ctypes, os, sys
+check = lambda: ctypes.CDLL(sys.argv[1]).check_nodes(ctypes.c_double({EXACT}))
+check()
+os.rename("{tmp_path}", "{tmp_path}-moved")
+open("{tmp_path}", "w").close()
+check()
+"""
+    library = link_shared(folder, "check.so", "-shared")
+    _hand_back, line = unasked(sys.executable, "-c", script, library, LOWTRI_RECORD=str(path))
+    assert f"not saved to {path}" in line and "LOWTRI_RECORD" in line
+
+
+@pytest.mark.parametrize(
+    ("use", "count", "warning_lines"),
+    [("attention", 3, [1]), ("masked", 3, [1]), ("attention", 1001, [0]), ("classifier", 3, [])],
+)
+def test_attention_that_never_reaches_lowtri_gets_one_warning(folder, use, count, warning_lines):
+    lines = unasked(link_shared(folder, "softmax", main="softmax.o"), use, count)
+    assert [i for i, line in enumerate(lines) if line != "end"] == warning_lines
+    assert all(
+        "never reached lowtri" in lines[i] and "flash_attn=True" in lines[i] for i in warning_lines
+    )
 
 
 def test_inert_in_other_programs():

@@ -3,10 +3,15 @@
 #include <pthread.h>
 #include <stdio.h>
 
-enum { MOST_ENGINES = 64 };
+enum {
+    MOST_ENGINES = 64,
+    /* A program may use flash attention only later, but a server should not be told at its end. */
+    UNFUSED_CALLS_BEFORE_WARNING = 1000,
+};
 
 static struct engine engines[MOST_ENGINES];
 static atomic_int engine_count;
+static atomic_llong unfused_calls;
 
 /* Those that change anything on ggml's f32 queries. */
 static const char *const precision_names[] = {[LOWTRI_PRECISION_DEFAULT] = "default",
@@ -41,14 +46,26 @@ static void say_engaged(const struct engine *engine, const char *ending) {
                   ending);
 }
 
+static void warn_of_rejected_profile(const lowtri_context *context) {
+    lowtri_info info = {.size = sizeof info};
+    if (lowtri_context_info(context, &info, NULL) || strcmp(info.profile_status, "rejected") != 0)
+        return;
+    (void)fprintf(stderr,
+                  "lowtri: the profile %s is rejected, so attention runs untuned: %s. Remove it "
+                  "and run lowtri-tune, or name another in LOWTRI_PROFILE\n",
+                  info.profile_path, info.profile_reason);
+}
+
 static void engage(struct engine *engine, host_finder *find_host) {
     lowtri_error error;
     if (find_host(engine->caller, &engine->host, &error) &&
         read_precision(&engine->precision, &error) &&
-        lowtri_context_create(NULL, &engine->context, &error) == LOWTRI_OK)
+        lowtri_context_create(NULL, &engine->context, &error) == LOWTRI_OK) {
         say_engaged(engine, "");
-    else
+        warn_of_rejected_profile(engine->context);
+    } else {
         (void)fprintf(stderr, "lowtri: not engaged: %s\n", error.message);
+    }
 }
 
 static struct engine *known_engine(const void *caller) {
@@ -76,12 +93,40 @@ struct engine *lowtri_ggml_engine(const void *caller, host_finder *find_host) {
 void lowtri_ggml_count_refusal(struct engine *engine, const lowtri_error *reason) {
     if (atomic_fetch_add(&engine->handed_back, 1) > 0) return;
     engine->first_refusal = *reason;
-    if (is_verbose())
-        (void)fprintf(stderr, "lowtri: handed a call back to ggml, because %s\n", reason->message);
+    (void)fprintf(stderr,
+                  "lowtri: handed a call back to ggml, because %s. Such calls run at ggml's speed; "
+                  "docs/llama-cpp.md lists what is served\n",
+                  reason->message);
+}
+
+static void warn_if_never_reached(void) {
+    if (atomic_load(&engine_count) > 0) return;
+    (void)fputs("lowtri: attention ran without flash attention, so it never reached lowtri. Turn "
+                "that on: -fa on for llama.cpp, or Llama(..., flash_attn=True) in Python\n",
+                stderr);
+}
+
+void lowtri_ggml_count_unfused(void) {
+    if (atomic_fetch_add(&unfused_calls, 1) + 1 == UNFUSED_CALLS_BEFORE_WARNING)
+        warn_if_never_reached();
+}
+
+/* Returns false after a warning. */
+static bool save_recording(lowtri_context *context) {
+    lowtri_error error;
+    if (!context || lowtri_save_recording(context, &error) == LOWTRI_OK) return true;
+    (void)fprintf(stderr,
+                  "lowtri: %s. Run again with LOWTRI_RECORD set to a file that stays writable\n",
+                  error.message);
+    return false;
 }
 
 __attribute__((destructor)) static void report(void) {
+    const long long unfused = atomic_load(&unfused_calls);
+    if (0 < unfused && unfused < UNFUSED_CALLS_BEFORE_WARNING) warn_if_never_reached();
+    bool is_saved = true;
     for (int i = 0; i < atomic_load(&engine_count); i++) {
+        is_saved = is_saved && save_recording(engines[i].context);
         const long long handed_back = atomic_load(&engines[i].handed_back);
         char counts[2 * sizeof(lowtri_error)];
         (void)snprintf(counts, sizeof counts, ": served %lld calls, handed %lld back%s%s",

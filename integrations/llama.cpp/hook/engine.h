@@ -32,6 +32,12 @@ struct engine *lowtri_ggml_engine(const void *caller, host_finder *find_host);
 
 void lowtri_ggml_count_refusal(struct engine *engine, const lowtri_error *reason);
 
+/* Attention without ggml's flash attention is out of lowtri's reach. If a program has no other, it
+ * gets a warning. Every thread of ggml's team shows each softmax to the first of these. */
+void lowtri_ggml_watch_softmax(const struct ggml_compute_params *params,
+                               const struct ggml_tensor *node);
+void lowtri_ggml_count_unfused(void);
+
 /* Every thread of ggml's team calls this, in place of ggml's flash attention. */
 void lowtri_ggml_forward(struct engine *engine, const struct ggml_compute_params *params,
                          struct ggml_tensor *node);

@@ -19,6 +19,8 @@ typedef struct ggml_tensor *ggml_node_maker(struct ggml_context *graph, struct g
 
 EXPECT(HAS_TYPE(ggml_compute_forward_flash_attn_ext, ggml_operation),
        "its attention kernel takes other arguments");
+EXPECT(HAS_TYPE(ggml_compute_forward_soft_max, ggml_operation),
+       "its softmax takes other arguments");
 EXPECT(HAS_TYPE(ggml_flash_attn_ext, ggml_node_maker), "its attention node has other operands");
 EXPECT(HAS_TYPE(ggml_barrier, void(struct ggml_threadpool *)), "its threads meet in another way");
 EXPECT(sizeof(block_q8_0) == 34 && sizeof(block_q4_0) == 18 && sizeof(block_q4_1) == 20 &&

@@ -32,21 +32,24 @@ static float parameter(const struct ggml_tensor *node, enum parameter index) {
     return value;
 }
 
-static bool refuse(lowtri_error *reason, const char *unknown) {
-    (void)snprintf(reason->message, sizeof reason->message, "lowtri does not read %s", unknown);
+static bool refuse(lowtri_error *reason, const char *unknown, const char *cure) {
+    (void)snprintf(reason->message, sizeof reason->message, "lowtri does not read %s; %s", unknown,
+                   cure);
     return false;
 }
 
 bool lowtri_ggml_understands(const struct ggml_host *host, const struct ggml_tensor *node,
                              lowtri_error *reason) {
     for (int i = KNOWN_SOURCES; i < GGML_MAX_SRC; i++)
-        if (node->src[i]) return refuse(reason, "an operand that this ggml has added");
+        if (node->src[i])
+            return refuse(reason, "an operand that this ggml has added", "update lowtri");
     for (size_t i = KNOWN_PARAMETERS; i < GGML_MAX_OP_PARAMS / sizeof(int32_t); i++)
-        if (node->op_params[i]) return refuse(reason, "a parameter that this ggml has added");
+        if (node->op_params[i])
+            return refuse(reason, "a parameter that this ggml has added", "update lowtri");
     for (enum source source = QUERY; source <= MASK; source++) {
         const struct ggml_tensor *tensor = node->src[source];
         if (tensor && type_of(tensor) == NO_TYPE)
-            return refuse(reason, host->type_name(tensor->type));
+            return refuse(reason, host->type_name(tensor->type), "use a type such as f16 or q8_0");
     }
     return true;
 }
