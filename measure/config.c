@@ -7,10 +7,18 @@
 
 #include "dispatch/error.h"
 
+bool lowtri_mark_seen(struct reading *reading, const json_object *object, const char *key) {
+    char name[160];
+    (void)snprintf(name, sizeof name, "%p %s", (const void *)object, key);
+    if (json_object_object_get_ex(reading->seen, name, NULL)) return true;
+    json_object_object_add(reading->seen, name, NULL);
+    return false;
+}
+
 static bool find(const struct config *config, json_object *object, const char *key,
                  json_object **value) {
     if (!json_object_object_get_ex(object, key, value)) return false;
-    json_object_object_add(config->reading->asked, key, NULL);
+    lowtri_mark_seen(config->reading, object, key);
     return true;
 }
 
@@ -68,6 +76,14 @@ int64_t lowtri_config_count(const struct config *config, const char *const *keys
                             int64_t otherwise) {
     const char *key = NULL;
     json_object *value = lowtri_config_value(config, keys, &key);
+    if (config->depth && json_object_is_type(value, json_type_array)) {
+        const int64_t length = (int64_t)json_object_array_length(value);
+        if (length && length < config->depth && config->depth % length) {
+            lowtri_config_reject(config, key, value, "a list with one entry for each layer");
+            return otherwise;
+        }
+        value = length ? json_object_array_get_idx(value, (size_t)(config->index % length)) : NULL;
+    }
     if (!value) return otherwise;
     const int64_t count = as_count(value);
     if (count >= 0) return count;

@@ -22,6 +22,7 @@ measure = static_library(
   'flags.c',
   'forecast.c',
   'model.c',
+  'model_doubts.c',
   'model_families.c',
   'model_heads.c',
   'model_layers.c',

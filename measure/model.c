@@ -35,7 +35,7 @@ static void read_softcap(const struct config *config) {
 
 /* Only a hint, so that a huge or infinite value means no limit. */
 static void read_most_tokens(const struct config *config) {
-    const struct config hints = {.reading = &(struct reading){.asked = config->reading->asked},
+    const struct config hints = {.reading = &(struct reading){.seen = config->reading->seen},
                                  .object = config->object};
     const int64_t patch = lowtri_config_count(&hints, KEYS("patch_size"), 0);
     const int64_t side = patch ? lowtri_config_count(&hints, KEYS("image_size"), 0) / patch : 0;
@@ -117,6 +117,7 @@ static void read_stacks(const struct config *config) {
 
 static lowtri_status read_root(struct config config) {
     struct model *model = config.reading->model;
+    json_object *root = config.object;
     copy_name(lowtri_config_text(&config, KEYS("_name_or_path", "model_type")), model);
     read_type(&config);
     descend(&config,
@@ -131,6 +132,7 @@ static lowtri_status read_root(struct config config) {
     read_type(&config);
     read_most_tokens(&config);
     read_stacks(&config);
+    if (model->part) lowtri_doubt_outer_keys(&config, root);
     TRY(config.reading->status);
     if (!model->group_count)
         return REFUSE(config.reading->error, "none of its layers has softmax attention");
@@ -149,9 +151,9 @@ static lowtri_status read_model(json_object *root, struct model *result, lowtri_
     struct model model = {0};
     struct reading reading = {&model, json_object_new_object(), LOWTRI_OK, error};
     const lowtri_status status =
-        reading.asked ? read_root((struct config){.reading = &reading, .object = root})
-                      : lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory to read it");
-    json_object_put(reading.asked);
+        reading.seen ? read_root((struct config){.reading = &reading, .object = root})
+                     : lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory to read it");
+    json_object_put(reading.seen);
     json_object_put(root);
     if (status == LOWTRI_OK) *result = model;
     return status;

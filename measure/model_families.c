@@ -1,6 +1,5 @@
-/* What a config leaves unsaid, by its model_type, and which of its keys we do not understand.
+/* What a config leaves unsaid, by its model_type.
  * tests/transformers/test_config_reader.py holds these lists to what each model really runs. */
-#include <stdio.h>
 #include <string.h>
 
 #include "dispatch/error.h"
@@ -68,40 +67,6 @@ static const char PECULIAR[] =
     "mgp-str pegasus_x prophetnet t5gemma2* pixtral pp_formulanet pp_formulanet_text "
     "nemotron3_5_asr nemotron_asr_streaming*";
 
-static const char BEARS_ON_ATTENTION[] =
-    "*attention* *attn* *att_* *head* *window* *sliding* *kv* *quer* *chunk* *causal* "
-    "*bidirectional* *loop* *_ratio *ratios *latents *radius* local_* index_topk* indexer_budget "
-    "*sparse_block* *layer_type* *layers_type* *global_layers* *recurrent* context_size";
-
-/* These look so, but change no shape and no mask. The last are read where they apply. */
-static const char HARMLESS[] =
-    "kv_source_layers index_head_dim index_n_heads index_num_heads indexer_head_dim "
-    "indexer_kv_heads indexer_n_heads indexer_compress_ratio *drop* *norm* *bias* *_eps *token* "
-    "*scal* *multiplier *_factor *gate* *init* *loss* *mamba* *ssm* linear_* *mlp* *ffn* *moe* "
-    "*expert* *conv* *rope* *rotary* *relative_* *in_fp32 *implementation* *flash* *_sinks "
-    "*output_attentions chunk_size chunk_size_feed_forward chunk_size_lm_head *lm_head* *use_head "
-    "*_head head_hidden_size head_in_index prediction_head_size pruned_heads *ngram* mtp_* "
-    "*clip_qkv parallel_attn attn_temperature_tuning num_kv_shared_layers attention_hidden_size "
-    "qk_head_dim *mask_ratio *hidden_ratio *expansion_ratio use_entity_aware_attention "
-    "pos_att_type share_att_key *_bottleneck post_attention_groups attention_types "
-    "hybrid_layer_ids *sliding_window_pattern max_window_layers global_attn_every_n_layers "
-    "global_attention_every_n_layers attn_layer_* full_attn_idxs full_attention_interval "
-    "*sampling_ratios trim_right_ratio pixel_shuffle_ratio fast_qkv *head_config resampler_* "
-    "num_mel_attn_blocks add_cross_attention swa_* num_sliding_* global_head_dim "
-    "num_global_key_value_heads cross_attention_hidden_size index_topk_blocks "
-    "pretrained_window_sizes seconds_per_chunk";
-
-/* These are harmless too, where another key's JSON is among the patterns. */
-static const struct {
-    const char *keys, *other_key, *patterns;
-} conditions[] = {
-    {"decoder_num_attention_heads", "architectures", "*Model\"* *Classification\"*"},
-    {"encoder_attention_heads", "is_decoder", "true"},
-    {"speech_encoder_* t2u_*", "architectures", "*ForTextToText\"*"},
-    {"num_key_value_attention_heads num_first_full_* num_last_full_*",
-     "num_key_value_heads_per_layer", "[*"},
-};
-
 json_object *lowtri_family_defaults(const char *model_type) {
     for (size_t i = 0; i < sizeof families / sizeof *families; i++)
         if (lowtri_is_among(model_type, families[i].model_types))
@@ -118,8 +83,11 @@ enum layer_role lowtri_role_of(const struct config *config) {
     json_object *both_ways = lowtri_config_value(config, KEYS("use_bidirectional_attention"), NULL);
     const bool sees_ahead = both_ways && !config->reading->model->part &&
                             lowtri_is_among(json_object_get_string(both_ways), "true all");
-    const bool is_causal = lowtri_config_flag(config, "causal", false) ||
-                           strcmp(lowtri_config_text(config, KEYS("attn_type")), "uni") == 0;
+    const char *direction = lowtri_config_text(config, KEYS("attn_type"));
+    if (*direction && !lowtri_is_among(direction, "uni bi"))
+        lowtri_assume(config, "attn_type %.60s changes nothing", direction);
+    const bool is_causal =
+        lowtri_config_flag(config, "causal", false) || strcmp(direction, "uni") == 0;
     if (sees_ahead && lowtri_config_value(config, KEYS("sliding_window"), NULL))
         lowtri_assume(config, "a window reaches sliding_window keys to each side");
     if (sees_ahead || !lowtri_config_flag(config, "is_causal", true)) return ROLE_ENCODER;
@@ -139,22 +107,6 @@ enum layer_role lowtri_role_of(const struct config *config) {
     return ROLE_DECODER;
 }
 
-/* These values switch nothing on. */
-static bool is_set(json_object *value) {
-    return !lowtri_is_among(json_object_to_json_string_ext(value, JSON_C_TO_STRING_PLAIN),
-                            "null false 0 0.0 [] {} \"\" \"original_full\"");
-}
-
-static bool is_harmless(const struct config *config, const char *key) {
-    for (size_t i = 0; i < sizeof conditions / sizeof *conditions; i++) {
-        if (!lowtri_is_among(key, conditions[i].keys)) continue;
-        json_object *other = lowtri_config_value(config, KEYS(conditions[i].other_key), NULL);
-        if (other && lowtri_is_among(json_object_get_string(other), conditions[i].patterns))
-            return true;
-    }
-    return lowtri_is_among(key, HARMLESS);
-}
-
 void lowtri_state_doubts(const struct config *config) {
     struct reading *reading = config->reading;
     const char *type = lowtri_config_text(config, KEYS("model_type"));
@@ -164,13 +116,5 @@ void lowtri_state_doubts(const struct config *config) {
     if (lowtri_is_among(type, PECULIAR))
         lowtri_assume(
             config, "its attention is what its keys say, though %.60s adds ways of its own", type);
-    char unknown[160] = "";
-    json_object_object_foreach(config->object, key, value) {
-        if (json_object_object_get_ex(reading->asked, key, NULL) ||
-            !lowtri_is_among(key, BEARS_ON_ATTENTION) || is_harmless(config, key) || !is_set(value))
-            continue;
-        const size_t used = strlen(unknown);
-        (void)snprintf(unknown + used, sizeof unknown - used, "%s%s", used ? ", " : "", key);
-    }
-    if (*unknown) lowtri_assume(config, "these keys change nothing: %s", unknown);
+    lowtri_doubt_unread_keys(config);
 }

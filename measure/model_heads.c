@@ -5,11 +5,11 @@
 #include "measure/config.h"
 
 /* transformers pads the indices of per_layer_config with zeros. */
-static json_object *own_values(const struct config *config, int64_t index) {
+static json_object *own_values(const struct config *config) {
     const struct config all = lowtri_config_part(config, KEYS("per_layer_config"));
     char names[3][24];
     for (int i = 0; i < 3; i++)
-        (void)snprintf(names[i], sizeof *names, "%0*lld", i + 1, (long long)index);
+        (void)snprintf(names[i], sizeof *names, "%0*lld", i + 1, (long long)config->index);
     return lowtri_config_part(&all, KEYS(names[0], names[1], names[2])).object;
 }
 
@@ -75,15 +75,15 @@ static lowtri_status read_widths(const struct config *config, struct layer *laye
     return config->reading->status;
 }
 
-void lowtri_read_heads(struct config config, int64_t index, struct layer *layer) {
-    config.own = own_values(&config, index);
+void lowtri_read_heads(struct config config, struct layer *layer) {
+    config.own = own_values(&config);
     config.prefixes[0] = layer->role == ROLE_CROSS     ? "cross_"
                          : layer->kind == LAYER_WINDOW ? "swa_"
                                                        : "global_";
     config.prefixes[1] = layer->kind == LAYER_WINDOW ? "sliding_" : NULL;
-    layer->heads = lowtri_config_entry(&config, KEYS("num_attention_heads_per_layer"), index,
+    layer->heads = lowtri_config_count(&config, KEYS("num_attention_heads_per_layer"),
                                        lowtri_config_count(&config, HEAD_KEYS, 0));
-    layer->kv_heads = lowtri_config_entry(&config, KEYS("num_key_value_heads_per_layer"), index,
+    layer->kv_heads = lowtri_config_count(&config, KEYS("num_key_value_heads_per_layer"),
                                           read_kv_heads(config, layer->heads));
     if (layer->role == ROLE_CROSS && lowtri_config_flag(&config, "cross_kv_heads_are_heads", false))
         layer->kv_heads = layer->heads;

@@ -7,10 +7,9 @@
 enum { NO_ATTENTION = LAYER_KINDS, INDEXED };
 
 struct stack {
-    const struct config *config;
-    int64_t depth, window, chunk;
-    json_object *types;  /* a name for each layer, or a cycle of them; may be NULL */
-    const char *pattern; /* a character for each layer; may be empty */
+    struct config config; /* at one layer after another */
+    json_object *types;   /* a name for each layer, or a cycle of them; may be NULL */
+    const char *pattern;  /* a character for each layer; may be empty */
 };
 
 static int kind_named(const struct config *config, json_object *entry) {
@@ -30,8 +29,9 @@ static int kind_named(const struct config *config, json_object *entry) {
 }
 
 /* Hybrids attend in some layers only: those starred, those listed, or one in so many. */
-static bool attends(const struct stack *stack, int64_t index) {
-    const struct config *config = stack->config;
+static bool attends(const struct stack *stack) {
+    const struct config *config = &stack->config;
+    const int64_t index = config->index;
     const struct config linear = lowtri_config_part(config, KEYS("linear_attn_config"));
     json_object *from_one = lowtri_config_list(&linear, KEYS("full_attn_layers"));
     json_object *from_zero =
@@ -47,8 +47,22 @@ static bool attends(const struct stack *stack, int64_t index) {
     return !period || index % period == first;
 }
 
-static int kind_by_rule(const struct stack *stack, int64_t index) {
-    const struct config *config = stack->config;
+static int64_t chunk_of(const struct config *config) {
+    return lowtri_config_count(config, KEYS("attention_chunk_size"), 0);
+}
+
+static int64_t window_of(const struct config *config) {
+    const int64_t window = lowtri_config_count(
+        config,
+        KEYS("sliding_window", "sliding_window_size", "attention_window_size", "window_size"), 0);
+    const int64_t both_sides = lowtri_config_count(config, KEYS("local_attention"), 0);
+    return lowtri_config_flag(config, "use_sliding_window", true) && window ? window
+                                                                            : both_sides / 2;
+}
+
+static int kind_by_rule(const struct stack *stack) {
+    const struct config *config = &stack->config;
+    const int64_t index = config->index;
     const int64_t unchunked = lowtri_config_count(config, KEYS("no_rope_layer_interval"), 4);
     const int64_t period = lowtri_config_count(
         config,
@@ -57,47 +71,58 @@ static int kind_by_rule(const struct stack *stack, int64_t index) {
     const int64_t leading = lowtri_config_count(config, KEYS("max_window_layers"), 0);
     const int64_t first_global =
         lowtri_config_count(config, KEYS("first_global_layer"), period - 1);
-    if (!attends(stack, index)) return NO_ATTENTION;
-    if (stack->chunk)
-        return unchunked && (index + 1) % unchunked == 0 ? LAYER_GLOBAL : LAYER_CHUNKED;
+    if (!attends(stack)) return NO_ATTENTION;
+    if (lowtri_config_list(config, KEYS("hybrid_layer_pattern"))) {
+        lowtri_assume(config, "hybrid_layer_pattern has 0 for a global layer, and 1 for a window");
+        return lowtri_config_count(config, KEYS("hybrid_layer_pattern"), 0) ? LAYER_WINDOW
+                                                                            : LAYER_GLOBAL;
+    }
+    if (chunk_of(config)) { /* despite its name, the list has 1 for a layer with RoPE and chunks */
+        const bool by_interval = !unchunked || (index + 1) % unchunked;
+        return lowtri_config_count(config, KEYS("no_rope_layers"), by_interval) ? LAYER_CHUNKED
+                                                                                : LAYER_GLOBAL;
+    }
     return (period ? index % period == first_global : index < leading) ? LAYER_GLOBAL
                                                                        : LAYER_WINDOW;
 }
 
-static int kind_of(const struct stack *stack, int64_t index) {
+static int kind_of(const struct stack *stack) {
+    const struct config *config = &stack->config;
     /* These see an image, and are skipped for text. */
-    if (lowtri_has_index(lowtri_config_list(stack->config, KEYS("cross_attention_layers")), index))
+    if (lowtri_has_index(lowtri_config_list(config, KEYS("cross_attention_layers")), config->index))
         return NO_ATTENTION;
-    if (!stack->types) return kind_by_rule(stack, index);
-    const size_t place = (size_t)index % json_object_array_length(stack->types);
-    return kind_named(stack->config, json_object_array_get_idx(stack->types, place));
+    if (!stack->types) return kind_by_rule(stack);
+    const size_t place = (size_t)config->index % json_object_array_length(stack->types);
+    return kind_named(config, json_object_array_get_idx(stack->types, place));
 }
 
 static lowtri_status read_stack(const struct config *config, struct stack *stack) {
-    *stack = (struct stack){.config = config};
+    *stack = (struct stack){.config = *config};
     const char *const *type_keys = KEYS("layer_types", "attention_layers", "layers_block_type");
     stack->types = lowtri_config_list(config, type_keys);
     stack->pattern = lowtri_config_text(config, KEYS("hybrid_override_pattern"));
     const int64_t listed = stack->types ? (int64_t)json_object_array_length(stack->types) : 0;
-    stack->depth = lowtri_config_count(
-        config, KEYS("num_hidden_layers", "n_layer", "n_layers", "num_layers", "layers", "depth"),
-        listed);
-    if (stack->types && listed != stack->depth) {
-        const char *key = NULL;
+    int64_t depth =
+        lowtri_config_count(config,
+                            KEYS("num_hidden_layers", "n_layer", "n_layers", "num_layers", "layers",
+                                 "depth", "num_transformer_layers"),
+                            listed);
+    const char *key = NULL;
+    if (stack->types && listed != depth) {
         lowtri_config_value(config, type_keys, &key);
         lowtri_config_reject(config, key, stack->types, "a list with one entry for each layer");
     }
-    if (!stack->types && *stack->pattern) stack->depth = (int64_t)strlen(stack->pattern);
+    if (!stack->types && *stack->pattern) depth = (int64_t)strlen(stack->pattern);
     if (!stack->types) stack->types = lowtri_config_list(config, KEYS("block_types"));
     if (stack->types && !json_object_array_length(stack->types)) stack->types = NULL;
-
-    stack->window = lowtri_config_count(
-        config,
-        KEYS("sliding_window", "sliding_window_size", "attention_window_size", "window_size"), 0);
-    if (!lowtri_config_flag(config, "use_sliding_window", true)) stack->window = 0;
-    stack->chunk = lowtri_config_count(config, KEYS("attention_chunk_size"), 0);
+    stack->config.depth = depth;
+    json_object *heads = lowtri_config_value(config, HEAD_KEYS, &key);
+    if (json_object_is_type(heads, json_type_array) &&
+        lowtri_config_value(config, KEYS("depths"), NULL))
+        lowtri_config_reject(config, key, heads,
+                             "one number, since these stages are not known here; give --calls");
     TRY(config->reading->status);
-    if (stack->depth >= 1 && stack->depth <= MAX_LAYERS) return LOWTRI_OK;
+    if (depth >= 1 && depth <= MAX_LAYERS) return LOWTRI_OK;
     return REFUSE(config->reading->error,
                   "num_hidden_layers (or n_layer) is missing, zero or over %d", MAX_LAYERS);
 }
@@ -131,12 +156,13 @@ void lowtri_read_layers(const struct config *config, enum layer_role role) {
     }
     struct stack stack;
     reading->status = read_stack(config, &stack);
-    const int64_t both_sides = lowtri_config_count(config, KEYS("local_attention"), 0);
+    config = &stack.config;
     const int64_t repeats = lowtri_config_count(config, KEYS("attentions_in_a_layer"), 1);
     const int64_t picked_keys = lowtri_config_count(config, KEYS("keep_window_size"), 0);
     const bool is_always_local = lowtri_config_flag(config, "attention_is_local", false);
-    for (int64_t index = 0; reading->status == LOWTRI_OK && index < stack.depth; index++) {
-        struct layer layer = {.role = role, .kind = kind_of(&stack, index)};
+    for (; reading->status == LOWTRI_OK && config->index < config->depth; stack.config.index++) {
+        struct layer layer = {.role = role, .kind = kind_of(&stack)};
+        const int64_t window = window_of(config), chunk = chunk_of(config);
         if (layer.kind == NO_ATTENTION || !repeats) continue;
         if (layer.kind == INDEXED) {
             layer.kind = LAYER_GLOBAL;
@@ -146,11 +172,11 @@ void lowtri_read_layers(const struct config *config, enum layer_role role) {
         }
         if (picked_keys) layer.picked_keys = picked_keys;
         if (is_always_local) layer.kind = LAYER_WINDOW;
-        if (layer.kind == LAYER_WINDOW) layer.reach = stack.window ? stack.window : both_sides / 2;
-        if (layer.kind == LAYER_CHUNKED) layer.reach = stack.chunk;
-        if (role == ROLE_ENCODER) lowtri_read_patch_window(config, index, &layer);
+        if (layer.kind == LAYER_WINDOW) layer.reach = window;
+        if (layer.kind == LAYER_CHUNKED) layer.reach = chunk;
+        if (role == ROLE_ENCODER) lowtri_read_patch_window(config, &layer);
         if (role == ROLE_CROSS || !layer.reach) layer.kind = layer.reach = LAYER_GLOBAL;
-        lowtri_read_heads(*config, index, &layer);
+        lowtri_read_heads(*config, &layer);
         if (!layer.reach) layer.kind = LAYER_GLOBAL;
         if (role == ROLE_ENCODER && layer.kind == LAYER_WINDOW) layer.reach = 2 * layer.reach + 1;
         if (role != ROLE_DECODER && lowtri_config_flag(config, "fills_source_positions", false))

@@ -21,7 +21,7 @@ static int64_t frames_in_a_window(const struct config *config) {
     return (half_piece + 3) / 4 * (frames / (2 * half_piece));
 }
 
-void lowtri_read_patch_window(const struct config *config, int64_t index, struct layer *layer) {
+void lowtri_read_patch_window(const struct config *config, struct layer *layer) {
     json_object *of_sam = lowtri_config_list(config, KEYS("global_attn_indexes"));
     json_object *of_qwen = lowtri_config_list(config, KEYS("fullatt_block_indexes"));
     int64_t tokens = frames_in_a_window(config);
@@ -33,7 +33,7 @@ void lowtri_read_patch_window(const struct config *config, int64_t index, struct
             const int64_t pixels = merged * lowtri_config_count(config, KEYS("patch_size"), 14);
             side = pixels ? side / pixels * merged : 0;
         }
-        tokens = lowtri_has_index(of_sam ? of_sam : of_qwen, index) ? 0 : squared(side);
+        tokens = lowtri_has_index(of_sam ? of_sam : of_qwen, config->index) ? 0 : squared(side);
     }
     layer->kind = LAYER_CHUNKED;
     layer->reach = tokens;

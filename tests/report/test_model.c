@@ -1,6 +1,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -72,6 +73,7 @@ static void layers_are_counted_by_kind(void **state) {
          {1, 0, 0},
          0},
         {"{" PLAIN ", 'attention_chunk_size': 8192}", {6, 0, 18}, 0},
+        {"{" PLAIN ", 'attention_chunk_size': 8192, 'no_rope_layers': [1, 0]}", {12, 0, 12}, 0},
         {"{" PLAIN ", 'attn_layer_period': 8, 'attn_layer_offset': 4}", {3, 0, 0}, 0},
         {"{'n_head': 1, 'head_dim': 8, 'n_layer': 3, 'sliding_window': 128, 'layer_types':"
          " ['sliding_attention', 'linear_attention', 'full_attention']}",
@@ -173,6 +175,25 @@ static void what_is_not_understood_is_assumed(void **state) {
          "decoder_num_attention_heads"},
         {"{'n_head': 1, 'head_dim': 8, 'layer_types': ['sparse_attention']}",
          "sparse_attention layers see every key"},
+        {"{" PLAIN ", 'attn_config': {'attn_type': 'multiquery_attention', 'prefix_lm': true,"
+         " 'attn_pdrop': 0.1, 'kv_n_heads': 8}}",
+         "nothing: attn_config.attn_type, attn_config.prefix_lm."},
+        {"{" PLAIN ", 'attn_type': 'multiquery'}", "attn_type multiquery"},
+        {"{" PLAIN ", 'extra': {'inner': {'sliding_window': 64, 'size': 1}}}",
+         "nothing: extra.inner.sliding_window."},
+        {"{" PLAIN ", 'blocks': [{'attention': {'no_op': false}}, {'attention': {'no_op': true}},"
+         " {'attention': {'no_op': true}}]}",
+         "nothing: blocks.attention.no_op."},
+        {"{'text_config': {" PLAIN ", 'use_sliding_window': true}, 'use_sliding_window': true,"
+         " 'sliding_window': 64, 'vision_config': {'num_heads': 4}}",
+         "nothing: sliding_window."},
+        {"{" PLAIN ", 'use_causal_mask': false, 'id2label': {'0': 'a'}, 'label2id': {'window': 1}}",
+         "nothing: use_causal_mask."},
+        {"{" PLAIN
+         ", 'kv_pooling_factor': 2, 'num_kv_head': 1, 'linear_attn_period': 4, 'swa_layers': [1]}",
+         "kv_pooling_factor, num_kv_head, linear_attn_period, swa_layers."},
+        {"{" PLAIN ", 'hybrid_layer_pattern': [0, 1]}", "hybrid_layer_pattern has 0 for a global"},
+        {"{" PLAIN ", 'hybrid_layer_ids': [3]}", "hybrid_layer_ids"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         const struct assumptions said = parsed(cases[i][0]).assumptions;
@@ -180,6 +201,35 @@ static void what_is_not_understood_is_assumed(void **state) {
         assert_non_null(strstr(said.lines[0], cases[i][1]));
         assert_non_null(strstr(said.lines[0], "--calls FILE."));
     }
+}
+
+static void no_key_is_cut_from_a_long_list(void **state) {
+    (void)state;
+    char text[1024] = "{" PLAIN;
+    char *end = text + strlen(text);
+    for (int i = 0; i < 20; i++) end += sprintf(end, ", 'attention_novelty_%d': 1", i);
+    memcpy(end, "}", 2);
+    const struct assumptions said = parsed(text).assumptions;
+    assert_non_null(strstr(said.lines[said.count - 1], "attention_novelty_19."));
+}
+
+static void a_count_may_be_a_list_by_layer(void **state) {
+    (void)state;
+    const struct model model =
+        parsed("{'num_hidden_layers': 4, 'num_attention_heads': [4, 8, 8, 8], 'head_dim': [32, 64, "
+               "64, 64],"
+               " 'num_key_value_heads': [null, 2, 2, 1], 'sliding_window': [null, 128]}");
+    static const int64_t expected[][4] = {
+        {4, 4, 32, 0}, {8, 2, 64, 128}, {8, 2, 64, 0}, {8, 1, 64, 128}};
+    assert_true(model.group_count == 4 && !model.assumptions.count);
+    for (int i = 0; i < 4; i++) {
+        const struct layer *layer = &model.groups[i].layer;
+        const int64_t found[] = {layer->heads, layer->kv_heads, layer->width, layer->reach};
+        assert_memory_equal(found, expected[i], sizeof found);
+    }
+    const struct model hybrid =
+        parsed("{" PLAIN ", 'sliding_window': 64, 'hybrid_layer_pattern': [0, 1, 1]}");
+    assert_int_equal(lowtri_count_layers(&hybrid, LAYER_WINDOW), 16);
 }
 
 static void mla_decodes_from_its_latent_cache(void **state) {
@@ -240,6 +290,9 @@ static void refusals_name_the_cause(void **state) {
         {"{'model_type': 'swin', 'embed_dim': 96, 'num_heads': [5], 'depths': [2]}",
          "do not divide"},
         {"{'model_type': 'swin', 'embed_dim': 96, 'num_heads': [3], 'depths': [5000]}", "4096"},
+        {"{" PLAIN ", 'head_dim': [8, 8, 8, 8, 8]}", "one entry for each layer"},
+        {"{'n_layer': 2, 'head_dim': 8, 'num_heads': [2, 4], 'depths': [3, 3]}",
+         "num_heads is [2,4]"},
         {"{" PLAIN ", 'layer_types': ['full_attention']}", "one entry for each layer"},
         {"{'n_head': 1, 'head_dim': 8, 'n_layer': 1, 'layer_types': ['novel']}", "\"novel\""},
         {"{'n_head': 1, 'head_dim': 8, 'n_layer': 1, 'layer_types': ['mamba']}",
@@ -260,6 +313,8 @@ int main(void) {
         cmocka_unit_test(an_encoder_takes_the_prompt_and_a_decoder_generates),
         cmocka_unit_test(patches_attend_in_windows_and_stages),
         cmocka_unit_test(what_is_not_understood_is_assumed),
+        cmocka_unit_test(no_key_is_cut_from_a_long_list),
+        cmocka_unit_test(a_count_may_be_a_list_by_layer),
         cmocka_unit_test(mla_decodes_from_its_latent_cache),
         cmocka_unit_test(a_long_name_is_cut_between_characters),
         cmocka_unit_test(refusals_name_the_cause),
