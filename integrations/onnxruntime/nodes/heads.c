@@ -139,7 +139,7 @@ bool view_mask(struct run *run, const struct tensor *input, const char *name,
                     (long long)call->keys);
     const int64_t wanted[] = {call->queries, call->heads, call->batch};
     int64_t strides[3] = {0}, stride = bytes_of(input->type) * length;
-    for (int i = 0; i < input->rank - 1; i++) {
+    for (int i = 0; i < 3 && i + 1 < input->rank; i++) {
         const int64_t extent = input->shape[input->rank - 2 - i];
         if (extent != 1 && extent != wanted[i])
             return fail(run, "%s does not broadcast to [%lld, %lld, %lld, keys]", name,
