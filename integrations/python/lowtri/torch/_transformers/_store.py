@@ -101,7 +101,7 @@ class Store:
             self._move(count)
         self._write(new)
 
-    def take_back(self) -> None:
+    def close_if_shared(self) -> None:
         """Drops its view. If someone holds another, the next rows will go to a new buffer."""
         self.lent = None
         if _users_of(self.buffer) > _SOLE_USER:

@@ -68,12 +68,10 @@ class _InPlace:
         return self._append(keys, values)
 
     def _append(self: Any, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        current = self._stores_are_current()
-        if current and self.may_be_saved:
-            self._take_back()
-            self._lend()
+        if self.may_be_saved:
+            self._spare_held_rows()
         self.may_be_saved = torch.is_grad_enabled()
-        if not (current and append_both(self.stores, keys, values)):
+        if not (self._stores_are_current() and append_both(self.stores, keys, values)):
             self._append_each(exposed(keys), exposed(values))
         key_store, value_store = self.stores
 
@@ -109,10 +107,12 @@ class _InPlace:
     def _lend(self) -> None:
         self.keys, self.values = self.stores[0].lend(), self.stores[1].lend()
 
-    def _take_back(self) -> None:
-        self.keys = self.values = None
-        for store in self.stores:
-            store.take_back()
+    def _spare_held_rows(self) -> None:
+        for name, store in zip(("keys", "values"), self.stores, strict=False):
+            if store.holds(getattr(self, name)):
+                setattr(self, name, None)  # so that only others' views count
+                store.close_if_shared()
+                setattr(self, name, store.lend())
 
     def _stores_are_current(self) -> bool:
         stores = self.stores
@@ -121,14 +121,17 @@ class _InPlace:
     def crop(self: Any, *args: Any, **kwargs: Any) -> None:
         current, length = self._stores_are_current(), self.get_seq_length()
         super().crop(*args, **kwargs)  # type: ignore[misc]
-        if current:
-            removed, kept = length - self.get_seq_length(), self.keys.shape[-2]
-            for store in self.stores:
-                store.end = max(store.start, store.end - removed)
-                store.keep_last(kept)
-            if removed:
-                self._take_back()
-            self._lend()
+        if not current:
+            return
+        removed, kept = length - self.get_seq_length(), self.keys.shape[-2]
+        if removed + kept > self.stores[0].end - self.stores[0].start:
+            return  # a sliding layer, cropped past what it recorded: begin again from what is left
+        for store in self.stores:
+            store.end -= removed
+            store.keep_last(kept)
+        self._lend()
+        if removed:
+            self._spare_held_rows()
 
     def _select(self, sequences: Any) -> bool:
         """Picks sequences without converting them. False if the stores are not current."""
