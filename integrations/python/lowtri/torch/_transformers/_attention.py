@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lowtri.torch import _onnx
 from lowtri.torch._routing import learns, obstacle
 from lowtri.torch._stats import hand_back
 from lowtri.torch._transformers import _fallback, _own_eager
@@ -79,7 +80,7 @@ def _route(
     others = dense, scores.position_bias, scores.sinks
     trains = learns(*tensors, *others)
     reason = obstacle(*tensors, *others) or ("gradients" if stored and trains else None)
-    if torch.onnx.is_in_onnx_export():
+    if _onnx.is_exporting():
         reason = "onnx"
     if reason or weigh or query.shape[0] < k.shape[0]:
         reason = "weights" if weigh else reason or "shape"
