@@ -317,3 +317,12 @@ def test_batched_gradients(take, wrap):
     inputs = Q, K, V, BIAS, SINKS
     found, expected = take(wrap(everything), inputs), take(everything_by_hand, inputs)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_reversed_array_is_a_rule_like_any_other():
+    visible = np.tri(70, dtype=bool)[::-1]
+    found, expected = (
+        gradients(lambda q, mask=mask: attention(q, K, V, visible=mask), [Q], D_OUT)
+        for mask in (visible, torch.tensor(visible.copy()))
+    )
+    torch.testing.assert_close(found, expected, atol=0, rtol=0)

@@ -19,6 +19,8 @@ from torch.utils.checkpoint import checkpoint
 import lowtri.torch
 
 PROGRAMS = 600 * int(os.environ.get("LOWTRI_TEST_PERCENT", "100")) // 100
+# Seeds of kinds that only a long run meets.
+RARE_KINDS = [1470, 2037, 4167, 6097, 9819]
 F32, F16, BF16, F64 = torch.float32, torch.float16, torch.bfloat16, torch.float64
 BOUNDS = {F64: 1e-9, F32: 1e-4, F16: 6e-3, BF16: 4e-2}
 LAYOUTS = ["plain"] * 5 + ["by token"] * 3 + ["shuffled", "sliced", "strided", "expanded"]
@@ -210,7 +212,8 @@ def check(program, attend, block, stock):
     if all(map(matches, found, stock, [bound] * len(stock))):
         return
     # PyTorch's fused backward pass is wrong for a row that holds only the lowest float.
-    unfused = run(program, sdpa, lambda: sdpa_kernel(SDPBackend.MATH))
+    with sdpa_kernel(SDPBackend.MATH):
+        unfused = run(program, sdpa)
     assert matches(found[0], stock[0], bound)
     assert [matches(*pair, bound) for pair in zip(found, unfused, strict=True)] == [True] * len(
         found
@@ -228,7 +231,7 @@ def check(program, attend, block, stock):
 )
 def test_whatever_pytorch_runs(attend, block):
     counts = Counter()
-    for program in map(random_program, range(PROGRAMS)):
+    for program in map(random_program, [*range(PROGRAMS), *RARE_KINDS]):
         try:
             stock = run(program, sdpa)
         except (RuntimeError, IndexError):

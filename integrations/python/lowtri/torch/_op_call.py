@@ -27,6 +27,15 @@ def _holds_tensors(value: Any) -> bool:
     return isinstance(value, Tensor)
 
 
+def _from_numpy(array: Any) -> Tensor:
+    if not torch.compiler.is_dynamo_compiling():
+        is_reversed = min(array.strides, default=0) < 0  # which no tensor can be
+        return torch.as_tensor(array.copy() if is_reversed else array, device="cpu")
+    # A compiled graph saves its inputs with no look at whose memory they have.
+    shared = torch.as_tensor(array, device="cpu")
+    return snapshot(shared) if torch.is_grad_enabled() else shared
+
+
 def _as_tensor(name: str, value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value
@@ -35,10 +44,7 @@ def _as_tensor(name: str, value: Any) -> Tensor:
     if _holds_tensors(value):  # stacking keeps their derivatives in sight of the op
         return torch.stack([_as_tensor(name, each) for each in value])
     if isinstance(value, np.ndarray):
-        shared = torch.as_tensor(value, device="cpu")
-        # A compiled graph saves its inputs with no look at whose memory they have.
-        may_be_saved = torch.compiler.is_dynamo_compiling() and torch.is_grad_enabled()
-        return snapshot(shared) if may_be_saved else shared
+        return _from_numpy(value)
     tensor = torch.tensor(value, device="cpu")
     # Python's floats are doubles, and lowtri.attention rounds them itself.
     if name in _FLOAT_ARRAYS and tensor.is_floating_point():

@@ -10,6 +10,13 @@ from torch.compiler import is_compiling
 from lowtri import _context, _native
 from lowtri.torch import _onnx
 from lowtri.torch._attention import attend
+from lowtri.torch._fusion import (
+    autocast_keeps_its_grad,
+    is_empty,
+    laid_out_like,
+    pytorch_would_fuse,
+    surely,
+)
 from lowtri.torch._routing import autocast, learns, mask_rules, obstacle
 from lowtri.torch._snapshots import snapshot
 from lowtri.torch._stats import hand_back, tally
@@ -17,14 +24,6 @@ from lowtri.torch._switch import switch
 
 # Bound now, so that lowtri's function can be assigned over PyTorch's and still fall back to it.
 _pytorch_attention = torch.nn.functional.scaled_dot_product_attention
-
-
-def _surely(*conditions: Any) -> bool:
-    """Of symbolic sizes, only what holds for all: to ask more would tie a graph to some of them."""
-    if not is_compiling():
-        return all(conditions)
-    is_known = torch.fx.experimental.symbolic_shapes.statically_known_true
-    return all(is_known(condition) for condition in conditions)
 
 
 def _four_axes(tensor: Tensor, batch: tuple[int, ...]) -> Tensor:
@@ -35,10 +34,6 @@ def _four_axes(tensor: Tensor, batch: tuple[int, ...]) -> Tensor:
 
 def _heads(tensor: Tensor) -> Any:
     return tensor.shape[-3] if tensor.ndim > 2 else 1
-
-
-def _is_empty(*tensors: Tensor) -> bool:
-    return any(_surely(tensor.numel() == 0) for tensor in tensors)
 
 
 def _plain_mask(mask: Tensor, q: Tensor, rank: int) -> bool:
@@ -71,33 +66,6 @@ def _attend_broadcasting(
     return whole
 
 
-def _pytorch_would_fuse(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, enable_gqa: bool
-) -> bool:
-    """For a call without dropout. It decides the result's strides, and what may be edited later."""
-    is_allowed = is_compiling() or torch._C._get_flash_sdp_enabled()
-    if not (is_allowed and q.ndim == k.ndim == v.ndim == 4) or _is_empty(q, k):
-        return False
-    if mask is not None and (mask.requires_grad or mask.ndim not in (2, 4)):
-        return False
-    (batch, heads, _, width), (k_batch, k_heads, _, _) = q.shape, k.shape
-    alike = (
-        batch == k_batch,
-        batch == v.shape[0],
-        width == v.shape[3],
-        enable_gqa or heads == k_heads,
-    )
-    return _surely(*alike, q.stride(3) == 1, k.stride(3) == 1, v.stride(3) == 1)
-
-
-def _laid_out_like(out: Tensor, query: Tensor) -> Tensor:
-    """As PyTorch's fused kernel lays its result out, since unedited code may view() it."""
-    if is_compiling() or query.is_contiguous() or out.stride() == query.stride():
-        return out
-    theirs = torch.empty_like(query)
-    return out if out.stride() == theirs.stride() else theirs.copy_(out)
-
-
 def _nothing_comes_between() -> bool:
     return not (is_compiling() or _profiler_enabled() or is_autocast_enabled("cpu"))
 
@@ -109,20 +77,20 @@ def _shapes_fit(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, enable_gqa
     if k_heads != heads and k_heads != 1 and not (enable_gqa and heads % k_heads == 0):
         return False
     # With an empty input, PyTorch neither broadcasts nor reads the mask.
-    return not _is_empty(q, k, v) or (mask is None and q.shape[:-2] == k.shape[:-2] == v.shape[:-2])
+    return not is_empty(q, k, v) or (mask is None and q.shape[:-2] == k.shape[:-2] == v.shape[:-2])
 
 
 def _serve(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, rules: dict[str, Any], fused: bool
 ) -> Tensor:
     if fused:
-        token_major = _surely(q.stride(1) < q.stride(2))
-        return _laid_out_like(_attend(q, k, v, mask, rules, token_major), q)
+        token_major = surely(q.stride(1) < q.stride(2))
+        return laid_out_like(_attend(q, k, v, mask, rules, token_major), q)
     # Unfused, PyTorch saves only tensors of its own, so callers may edit theirs and the result.
     if is_saved := learns(q, k, v, mask):
         q, k, v = snapshot(q), snapshot(k), snapshot(v)
         mask = mask if mask is None or mask.dtype == torch.bool else snapshot(mask)
-    if q.ndim == k.ndim == v.ndim == 4 and _surely(q.shape[0] >= max(k.shape[0], v.shape[0])):
+    if q.ndim == k.ndim == v.ndim == 4 and surely(q.shape[0] >= max(k.shape[0], v.shape[0])):
         out = _attend(q, k, v, mask, rules, token_major=False)
     else:
         out = _attend_broadcasting(q, k, v, mask, rules)
@@ -149,13 +117,14 @@ def attempt(
             tally.served += 1
             if query.is_contiguous():
                 return out
-            fused = _pytorch_would_fuse(query, key, value, None, enable_gqa)
-            return _laid_out_like(out, query) if fused else out.contiguous()
+            fused = pytorch_would_fuse(query, key, value, None, enable_gqa)
+            return laid_out_like(out, query) if fused else out.contiguous()
 
     if reason := obstacle(query, key, value, mask):
         return reason
     if _onnx.is_exporting():
         return "onnx"
+    is_weight = mask is not None and autocast_keeps_its_grad(mask)
     q, k, v, mask = autocast(query, key, value, mask)
     if not q.dtype == k.dtype == v.dtype:
         return "dtype"
@@ -169,7 +138,9 @@ def attempt(
     rules = {"causal": is_causal, "q_offset": 0, "scale": scale}
     if dropout:
         rules["dropout"] = dropout
-    fused = not dropout and _pytorch_would_fuse(q, k, v, mask, enable_gqa)
+    if dropout == 1:
+        rules["dropout_seed"] = 0  # PyTorch draws no random number for it
+    fused = not (dropout or is_weight) and pytorch_would_fuse(q, k, v, mask, enable_gqa)
     if not fused and torch.jit.is_tracing():
         return "unfused"  # a trace would fix the batch axes, and the copies that gradients need
     try:

@@ -5,6 +5,7 @@ sources = files(
   '_attention.py',
   '_autograd.py',
   '_flash.py',
+  '_fusion.py',
   '_kernels.py',
   '_multi_head.py',
   '_onnx.py',
