@@ -33,7 +33,7 @@ const struct kernel_set kernels PER_TIER(kernels) = {
     .prefill_engines[ENGINE_INT16] = {&int16_qk, &int16_pv, &int16_backward},
 #endif
 #if HAS_BF16_DOT
-    .prefill_engines[ENGINE_BF16] = {&bf16_qk, &bf16_pv, NULL},
+    .prefill_engines[ENGINE_BF16] = {&bf16_qk, &bf16_pv, &f32_backward},
 #endif
 #if HAS_QUICK_INT8_DOT
     .prefill_engines[ENGINE_INT8] = {&int8_qk, &QUICKEST_PV, NULL},

@@ -5,6 +5,7 @@ subdir('contract')
 # Built once for each folder of vector operations, with the flags of the tier of that name.
 simd_sources = files(
   'backward/backward.c',
+  'backward/correction.c',
   'backward/engines/f32.c',
   'backward/key_sums.c',
   'backward/rows.c',
@@ -25,8 +26,10 @@ simd_sources = files(
   'masks/row_set.c',
   'prefill/engines/f32.c',
   'prefill/guard.c',
+  'prefill/judge.c',
   'prefill/panel.c',
   'prefill/prefill.c',
+  'prefill/rescore.c',
   'prefill/softmax.c',
   'softmax/finish.c',
   'softmax/scores.c',
@@ -34,7 +37,7 @@ simd_sources = files(
 # The dot products, and what a tier builds for each.
 dot_sources = {
   'int16': files('backward/engines/int16.c', 'prefill/engines/int16.c'),
-  'int8': files('few_rows/int8_engine.c', 'few_rows/int8_pv.c', 'few_rows/int8_qk.c', 'prefill/engines/int8_query.c'),
+  'int8': files('few_rows/int8_engine.c', 'few_rows/int8_pv.c', 'few_rows/int8_qk.c'),
   'quick_int8': files('prefill/engines/int8.c'),  # in one instruction, so faster than int16
   'bf16': files('prefill/engines/bf16.c'),
   'matrix': [],  # prefill's bf16 and int8 multiply 2 x 2 matrices

@@ -10,6 +10,8 @@ enum {
     LEAST_PART_ROWS = 256,    /* with fewer, adding the parts up costs a tenth of making them */
     MOST_UNGROUPED_PARTS = 8, /* a larger GQA group may have a part for each of its heads */
     ROW_OVERHEAD_KEYS = 32,
+    KEPT_BYTES = 32 << 20, /* between a strip's two sweeps, unless it would be too short */
+    LEAST_KEPT_ROWS = 2 * BAND_ROWS,
 };
 
 static struct range keys_of_rows(const struct call *call, const struct sequence *sequence,
@@ -30,6 +32,31 @@ static double work_of(const struct call *call, const struct sequence *sequence) 
            (double)call->args.kv_heads;
 }
 
+/* The most keys that any run of `strip_rows` rows reaches. Such a run starts at a band. */
+static int64_t most_keys_in_reach(const struct call *call, const struct sequence_plan *plan) {
+    int64_t most = 0;
+    for (int64_t row = 0; row < plan->rows; row += BAND_ROWS) {
+        const struct range rows = {row, min64(row + plan->strip_rows, plan->rows)};
+        most = max64(most, length(keys_of_rows(call, &plan->sequence, rows)));
+    }
+    return most;
+}
+
+static void shorten_strips_to_fit(const struct call *call, struct sequence_plan *plan) {
+    const struct job job = job_in(call, &plan->sequence, plan->method);
+    if (!corrects_rows(&job)) return;
+    const int64_t row_bytes = max64(most_keys_in_reach(call, plan), 1) *
+                              kept_floats_per_pair(&job) * (int64_t)sizeof(float);
+    plan->strip_rows = min64(max64(round_down(KEPT_BYTES / row_bytes, BAND_ROWS), LEAST_KEPT_ROWS),
+                             plan->strip_rows);
+}
+
+/* S and dP are then as exact in bf16 products as in f32. */
+static bool is_all_bf16(const struct call *call, const struct gradient_view *gradients) {
+    return call->args.q.type == LOWTRI_BF16 && call->args.k.type == LOWTRI_BF16 &&
+           call->args.v.type == LOWTRI_BF16 && gradients->out.tensor.type == LOWTRI_BF16;
+}
+
 /* Profiles are tuned on forward, so this takes the default tiles. A row holds two and a half times
  * as much here. */
 static struct sequence_plan plan_sequence(const struct request *request, int64_t index,
@@ -37,7 +64,8 @@ static struct sequence_plan plan_sequence(const struct request *request, int64_t
     const struct call *call = request->call;
     struct sequence_plan plan = {.sequence = lowtri_sequence_at(&call->args, index)};
     struct problem problem = lowtri_problem_of(call, &plan.sequence);
-    problem.allows_bf16_dot = problem.allows_int8_dot = false; /* they have no backward engine */
+    problem.allows_int8_dot = false;
+    problem.allows_bf16_dot &= !problem.allows_int16_dot && is_all_bf16(call, request->gradients);
     const struct tiling *forced = request->steering.tiling;
     plan.tiling = forced ? *forced : lowtri_default_tiling(request->chooser, &problem);
     /* Scores that round as forward's did agree best with its LSE. */
@@ -50,15 +78,14 @@ static struct sequence_plan plan_sequence(const struct request *request, int64_t
     };
     plan.rows = folded_rows(&problem);
     plan.strip_rows = round_up(plan.tiling.query_tile / 2, BAND_ROWS);
+    shorten_strips_to_fit(call, &plan);
     plan.work = work_of(call, &plan.sequence);
 
     const double share = ENOUGH_TASKS * plan.work / fmax(all_work, 1) / (double)call->args.kv_heads;
     const int64_t most =
         min64(max64(call->query.group, MOST_UNGROUPED_PARTS), plan.rows / LEAST_PART_ROWS);
     plan.part_count = max64(min64((int64_t)ceil(share), most), 1);
-    const struct gradient_view *wanted = request->gradients;
-    if (wanted->q.tensor.data || wanted->k.tensor.data || wanted->v.tensor.data)
-        plan.task_count = call->args.kv_heads * plan.part_count;
+    plan.task_count = call->args.kv_heads * plan.part_count;
     return plan;
 }
 
@@ -68,6 +95,7 @@ static size_t take_sums(const struct request *request, struct sequence_plan *pla
     const struct call *call = request->call;
     struct job largest = job_in(call, &plan->sequence, plan->method);
     largest.rows.end = clamp64(plan->rows, 1, plan->strip_rows);
+    if (corrects_rows(&largest)) largest.keys.end = most_keys_in_reach(call, plan);
     struct arena scratch = {0};
     if (plan->part_count == 1) {
         lay_out_key_sums(&largest, &scratch);
@@ -90,7 +118,12 @@ struct totals lowtri_plan_backward(const struct request *request, lowtri_plan *p
                                    struct arena *arena) {
     const struct call *call = request->call;
     struct gradient_view *gradients = arena_take(arena, sizeof *gradients);
-    if (gradients) *gradients = *request->gradients;
+    struct gradient_view view = *request->gradients;
+    const struct extents rows = lowtri_query_extents(&call->args);
+    if (view.bias.data || view.sinks)
+        view.statistics = arena_take(arena, (size_t)(rows.batch * rows.heads * rows.tokens) *
+                                                sizeof *view.statistics);
+    if (gradients) *gradients = view;
     plan->gradients = gradients;
     plan->sequence_count = call->args.batch;
     plan->sequences = arena_take(arena, (size_t)plan->sequence_count * sizeof *plan->sequences);

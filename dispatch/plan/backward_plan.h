@@ -12,7 +12,8 @@
 struct totals lowtri_plan_backward(const struct request *request, lowtri_plan *plan,
                                    struct arena *arena);
 
-/* The phase of dQ, dK and dV. */
+/* The phase of dQ, dK and dV. It leaves the statistics that the bias's and the sinks' phases read.
+ */
 void lowtri_differentiate_part(const lowtri_plan *plan, int64_t task, void *scratch);
 
 /* One KV head's `rows`, against the `keys` among those that they reach. */

@@ -129,37 +129,26 @@ static bool sees_a_key(const lowtri_plan *plan, const struct sequence_plan *owne
     return any;
 }
 
-/* Zero for a row that sees nothing, whose dO may be anything. */
-static double out_dot_gradient(const lowtri_plan *plan, const struct sequence_plan *owner,
-                               int64_t head, int64_t query) {
-    const struct sequence *sequence = &owner->sequence;
-    if (query >= sequence->live_queries) return 0;
-    const struct matrix *both[2] = {&plan->call.output.out, &plan->gradients->out};
-    alignas(CACHE_LINE) float rows[2][LOWTRI_MAX_WIDTH];
-    for (int i = 0; i < 2; i++) {
-        const lowtri_tensor *tensor = &both[i]->tensor;
-        plan->kernels->widen_row(
-            rows[i], tensor,
-            row_address(tensor, sequence->index, head, sequence->first_query + query),
-            both[i]->width);
+/* A sink is a key with no value, so its gradient is its weight times -delta. In a row that sees
+ * nothing it has all the weight, and dO may be anything. */
+static double sink_gradient(const lowtri_plan *plan, const struct sequence_plan *owner,
+                            int64_t head, int64_t query) {
+    const float *lse = lse_of(&owner->sequence, &plan->call.output, head, query);
+    if (query < owner->sequence.live_queries) {
+        const struct row_statistics *row = statistics_of(plan->gradients, lse);
+        const double weight = exp((double)plan->call.score.sinks[head] - row->max) * row->factor;
+        const double gradient = -weight * row->delta;
+        if (isfinite(gradient) || sees_a_key(plan, owner, head, query)) return gradient;
     }
-    double sum = 0;
-    for (int64_t column = 0; column < both[0]->width; column++)
-        sum += (double)rows[0][column] * rows[1][column];
-    return isfinite(sum) || sees_a_key(plan, owner, head, query) ? sum : 0;
+    return lse_gradient(plan->gradients, lse);
 }
 
-/* A sink is a key with no value, so its gradient is its weight times dLSE - dO . O. */
 void lowtri_differentiate_sink(const lowtri_plan *plan, int64_t head, UNUSED void *scratch) {
-    const float sink = plan->call.score.sinks[head];
     double sum = 0;
-    for (int64_t i = 0; sink != -INFINITY && i < plan->sequence_count; i++) {
-        const struct sequence *sequence = &plan->sequences[i].sequence;
-        for (int64_t query = 0; query < sequence->queries; query++) {
-            const float *lse = lse_of(sequence, &plan->call.output, head, query);
-            const double delta = out_dot_gradient(plan, &plan->sequences[i], head, query);
-            sum += exp((double)sink - *lse) * (lse_gradient(plan->gradients, lse) - delta);
-        }
+    for (int64_t i = 0; plan->call.score.sinks[head] != -INFINITY && i < plan->sequence_count;
+         i++) {
+        for (int64_t query = 0; query < plan->sequences[i].sequence.queries; query++)
+            sum += sink_gradient(plan, &plan->sequences[i], head, query);
     }
     plan->gradients->sinks[head] = (float)sum;
 }

@@ -97,6 +97,7 @@ void lowtri_make_views(struct call *call, const struct kernel_set *kernels) {
     call->score = (struct score_view){
         .scale = args->scale,
         .softcap = args->softcap,
+        .precision = args->precision,
         .bias = args->bias,
         .bias_scale = args->bias_scale,
         .alibi_slopes = args->alibi_slopes,

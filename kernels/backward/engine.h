@@ -17,8 +17,10 @@ enum {
 /* A panel's Q or dO, both ways. */
 struct panel_operand {
     alignas(CACHE_LINE) float units[PANEL_ROWS]; /* of addends that are integers */
-    float *lanes;                                /* [step][row], for QK */
-    float *addends;                              /* [run of PANEL_ROWS columns][row][column] */
+    float spikes[MOST_SPIKES][PANEL_ROWS];       /* what was taken out of those, or zero */
+    int32_t spike_columns[MOST_SPIKES][PANEL_ROWS];
+    float *lanes;   /* [step][row], for QK */
+    float *addends; /* [run of PANEL_ROWS columns][row][column] */
 };
 
 /* sums[key][column] += weights[key][row] * addends[row][column], over some panels of a band. Lanes
@@ -27,6 +29,7 @@ struct band_product {
     float *sums; /* at the tile's origin */
     int64_t stride, width;
     struct range keys; /* from that origin */
+    struct prefetcher *ahead;
     int panel_count;
     struct band_share {
         const float *weights;
@@ -37,14 +40,12 @@ struct band_product {
 
 /* The products leave their weights as they are. `spare` has room for SPARE_PAIRS lanes. */
 struct backward_engine {
-    /* One vector of a panel's rows, from floats that are padded_stride(width) apart. The vectors
-     * come in order, and `staging` is as large as the floats. */
-    void (*pack_vector)(struct panel_operand *operand, int first_row, const float *floats,
-                        int64_t width, float *staging);
-    packer *pack_keys;     /* K or V, for QK */
-    packer *pack_addends;  /* K, for dQ */
-    bool adds_packed_keys; /* the former can stand for the latter where no key is hidden */
-    void (*add_keys)(int vectors, const struct panel_product *product, float *spare);
+    const struct pv_engine *pv; /* whose layout the addends of dQ have */
+    /* One vector of a panel's addends, from floats that are padded_stride(width) apart and that it
+     * may change. The vectors come in order. */
+    void (*pack_vector)(struct panel_operand *operand, int first_row, float *floats, int64_t width);
+    packer *pack_addends; /* K, for dQ */
+    panel_multiply *add_keys;
     void (*add_band)(const struct band_product *product, float *spare);
 };
 

@@ -11,18 +11,11 @@
  * every key, nothing of that sum is left. */
 #define VAGUE_LSE 256
 
-static char *address_in(const struct job *job, const struct matrix *matrix, const struct row *row) {
-    return row_address(&matrix->tensor, job->sequence->index, row->head,
-                       job->sequence->first_query + row->query);
-}
-
 /* LANES rows from `first` on, with zeros for those that the set lacks. */
 static void widen_lanes(const struct job *job, const struct matrix *matrix,
                         const struct row_set *set, int first, float *floats) {
     const char *rows[LANES];
-    for (int i = 0; i < LANES; i++)
-        rows[i] =
-            first + i < set->count ? address_in(job, matrix, &set->rows[first + i]) : zero_row;
+    locate_lanes(job, matrix, set, first, rows);
     widen_rows(floats, padded_stride(matrix->width), matrix, rows, LANES);
 }
 
@@ -42,8 +35,7 @@ static void scale_lanes(float *floats, int64_t width, float scale) {
 
 static void read_statistics(const struct backward *state, struct gradient_panel *panel, int index,
                             const float *out_gradient, const float *out) {
-    const struct row *row = &panel->panel.set.rows[index];
-    const float *lse = lse_of(state->job->sequence, state->job->output, row->head, row->query);
+    const float *lse = lse_of_row(state, panel, index);
     const bool sees_nothing = *lse == -INFINITY;
     panel->panel.maxima[index] = sees_nothing ? 0 : *lse;
     panel->deltas[index] =
@@ -54,10 +46,10 @@ static void read_statistics(const struct backward *state, struct gradient_panel 
 static void start_queries(const struct backward *state, struct gradient_panel *panel, int first) {
     const struct job *job = state->job;
     const struct matrix *q = &job->query->q;
-    float *rows = state->spare_rows, *staging = rows + LANES * widest_stride(job);
+    float *rows = state->spare_rows;
     widen_lanes(job, q, &panel->panel.set, first, rows);
     scale_lanes(rows, q->width, score_scale(job));
-    engine_of(job)->backward->pack_vector(&panel->queries, first, rows, q->width, staging);
+    engine_of(job)->backward->pack_vector(&panel->queries, first, rows, q->width);
 }
 
 static void start_out_gradients(const struct backward *state, struct gradient_panel *panel,
@@ -72,23 +64,49 @@ static void start_out_gradients(const struct backward *state, struct gradient_pa
     vec_store(panel->panel.maxima + first, vec_zero());
     vec_store(panel->factors + first, vec_zero());
     vec_store(panel->deltas + first, vec_zero());
+    vec_store(panel->weight_sums + first, vec_zero());
+    vec_store(panel->gradient_sums + first, vec_zero());
     for (int i = 0; i < count; i++)
         read_statistics(state, panel, first + i, rows + i * stride, outs + i * stride);
 
     scale_lanes(rows, width, value_scale(job));
     for (int i = 0; i < count; i++) /* NaN if dO is not finite, for the weights to carry to dV */
         panel->factors[first + i] = 1 + dot(rows + i * stride, (const float *)zero_row, width);
-    engine_of(job)->backward->pack_vector(&panel->out_gradients, first, rows, width, outs);
+    engine_of(job)->backward->pack_vector(&panel->out_gradients, first, rows, width);
 }
 
 void start_gradient_panel(const struct backward *state, struct gradient_panel *panel) {
     panel->vague_rows = 0;
+    forget(&panel->fine_queries);
+    forget(&panel->fine_out_gradients);
     for (int first = 0; first < panel->panel.set.count; first += LANES) {
         start_queries(state, panel, first);
         start_out_gradients(state, panel, first);
     }
-    const int64_t columns = round_up(state->job->cache->k.width, LANES);
+    const struct job *job = state->job;
+    const struct panel_rows queries = queries_of(state, panel),
+                            out_gradients = out_gradients_of(state, panel);
+    pack_panel(job, engine_of(job)->qk, &queries, panel->queries.lanes, state->spare_rows);
+    pack_panel(job, engine_of(job)->qk, &out_gradients, panel->out_gradients.lanes,
+               state->spare_rows);
+    const int64_t columns = round_up(job->cache->k.width, LANES);
     memset(panel->panel.values, 0, (size_t)columns * PANEL_ROWS * sizeof(float));
+}
+
+void save_statistics(const struct backward *state, const struct gradient_panel *panel) {
+    for (int i = 0; i < panel->panel.set.count; i++)
+        *statistics_of(state->gradients, lse_of_row(state, panel, i)) =
+            (struct row_statistics){panel->panel.maxima[i], panel->factors[i], panel->deltas[i]};
+}
+
+void load_statistics(const struct backward *state, struct gradient_panel *panel) {
+    for (int i = 0; i < panel->panel.set.count; i++) {
+        const struct row_statistics *row =
+            statistics_of(state->gradients, lse_of_row(state, panel, i));
+        panel->panel.maxima[i] = row->max;
+        panel->factors[i] = row->factor;
+        panel->deltas[i] = row->delta;
+    }
 }
 
 void write_query_gradients(const struct backward *state, const struct gradient_panel *panel) {

@@ -12,6 +12,12 @@ INLINE int64_t widest_stride(const struct job *job) {
 void start_gradient_panel(const struct backward *state, struct gradient_panel *panel)
     PER_SIMD(start_gradient_panel);
 
+/* To and from those that the plan holds. */
+void save_statistics(const struct backward *state, const struct gradient_panel *panel)
+    PER_SIMD(save_statistics);
+void load_statistics(const struct backward *state, struct gradient_panel *panel)
+    PER_SIMD(load_statistics);
+
 void write_query_gradients(const struct backward *state, const struct gradient_panel *panel)
     PER_SIMD(write_query_gradients);
 

@@ -1,5 +1,4 @@
-/* A panel against the tile at hand: its weights again, and the gradients of its scores. Each buffer
- * is [key][row], from the tile's origin. */
+/* A panel against the tile at hand: its weights again, and the gradients of its scores. */
 #ifndef LOWTRI_KERNELS_BACKWARD_SCORES_H
 #define LOWTRI_KERNELS_BACKWARD_SCORES_H
 
@@ -15,11 +14,15 @@ void measure_weights(const struct backward *state, struct gradient_panel *panel)
 
 /* Leaves the weights after dropout, and the gradients of the scores that the bias was added to.
  * Both are zero for a hidden pair. */
-void differentiate_scores(struct backward *state, const struct gradient_panel *panel,
-                          float *weights, float *gradients) PER_SIMD(differentiate_scores);
+void differentiate_scores(struct backward *state, struct gradient_panel *panel,
+                          struct tile_buffers buffers) PER_SIMD(differentiate_scores);
+
+/* The same for the first of two sweeps, which also adds them to the panel's sums. */
+void differentiate_and_sum(struct backward *state, struct gradient_panel *panel,
+                           struct tile_buffers buffers) PER_SIMD(differentiate_and_sum);
 
 /* Takes those gradients back through the softcap. */
 void undo_softcap(const struct backward *state, const struct gradient_panel *panel,
-                  float *gradients) PER_SIMD(undo_softcap);
+                  struct tile_buffers buffers) PER_SIMD(undo_softcap);
 
 #endif

@@ -17,10 +17,17 @@ struct prefetcher {
     /* Rows that lie end to end are one run. Then `bytes` are left, and a step owes `count` bytes.
      */
     const char *run;
+    bool stops_at_l2; /* for a run that would crowd L1, whatever level a kernel asks for */
 };
 
 INLINE struct prefetcher spread_run(const char *run, int64_t bytes, int64_t steps) {
     return (struct prefetcher){.run = run, .bytes = bytes, .count = divide_up(bytes, steps)};
+}
+
+INLINE struct prefetcher spread_long_run(const void *run, int64_t bytes, int64_t steps) {
+    struct prefetcher ahead = spread_run(run, bytes, steps);
+    ahead.stops_at_l2 = true;
+    return ahead;
 }
 
 /* Spreads `count` rows over `steps` calls of prefetch_some. */
@@ -34,7 +41,7 @@ INLINE struct prefetcher spread_rows(const char *const *rows, int64_t count, int
     return (struct prefetcher){
         rows,  rows + count, row_bytes + (may_end_in_another_line ? CACHE_LINE - 1 : 0),
         count, steps,        steps - 1,
-        NULL};
+        NULL,  false};
 }
 
 /* A kernel that waits on memory fetches into L2, which keeps more misses in flight than L1 can. */
@@ -58,7 +65,10 @@ INLINE void prefetch_run(struct prefetcher *ahead, enum cache_level level) {
 
 INLINE void prefetch_some(struct prefetcher *ahead, enum cache_level level) {
     if (ahead->run) {
-        prefetch_run(ahead, level);
+        if (level == INTO_L2 || ahead->stops_at_l2)
+            prefetch_run(ahead, INTO_L2);
+        else
+            prefetch_run(ahead, INTO_L1);
         return;
     }
     if (ahead->next == ahead->end) return;

@@ -9,13 +9,38 @@ enum {
     BAND_ROWS = 64, /* dK and dV are summed over this many rows at once; a job starts at a band */
 };
 
+/* A weight is exp(score - max) * factor, and its score's gradient is the weight times dP - delta.
+ */
+struct row_statistics {
+    float max, factor, delta;
+};
+
 /* The gradients of a call's tensors. Any but `out` may have no data. */
 struct gradient_view {
     struct matrix out, q, k, v;
     lowtri_tensor bias;
-    const float *lse, *forward_lse; /* laid out alike */
     float *sinks;
+    /* These are laid out alike. The plan has statistics only if the bias or the sinks need them. */
+    const float *lse, *forward_lse;
+    struct row_statistics *statistics;
 };
+
+/* Whether forward's output and LSE are coarser than f32, so that kernels/backward/correction.h
+ * must make up for their errors. */
+INLINE bool corrects_rows(const struct job *job) {
+    const lowtri_precision precision = job->score->precision;
+    return job->query->q.tensor.type != LOWTRI_F32 || job->output->out.tensor.type != LOWTRI_F32 ||
+           precision == LOWTRI_PRECISION_HALF || precision == LOWTRI_PRECISION_FAST;
+}
+
+/* What such a job keeps of each pair between its two sweeps. */
+INLINE int64_t kept_floats_per_pair(const struct job *job) {
+    return !corrects_rows(job) ? 0 : job->score->softcap != 0 ? 3 : 2;
+}
+
+INLINE bool wants_qkv(const struct gradient_view *gradients) {
+    return gradients->q.tensor.data || gradients->k.tensor.data || gradients->v.tensor.data;
+}
 
 INLINE const float *lse_of(const struct sequence *sequence, const struct output_view *output,
                            int64_t head, int64_t query) {
@@ -24,6 +49,11 @@ INLINE const float *lse_of(const struct sequence *sequence, const struct output_
 
 INLINE float lse_gradient(const struct gradient_view *gradients, const float *forward_lse) {
     return gradients->lse ? gradients->lse[forward_lse - gradients->forward_lse] : 0;
+}
+
+INLINE struct row_statistics *statistics_of(const struct gradient_view *gradients,
+                                            const float *forward_lse) {
+    return gradients->statistics + (forward_lse - gradients->forward_lse);
 }
 
 /* dK and dV of one KV head, summed over some of its rows. A tile is cleared when a row first sees
@@ -52,13 +82,14 @@ struct bias_sums {
 };
 
 struct backward_kernels {
-    size_t (*scratch_bytes)(const struct job *job);
-    /* Writes dQ of the job's rows, and adds their share of dK and dV. */
+    size_t (*scratch_bytes)(const struct job *job); /* for as many rows and keys, or fewer */
+    /* Writes dQ and the statistics of the job's rows, and adds their share of dK and dV. */
     void (*differentiate)(const struct job *job, const struct gradient_view *gradients,
                           const struct key_sums *sums, void *scratch);
     /* Adds the parts in order, and writes dK and dV for every key of the job's sequence. */
     void (*write_key_sums)(const struct job *job, const struct gradient_view *gradients,
                            const struct key_sums *parts, int64_t part_count);
+    /* Reads the statistics. */
     void (*add_to_bias)(const struct job *job, const struct gradient_view *gradients,
                         const struct bias_sums *sums, void *scratch);
 };

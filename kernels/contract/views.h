@@ -84,6 +84,7 @@ struct dropout {
 /* What becomes of q.k on its way to being a weight. */
 struct score_view {
     float scale, softcap;
+    lowtri_precision precision;
     lowtri_tensor bias;
     const float *bias_scale, *alibi_slopes, *sinks;
     struct dropout dropout;

@@ -1,6 +1,8 @@
 /* Attention for a few rows over a long cache, which is read once, in place. */
 #include "kernels/decode/decode.h"
 
+#include <math.h>
+
 #include "kernels/base/bits.h"
 #include "kernels/base/product.h"
 #include "kernels/decode/softmax.h"
@@ -114,14 +116,18 @@ INLINE const struct softmax_state *final_state(const struct decode_head *head, i
     return softmax;
 }
 
-static void deliver_head(const struct decode *state, struct decode_head *head) {
+/* Of the `owed` rows, which have a bit each. Returns those that were past the engine's limits. */
+static uint64_t deliver_head(const struct decode *state, struct decode_head *head, uint64_t owed) {
     const struct job *job = &head->job;
     const int64_t vectors = divide_up(job->cache->v.width, LANES);
-    uint64_t rows_to_redo = 0;
-    for (int row = 0; row < head->set->count; row++) {
+    uint64_t rows_to_redo = 0, rows_for_f32 = 0;
+    for (; owed; owed &= owed - 1) {
+        const int row = __builtin_ctzll(owed);
         const struct softmax_state *softmax = final_state(head, row);
-        if (state->saw_mixed_tile &&
-            finite_lanes(softmax->values, vectors, LANES) != bits_between(0, LANES))
+        if (state->engine->has_limits && isnan(softmax->sum))
+            rows_for_f32 |= UINT64_C(1) << row;
+        else if (state->saw_mixed_tile &&
+                 finite_lanes(softmax->values, vectors, LANES) != bits_between(0, LANES))
             rows_to_redo |= UINT64_C(1) << row;
         else
             deliver_row(job, head->set, row, softmax);
@@ -136,14 +142,29 @@ static void deliver_head(const struct decode *state, struct decode_head *head) {
         decode_rows(&alone, (struct range){row, row + 1});
         deliver_row(job, head->set, 0, final_state(head, 0));
     }
+    return rows_for_f32;
 }
 
-__attribute__((nonnull)) void decode_with(const struct decode_engine *engine, const struct job *job,
-                                          void *scratch) {
-    struct decode state = lay_out(engine_for(job, engine), job, &(struct arena){scratch, 0});
+/* Returns whether any head is still owed rows. */
+__attribute__((nonnull)) static bool decode_heads(const struct decode_engine *engine,
+                                                  const struct job *job, void *scratch,
+                                                  uint64_t owed[MAX_JOB_HEADS]) {
+    struct decode state = lay_out(engine, job, &(struct arena){scratch, 0});
     prefetch_first_keys(&state);
     decode_rows(&state, job->rows);
-    for (int64_t i = 0; i < state.head_count; i++) deliver_head(&state, &state.heads[i]);
+    uint64_t any = 0;
+    for (int64_t i = 0; i < state.head_count; i++) {
+        owed[i] = deliver_head(&state, &state.heads[i], owed[i]);
+        any |= owed[i];
+    }
+    return any;
+}
+
+void decode_with(const struct decode_engine *engine, const struct job *job, void *scratch) {
+    uint64_t owed[MAX_JOB_HEADS];
+    for (int i = 0; i < MAX_JOB_HEADS; i++) owed[i] = bits_between(0, length(job->rows));
+    if (decode_heads(engine_for(job, engine), job, scratch, owed))
+        decode_heads(engine, job, scratch, owed);
 }
 
 /* The first walk finds the row's maximum and sum, and the second writes its weights. */
@@ -169,9 +190,11 @@ __attribute__((nonnull)) void weigh_row(const struct job *job, void *scratch, fl
 }
 
 size_t decode_scratch_bytes(const struct decode_engine *engine, const struct job *job) {
-    struct arena measure = {0};
-    lay_out(engine_for(job, engine), job, &measure);
-    return measure.used;
+    const struct decode_engine *first = engine_for(job, engine);
+    struct arena measure = {0}, in_f32 = {0};
+    lay_out(first, job, &measure);
+    if (first->has_limits) lay_out(engine, job, &in_f32);
+    return measure.used > in_f32.used ? measure.used : in_f32.used;
 }
 
 static void attend(const struct job *job, void *scratch) {

@@ -11,6 +11,7 @@ enum { MAX_JOB_HEADS = 8, MAX_SLICE_KEYS = 64 };
 struct decode_engine {
     enum engine_id id;
     bool uses_panel; /* it takes K and V a panel at a time, in rows of whole vectors */
+    bool has_limits; /* it gives NaN for a score that it cannot, and f32 does that row again */
     void (*pack_query)(float *packed, const float *query,
                        int64_t width); /* in place; may be NULL */
     void (*scores)(const struct row_product *product);

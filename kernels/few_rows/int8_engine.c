@@ -1,7 +1,6 @@
 #include "kernels/few_rows/int8_engine.h"
 
 #include "kernels/few_rows/products.h"
-#include "kernels/prefill/engines/int8_rows.h"
 
 /* V need not be in blocks because K is. */
 static void values(const struct row_product *product) {
@@ -12,7 +11,8 @@ static void values(const struct row_product *product) {
 const struct decode_engine int8_stream = {
     .id = ENGINE_INT8,
     .uses_panel = true,
-    .pack_query = quantise_query,
+    .has_limits = true,
+    .pack_query = round_query,
     .scores = int8_row_scores,
     .values = values,
 };

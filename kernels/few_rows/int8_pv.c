@@ -6,7 +6,6 @@
 #include "kernels/formats/rounding.h"
 
 enum {
-    MOST_WEIGHT = 32000, /* two signed bytes hold this too */
     ROW_SUMS = 2 * WEIGHT_LIMBS,
     TILE_ROWS = PANEL_SUMS / ROW_SUMS < 8 ? PANEL_SUMS / ROW_SUMS : 8,
 };

@@ -2,14 +2,43 @@
 #include "int8_dot.h"
 #include "kernels/decode/register_tiles.h"
 #include "kernels/few_rows/int8_engine.h"
-#include "kernels/prefill/engines/int8_rows.h"
+#include "kernels/formats/rounding.h"
 
-enum { TILE_ROWS = PANEL_SUMS / 2 < 8 ? PANEL_SUMS / 2 : 8 };
+enum {
+    QUAD_VECTORS = 4 / LANE_VALUES,
+    BLOCK_STEPS = QUANT_BLOCK / 2, /* the lanes that a block of Q fills */
+    ROW_SUMS = 1 + WEIGHT_LIMBS,
+    TILE_ROWS = PANEL_SUMS / ROW_SUMS < 8 ? PANEL_SUMS / ROW_SUMS : 8,
+};
+
+/* The most that the largest elements of a scaled query and of a key may multiply to. A score's
+ * error then stays near 4e-3, and below 1e-2 even if all the key's elements are as large. */
+#define MOST_PEAK_PRODUCT 160.0F
+
+/* A rounded query holds its blocks, then their scales, then the largest size that a key may have.
+ */
+void round_query(float *packed, const float *query, int64_t width) {
+    const int64_t blocks = blocks_in(width);
+    float scales[MOST_BLOCKS + 1], peak = 0;
+    for (int64_t block = 0; block < blocks; block++) {
+        const float size = block_size(query + block * QUANT_BLOCK);
+        scales[block] = size / MOST_WEIGHT;
+        peak = size > peak ? size : peak;
+    }
+    scales[blocks] = MOST_PEAK_PRODUCT / peak;
+    for (int64_t column = 0; column < width; column += LANES) {
+        const float scale = scales[column / QUANT_BLOCK];
+        vec_store_query(
+            packed + column / 2,
+            nearest_integers(vec_load(query + column), vec_splat(scale > 0 ? 1 / scale : 0)));
+    }
+    memcpy(packed + width / 2, scales, (size_t)(blocks + 1) * sizeof *scales);
+}
 
 /* One block of LANES keys, at `byte` of their rows, against that of some queries. Returns the keys'
  * scales. */
-INLINE vec sum_block(vec *sums, int rows, lowtri_type type, const char *const *keys, int64_t byte,
-                     const float *const *queries, int64_t step) {
+INLINE vec sum_block(vec sums[][WEIGHT_LIMBS], int rows, lowtri_type type, const char *const *keys,
+                     int64_t byte, const float *const *queries, int64_t step) {
     uint16_t scales[LANES];
     UNROLLED for (int first = 0; first < QUANT_BLOCK; first += 2 * LANES) {
         vec_i8 bytes[LANES];
@@ -21,42 +50,51 @@ INLINE vec sum_block(vec *sums, int rows, lowtri_type type, const char *const *k
             bytes[i] = load_int8(type, block, first);
         }
         vec_transpose_quads(quads, bytes);
-        UNROLLED for (int i = 0; i < LANES / 2; i++) quads[i] =
-            (vec)((vec_u32)quads[i] ^ 0x01010101U * KEY_BIAS);
-        UNROLLED for (int row = 0; row < rows; row++) {
-            const float *query = queries[row] + step + first / 4;
-            KEEP_IN_LOOP(query);
-            UNROLLED for (int i = 0; i < LANES / 2; i++) sums[row] =
-                vec_dot_query(quads[i], query, i, sums[row]);
+        UNROLLED for (int quad = 0; quad < LANES / 2; quad++) {
+            vec values[QUAD_VECTORS];
+            vec_split_quads(values, quads[quad]);
+            UNROLLED for (int i = 0; i < 2 * rows; i++) { /* a quad of Q fills two lanes */
+                const int row = i % rows, part = i / rows / WEIGHT_LIMBS,
+                          limb = i / rows % WEIGHT_LIMBS;
+                const float *limbs = queries[row] + step + first / 2 + 2 * quad + part;
+                sums[row][limb] = vec_dot_values(values[part], limbs, limb, sums[row][limb]);
+            }
         }
     }
     return vec_from_f16(vec_load_u16(scales));
 }
 
+/* Of a block's whole numbers, which fill the bytes after its scale. */
+INLINE float largest_whole(lowtri_type type) {
+    return (float)(1 << ((unit_bytes(type) - SCALE_BYTES) * 8 / QUANT_BLOCK - 1));
+}
+
 INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct row_product *product,
                        struct prefetcher *ahead) {
     const struct slice cache = product->cache;
-    const int64_t scales = lanes_before(SCALES_PART, cache.width);
-    UNUSED const int64_t starts = lanes_before(STARTS_PART, cache.width);
+    const int64_t blocks = blocks_in(cache.width), scales = blocks * BLOCK_STEPS;
     const float *queries[TILE_ROWS];
     UNROLLED for (int row = 0; row < rows; row++) queries[row] =
         product->vectors + (first_row + row) * product->stride;
     for (int64_t key = 0; key < cache.count; key += LANES) {
-        vec scores[TILE_ROWS], sums[TILE_ROWS];
+        vec scores[TILE_ROWS], sums[TILE_ROWS][WEIGHT_LIMBS], peaks = vec_zero();
         UNROLLED for (int row = 0; row < rows; row++) scores[row] = vec_zero();
-        for (int64_t block = 0; block < blocks_in(cache.width); block++) {
+        for (int64_t block = 0; block < blocks; block++) {
             KEEP_IN_LOOP(block);
             prefetch_some(ahead, INTO_L2);
-            UNROLLED for (int row = 0; row < rows; row++) sums[row] =
-                KEY_BIAS ? vec_splat(queries[row][starts + block]) : vec_zero();
+            UNROLLED for (int i = 0; i < rows * WEIGHT_LIMBS; i++) sums[i % rows][i / rows] =
+                vec_zero();
             const vec key_scales =
                 sum_block(sums, rows, type, cache.rows + key, block * unit_bytes(type), queries,
                           block * BLOCK_STEPS);
+            peaks = vec_max(vec_abs(key_scales), peaks);
             UNROLLED for (int row = 0; row < rows; row++) scores[row] = vec_fma(
-                vec_from_i32(sums[row]) * queries[row][scales + block], key_scales, scores[row]);
+                vec_join_limbs(sums[row]) * queries[row][scales + block], key_scales, scores[row]);
         }
-        UNROLLED for (int row = 0; row < rows; row++)
-            vec_store(product->scores + (first_row + row) * DECODE_KEY_TILE + key, scores[row]);
+        peaks *= largest_whole(type);
+        UNROLLED for (int row = 0; row < rows; row++) /* all ones are NaN */
+            vec_store(product->scores + (first_row + row) * DECODE_KEY_TILE + key,
+                      (vec)((vec_i32)scores[row] | (peaks > queries[row][scales + blocks])));
     }
 }
 

@@ -14,6 +14,10 @@ enum {
     MOST_BLOCKS = LOWTRI_MAX_WIDTH / QUANT_BLOCK
 };
 
+INLINE int64_t blocks_in(int64_t width) {
+    return units_in(LOWTRI_Q8_0, width);
+}
+
 INLINE vec load_block_scale(const char *block) {
     uint16_t scale = 0;
     memcpy(&scale, block, sizeof scale);

@@ -52,14 +52,18 @@ INLINE void move_to_next_kv_head(const struct job *job, struct row_set *set) {
     for (int i = 0; i < set->count; i++) set->rows[i].head += job->query->group;
 }
 
-INLINE const char *query_address(const struct job *job, const struct row *row) {
-    return row_address(&job->query->q.tensor, job->sequence->index, row->head,
+/* In a tensor with the axes of Q. */
+INLINE char *address_in(const struct job *job, const struct matrix *matrix, const struct row *row) {
+    return row_address(&matrix->tensor, job->sequence->index, row->head,
                        job->sequence->first_query + row->query);
 }
 
+INLINE const char *query_address(const struct job *job, const struct row *row) {
+    return address_in(job, &job->query->q, row);
+}
+
 INLINE char *output_address(const struct job *job, const struct row *row) {
-    return row_address(&job->output->out.tensor, job->sequence->index, row->head,
-                       job->sequence->first_query + row->query);
+    return address_in(job, &job->output->out, row);
 }
 
 INLINE const char *mask_address(const struct job *job, const lowtri_tensor *mask,

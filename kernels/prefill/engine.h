@@ -15,6 +15,7 @@ enum {
     PANEL_GRAIN = 4,    /* keys, value columns and QK steps all come in multiples of this */
     MAX_BROADCASTS = 8, /* in a register tile; more would run QK out of pointer registers */
     PREFETCHERS = 3,
+    MOST_SPIKES = 2, /* elements of a row that int16's PV leaves to f32 */
 };
 
 /* Rows of Q, K or V to pack, any of which may be zero_row. Their count is a multiple of the grain.
@@ -41,6 +42,7 @@ struct panel_product {
     float *results;       /* [count][row] */
     const float *rescale; /* PV: [row], applied to the old results */
     const vec *units;     /* PV in integers sets this itself: [row], what a sum of one means */
+    float *spare;         /* PV in integers: as large as half of the weights */
     float scale;          /* QK, unless Q was scaled */
     float *maxima;        /* QK: [row], raised to the highest result */
     struct prefetcher *prefetchers; /* [PREFETCHERS] */
@@ -51,7 +53,15 @@ typedef void panel_multiply(int vectors, const struct panel_product *product);
 
 #define NO_ROW_TYPE LOWTRI_BOOL
 
+/* The standard deviation that an engine's rounding gives q.k, as a multiple of one of these. */
+struct qk_error {
+    float of_norms;       /* |q| |k| */
+    float of_terms;       /* the L2 norm of the terms q[c] k[c] */
+    float of_block_peaks; /* the same, with the largest size in its block for each q[c] */
+};
+
 struct qk_engine {
+    struct qk_error error;               /* none if Q and K are both of `query_row_type` */
     int64_t (*row_lanes)(int64_t width); /* of a packed row of Q or K */
     lowtri_type query_row_type;          /* such rows, in whole vectors, need no packing */
     bool scales_queries;
@@ -59,6 +69,12 @@ struct qk_engine {
     /* On one vector of a panel's rows, once Q is there. May be NULL. */
     void (*arrange_queries)(float *lanes, int64_t steps);
     panel_multiply *multiply;
+
+    /* For an engine whose packed rows end with a unit, so that its error can be judged from them.
+     * A row's norm is at most `units_in_norm` of it. The function gives the squared L2 norm of the
+     * terms of one key and a vector of rows. */
+    float units_in_norm;
+    vec (*sum_terms)(const float *lanes, const float *key, int64_t width);
 };
 
 struct pv_engine {

@@ -1,34 +1,38 @@
 #include "kernels/prefill/panel.h"
 
 #include "kernels/base/bits.h"
-#include "kernels/base/cache_rows.h"
 #include "kernels/prefill/transpose.h"
 #include "kernels/softmax/scores.h"
 
 /* ---- In ---- */
 
-void start_panel(const struct job *job, struct panel *panel, float *spare_rows) {
-    const struct qk_engine *engine = engine_of(job)->qk;
-    const struct matrix *q = &job->query->q;
-    const int64_t depth = engine->row_lanes(q->width), stride = padded_stride(depth);
-    const bool reads_in_place =
-        holds_rows_of(q, engine->query_row_type) && row_bytes(q) % (int64_t)sizeof(vec) == 0;
-    for (int first = 0; first < panel->set.count; first += LANES) {
+void pack_panel(const struct job *job, const struct qk_engine *engine,
+                const struct panel_rows *source, float *lanes, float *spare_rows) {
+    const struct matrix *matrix = source->matrix;
+    const int64_t depth = engine->row_lanes(matrix->width), stride = padded_stride(depth);
+    const bool reads_in_place = holds_rows_of(matrix, engine->query_row_type) &&
+                                row_bytes(matrix) % (int64_t)sizeof(vec) == 0;
+    for (int first = 0; first < source->set->count; first += LANES) {
         const char *rows[LANES];
-        for (int i = 0; i < LANES; i++) {
-            const bool exists = first + i < panel->set.count;
-            rows[i] = exists ? query_address(job, &panel->set.rows[first + i]) : zero_row;
-        }
+        locate_lanes(job, matrix, source->set, first, rows);
         if (!reads_in_place) {
-            engine->pack_queries(
-                &(struct packing){spare_rows, stride, q, rows, LANES, staging_in(job, spare_rows)});
+            engine->pack_queries(&(struct packing){spare_rows, stride, matrix, rows, LANES,
+                                                   staging_in(job, spare_rows)});
             for (int i = 0; i < LANES; i++) rows[i] = (const char *)(spare_rows + i * stride);
         }
         if (engine->scales_queries)
-            transpose_in(panel->queries + first, rows, depth, true, score_scale(job));
+            transpose_in(lanes + first, rows, depth, true, source->scale);
         else
-            transpose_in(panel->queries + first, rows, depth, false, 1);
-        if (engine->arrange_queries) engine->arrange_queries(panel->queries + first, depth);
+            transpose_in(lanes + first, rows, depth, false, 1);
+        if (engine->arrange_queries) engine->arrange_queries(lanes + first, depth);
+    }
+}
+
+void start_panel(const struct job *job, struct panel *panel, float *spare_rows) {
+    pack_panel(job, engine_of(job)->qk,
+               &(struct panel_rows){&job->query->q, &panel->set, score_scale(job)}, panel->queries,
+               spare_rows);
+    for (int first = 0; first < panel->set.count; first += LANES) {
         vec_store(panel->maxima + first, vec_splat(NO_SCORE));
         vec_store(panel->sums + first, vec_zero());
     }

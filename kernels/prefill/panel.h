@@ -2,6 +2,7 @@
 #ifndef LOWTRI_KERNELS_PREFILL_PANEL_H
 #define LOWTRI_KERNELS_PREFILL_PANEL_H
 
+#include "kernels/base/cache_rows.h"
 #include "kernels/masks/tile.h"
 #include "kernels/prefill/engine.h"
 
@@ -37,6 +38,26 @@ INLINE size_t spare_rows_bytes(const struct job *job) {
 INLINE float *staging_in(const struct job *job, float *spare_rows) {
     return spare_rows + spare_rows_bytes(job) / sizeof(float);
 }
+
+/* A set's rows of Q, or of another tensor with its axes. */
+struct panel_rows {
+    const struct matrix *matrix;
+    const struct row_set *set;
+    float scale;
+};
+
+/* LANES rows from `first` on, with zero_row for those that the set lacks. */
+INLINE void locate_lanes(const struct job *job, const struct matrix *matrix,
+                         const struct row_set *set, int first, const char *rows[LANES]) {
+    for (int i = 0; i < LANES; i++)
+        rows[i] =
+            first + i < set->count ? address_in(job, matrix, &set->rows[first + i]) : zero_row;
+}
+
+/* Into the lanes that `engine` multiplies. They take the scale if it `scales_queries`. */
+void pack_panel(const struct job *job, const struct qk_engine *engine,
+                const struct panel_rows *source, float *lanes, float *spare_rows)
+    PER_SIMD(pack_panel);
 
 void start_panel(const struct job *job, struct panel *panel, float *spare_rows)
     PER_SIMD(start_panel);

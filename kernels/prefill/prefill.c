@@ -10,6 +10,7 @@
 #include "kernels/base/cache_rows.h"
 #include "kernels/masks/tile_walk.h"
 #include "kernels/prefill/guard.h"
+#include "kernels/prefill/rescore.h"
 #include "kernels/prefill/softmax.h"
 #include "kernels/softmax/dropout.h"
 #include "kernels/softmax/scores.h"
@@ -44,6 +45,8 @@ struct prefill {
     struct operand keys, values;
     float *scores; /* [key][row] */
     float *spare_bias, *spare_rows;
+    struct fine_operand *fine_queries, fine_keys; /* the former for each panel */
+    struct rescoring_room rescoring_room;
 };
 
 static struct operand lay_out_operand(size_t key_tile, int64_t row_length, struct arena *arena) {
@@ -69,12 +72,17 @@ static struct prefill lay_out(const struct job *job, struct arena *arena) {
     state.scores = arena_take(arena, key_tile * line);
     state.spare_bias = arena_take(arena, (key_tile + 1) * sizeof(vec));
     state.spare_rows = arena_take(arena, 2 * spare_rows_bytes(job));
+    state.fine_queries = arena_take(arena, (size_t)state.panel_count * sizeof *state.fine_queries);
+    state.fine_keys = lay_out_fine_keys(job, job->cache->k.width, arena);
+    state.rescoring_room = lay_out_rescoring_room(job, arena);
     for (int64_t i = 0; i < state.panel_count; i++) {
+        const struct fine_operand fine = lay_out_fine_rows(job, job->cache->k.width, arena);
         float *queries = arena_take(arena, (size_t)round_up(depth, LANES) * line);
         float *values = arena_take(arena, (size_t)round_up(value_width, LANES) * line);
         if (!state.panels) continue;
         state.panels[i].queries = queries;
         state.panels[i].values = values;
+        state.fine_queries[i] = fine;
     }
     return state;
 }
@@ -184,6 +192,28 @@ static void prefetch_bias(struct prefill *state, int64_t index) {
         rows + half, set->count - half, bytes, divide_up(job->cache->v.width, MAX_BROADCASTS));
 }
 
+/* Returns whether the product's maxima hold. */
+static bool score_rows(struct prefill *state, const struct panel *panel, struct range rows,
+                       const struct panel_product *qk) {
+    const struct job *job = state->job;
+    if (!rescores(job)) {
+        engine_of(job)->qk->multiply((int)divide_up(length(rows), LANES), qk);
+        return true;
+    }
+    const struct rescoring task = {
+        .job = job,
+        .tile = state->tile,
+        .room = &state->rescoring_room,
+        .tolerance =
+            job->score->precision == LOWTRI_PRECISION_FAST ? FAST_TOLERANCE : HALF_TOLERANCE,
+        .rows = {&job->query->q, &panel->set, qk->scale},
+        .keys = &job->cache->k,
+        .fine_rows = &state->fine_queries[panel - state->panels],
+        .fine_keys = &state->fine_keys,
+    };
+    return multiply_and_rescore(&task, rows, qk);
+}
+
 /* Runs some rows of a panel, starting at a whole vector, over the tile. */
 static void attend_rows(struct prefill *state, struct panel *panel, struct range rows) {
     const struct job *job = state->job;
@@ -206,12 +236,13 @@ static void attend_rows(struct prefill *state, struct panel *panel, struct range
         .maxima = new_maxima + rows.begin,
         .prefetchers = state->keys.prefetchers,
     };
-    engine->qk->multiply(vectors, &qk);
+    const bool has_maxima = score_rows(state, panel, rows, &qk);
     TRACE(job->trace, pairs[ALGORITHM_PREFILL][job->method.engine],
           length(rows) * live_key_count(tile, tile->keys));
 
     const float softcap = job->score->softcap;
-    const bool adds_bias = has_bias(job, tile), keeps_maxima = softcap == 0 && !adds_bias;
+    const bool adds_bias = has_bias(job, tile),
+               keeps_maxima = has_maxima && softcap == 0 && !adds_bias;
     if (softcap != 0) apply_softcap(qk.results, length(keys), PANEL_ROWS, vectors, softcap);
     for (int row = (int)rows.begin; row < rows.end; row += LANES) {
         float *scores = state->scores + row;
@@ -228,6 +259,7 @@ static void attend_rows(struct prefill *state, struct panel *panel, struct range
         .depth = length(keys),
         .results = panel->values + rows.begin,
         .rescale = rescale + rows.begin,
+        .spare = state->rescoring_room.scores,
         .prefetchers = values->prefetchers,
     };
     panel->saw_mixed_tile |= tile->mixed;
@@ -252,6 +284,7 @@ static void advance_panel(struct prefill *state, int64_t index) {
     if (classify_tile(job, &panel->set, state->walk.origin, state->tile)) {
         if (panel->progress == WAITING) {
             start_panel(job, panel, state->spare_rows);
+            forget(&state->fine_queries[index]);
             prefetch_queries(state, index);
         }
         if (is_last && !job->parts) prefetch_output(state, &panel->set);
@@ -274,6 +307,7 @@ static void sweep_keys(struct prefill *state, struct reach reach) {
     state->first_origin = state->walk.next_origin;
     while (next_tile(&state->walk)) {
         state->keys.is_current = state->values.is_current = false;
+        forget(&state->fine_keys);
         for (int64_t i = 0; i < state->panel_count; i++) {
             if (state->panels[i].progress <= RUNNING) advance_panel(state, i);
         }

@@ -5,6 +5,19 @@
 #include "kernels/formats/formats.h"
 #include "kernels/softmax/finish.h"
 
+/* Lane i of each result is from all the lanes of vector i. */
+INLINE vec vec_sums(vec x[LANES]) {
+    vec_transpose(x);
+    UNROLLED for (int i = LANES - 1; i > 0; i--) x[(i - 1) / 2] += x[i];
+    return x[0];
+}
+
+INLINE vec vec_maxima(vec x[LANES]) {
+    vec_transpose(x);
+    UNROLLED for (int i = LANES - 1; i > 0; i--) x[(i - 1) / 2] = vec_max(x[i], x[(i - 1) / 2]);
+    return x[0];
+}
+
 INLINE void transpose_in(float *lanes, const char *const rows[LANES], int64_t depth, bool scales,
                          float scale) {
     for (int64_t step = 0; step < depth; step += LANES) {

@@ -14,7 +14,7 @@ endforeach
 
 # What a run under an emulator may leave out.
 emulation_suites = {
-  'subnormals': ['append', 'random_calls', 'reproducible', 'backward', 'integer_gradients'],
+  'subnormals': ['append', 'random_calls', 'reproducible', 'backward', 'integer_gradients', 'outliers'],
   'bookkeeping': ['fast_paths', 'memory'],  # long calls, of which only counts are checked
   'no_dots': ['backward'],  # its f32 kernels are shared by all the tiers of one folder
 }
@@ -27,6 +27,7 @@ foreach name : [
   'known_answers',
   'integer_products',
   'integer_gradients',
+  'outliers',
   'append',
   'merge',
   'inspection',

@@ -81,6 +81,29 @@ TEST(a_row_whose_scores_are_lost_in_its_bias_weighs_its_keys_alike) {
     }
 }
 
+TEST(a_sink_that_is_lost_in_the_same_bias_has_the_weight_of_one_key) {
+    enum { KEYS = 50 };
+    for (lowtri_type type = LOWTRI_F32; type <= LOWTRI_BF16; type++) {
+        lowtri_attention call = {.size = sizeof call,
+                                 .batch = 1,
+                                 .heads = 1,
+                                 .queries = 1,
+                                 .keys = KEYS,
+                                 .width = 8,
+                                 .q.type = type,
+                                 .out.type = type,
+                                 .sinks = FLOATS(-1e9f)};
+        call.bias = (lowtri_tensor){.data = call.sinks, .layout = LOWTRI_STRIDED};
+        add_plain_tensors(scene, &call);
+        for (int at = 0; at < KEYS * 8; at++) ((float *)call.v.data)[at] = 1;
+        const lowtri_gradients gradients = {.size = sizeof gradients,
+                                            .d_out.data = FLOATS(1, 1, 1, 1, 1, 1, 1, 1),
+                                            .d_sinks = FLOATS(7)};
+        assert_near(differentiate(&call, &gradients).values[D_SINKS][0],
+                    -8.0 * KEYS / (KEYS + 1) / (KEYS + 1), 1e-6);
+    }
+}
+
 /* Both rows have an output of zero, and the sink for their LSE. */
 TEST(nan_in_d_out_reaches_the_sink_only_from_a_row_that_sees_a_key) {
     for (int sees = 0; sees < 2; sees++) {
@@ -144,8 +167,9 @@ TEST(an_empty_batch_gives_a_shared_bias_no_gradient) {
     for (int i = 0; i < 18; i++) assert_true(d_bias[i / 9][i / 3 % 3][i % 3] == 0);
 }
 
-static size_t plan_bytes(int64_t tokens) {
+static size_t plan_bytes(int64_t tokens, lowtri_type type) {
     lowtri_attention call = causal_call(tokens);
+    call.out.type = type;
     lowtri_gradients gradients = {.size = sizeof gradients};
     enum { TENSORS = 8 };
     lowtri_tensor *const tensors[TENSORS] = {&call.q,        &call.k,          &call.v,
@@ -159,7 +183,8 @@ static size_t plan_bytes(int64_t tokens) {
 }
 
 TEST(its_memory_is_linear_in_the_length) {
-    assert_in_range(plan_bytes(1 << 20), 1, 64 * plan_bytes(1 << 14));
+    for (lowtri_type type = LOWTRI_F32; type <= LOWTRI_BF16; type++)
+        assert_in_range(plan_bytes(1 << 20, type), 1, 64 * plan_bytes(1 << 14, type));
 }
 
 struct passes {
@@ -209,6 +234,7 @@ int main(int argc, char **argv) {
         CASE(the_bits_are_the_same_on_any_threads_level_and_tiling),
         CASE(nan_reaches_the_gradients_that_it_must_and_no_bit_of_the_others),
         CASE(a_row_whose_scores_are_lost_in_its_bias_weighs_its_keys_alike),
+        CASE(a_sink_that_is_lost_in_the_same_bias_has_the_weight_of_one_key),
         CASE(nan_in_d_out_reaches_the_sink_only_from_a_row_that_sees_a_key),
         CASE(it_skips_what_the_rules_hide),
         CASE(an_empty_batch_gives_a_shared_bias_no_gradient),

@@ -9,7 +9,6 @@
 #include "tests/kernels/checks.h"
 #if HAS_INT8_DOT
 #include "kernels/few_rows/int8_engine.h"
-#include "kernels/prefill/engines/int8_rows.h"
 #endif
 
 enum { KEYS = 44, MOST_WIDTH = 128 };
@@ -129,9 +128,12 @@ static void check_few_rows_pv(struct check_run *run) {
 #if HAS_INT8_DOT
 static void check_int8_qk(struct check_run *run) {
     float *queries = whole_queries(run);
+    /* Scaled down, or their scores would be too large to be trusted to 16 bits. */
+    for (int i = 0; i < ALL_ROWS * MOST_WIDTH; i++) queries[i] /= 128;
     for (float *query = queries; query < queries + ALL_ROWS * MOST_WIDTH; query += MOST_WIDTH)
-        quantise_query(query, query, 3 * (int64_t)QUANT_BLOCK);
+        round_query(query, query, 3 * (int64_t)QUANT_BLOCK);
     run_rows(run, int8_row_scores, true, queries, run->out);
+    for (int i = 0; i < ALL_ROWS * DECODE_KEY_TILE; i++) run->out[i] *= 128;
 }
 
 static void int8_values(const struct row_product *product) {
@@ -150,7 +152,7 @@ enum { QUERIES = 160, STRIDE = 144 };
 struct panel_buffers {
     alignas(CACHE_LINE) float packed[KEYS * STRIDE], staging[(LANES + 1) * STRIDE];
     float queries[LANES * STRIDE], panel[STRIDE * PANEL_ROWS], results[MOST_WIDTH * PANEL_ROWS];
-    float maxima[PANEL_ROWS], rescale[PANEL_ROWS];
+    float maxima[PANEL_ROWS], rescale[PANEL_ROWS], spare[KEYS * PANEL_ROWS];
 };
 
 static void fill_queries(const struct qk_engine *engine, int64_t width, const float *queries,
@@ -189,6 +191,7 @@ static void run_panels(struct check_run *run, const struct qk_engine *qk,
         .depth = qk ? width : KEYS,
         .results = buffers.results,
         .rescale = buffers.rescale,
+        .spare = buffers.spare,
         .scale = 1,
         .maxima = buffers.maxima,
         .prefetchers = (struct prefetcher[PREFETCHERS]){{0}},

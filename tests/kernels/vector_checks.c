@@ -150,7 +150,7 @@ static void check_four_products(struct check_run *run) {
     }
 }
 
-#if HAS_INT8_DOT
+#if HAS_QUICK_INT8_DOT
 INLINE vec dot_quads(const char *bytes) {
     const vec queries = (vec)((vec_u32)vec_load(bytes + 4 * VECTOR_FLOATS) | 0x01010101);
     const vec_u32 bias = (vec_u32){0} + 0x01010101U * KEY_BIAS;
@@ -218,7 +218,7 @@ static const struct check vector_checks[] = {
     {"dot_pairs", check_dot_pairs, 2e-7F, .model = "two_products"},
     {"join_bf16", check_join_bf16, .model = "copy"},
 #endif
-#if HAS_INT8_DOT
+#if HAS_QUICK_INT8_DOT
     {"dot_quads", check_dot_quads, .model = "four_products"},
 #endif
     {0},

@@ -36,6 +36,7 @@ INLINE void add_tile(int key_count, int vectors, const struct band_product *prod
 INLINE void add_columns(int vectors, const struct band_product *product, const float *key_units,
                         int64_t column) {
     for (int64_t key = product->keys.begin; key < product->keys.end;) {
+        prefetch_some(product->ahead, INTO_L2);
         const int64_t left_after = product->keys.end - key - TALLEST_TILE;
         if (left_after == 0 || left_after >= PANEL_GRAIN) {
             add_tile(TALLEST_TILE, vectors, product, key_units, key, column);

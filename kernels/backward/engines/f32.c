@@ -1,28 +1,20 @@
-/* The backward pass by f32 FMA, on every tier. */
+/* The backward pass's sums by f32 FMA, on every tier. */
 #include "kernels/backward/engines/band_loops.inc"
 #include "kernels/formats/convert.h"
-#include "kernels/prefill/transpose.h"
 #include "register_tile.h"
 #include "tile_fma.h"
 
-static void pack_vector(struct panel_operand *operand, int first_row, const float *floats,
-                        int64_t width, UNUSED float *staging) {
-    const char *rows[LANES];
+static void pack_vector(struct panel_operand *operand, int first_row, float *floats,
+                        int64_t width) {
     for (int i = 0; i < LANES; i++, floats += padded_stride(width)) {
-        rows[i] = (const char *)floats;
         for (int64_t column = 0; column < width; column += LANES)
             vec_store(addend_at(operand, PANEL_ROWS, first_row + i, column),
                       zero_unless_finite(vec_load(floats + column)));
     }
-    transpose_in(operand->lanes + first_row, rows, width, false, 1);
-}
-
-static void pack_keys(const struct packing *keys) {
-    f32_qk.pack_keys(keys);
 }
 
 static void pack_addends(const struct packing *keys) {
-    pack_keys(keys);
+    f32_pv.pack_values(keys);
     for (int64_t key = 0; key < keys->count; key++) {
         float *row = keys->packed + key * keys->stride;
         for (int64_t column = 0; column < keys->matrix->width; column += LANES)
@@ -30,7 +22,7 @@ static void pack_addends(const struct packing *keys) {
     }
 }
 
-static void add_keys(int vectors, const struct panel_product *product, UNUSED float *spare) {
+static void add_keys(int vectors, const struct panel_product *product) {
     f32_pv.multiply(vectors, product);
 }
 
@@ -50,9 +42,8 @@ static void f32_band(const struct band_product *product, UNUSED float *spare) {
 
 const struct backward_engine f32_backward = {
     .pack_vector = pack_vector,
-    .pack_keys = pack_keys,
+    .pv = &f32_pv,
     .pack_addends = pack_addends,
-    .adds_packed_keys = true,
     .add_keys = add_keys,
     .add_band = f32_band,
 };

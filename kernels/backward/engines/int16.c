@@ -11,20 +11,16 @@ enum { PANEL_PAIRS = PANEL_ROWS / 2, BAND_PAIRS = BAND_ROWS / 2 };
 
 /* ---- Packing ---- */
 
-static void find_unit_in_doubles(enum product_kind kind, struct staged_rows *rows, int index) {
-    double size = 0, square = 0;
+/* Zero for a row that is not finite. */
+static void find_unit_in_doubles(struct staged_rows *rows, int index) {
+    double size = 0;
+    rows->units[index] = 0;
     for (int64_t column = 0; column < rows->width; column++) {
         const double x = rows->floats[index * rows->stride + column];
+        if (!isfinite(x)) return;
         size = fmax(size, fabs(x));
-        square += x * x;
     }
-    if (!isfinite(square)) {
-        rows->units[index] = kind == QK ? NAN : 0;
-        return;
-    }
-    const double unit =
-        kind == PV ? size / MOST_VALUE : fmax(sqrt(square) / MOST_NORM, size / MOST_WORD);
-    rows->units[index] = (float)fmax(unit, FLT_MIN);
+    rows->units[index] = (float)fmax(size / MOST_VALUE, FLT_MIN);
     rows->factors[index] = 1 / rows->units[index];
 }
 
@@ -32,33 +28,25 @@ static inline struct staged_rows find_all_units(enum product_kind kind, const fl
                                                 int64_t width, int count) {
     struct staged_rows rows = find_units(kind, floats, width, count);
     for (int i = 0; i < count; i++)
-        if (isnan(rows.units[i])) find_unit_in_doubles(kind, &rows, i);
+        if (isnan(rows.units[i])) find_unit_in_doubles(&rows, i);
     return rows;
-}
-
-static void pack_keys(const struct packing *keys) {
-    pack_pairs(QK, find_all_units, keys);
 }
 
 static void pack_addends(const struct packing *keys) {
     pack_pairs(PV, find_all_units, keys);
 }
 
-static void pack_lanes(float *lanes, const float *floats, int64_t width, float *staging) {
-    const struct staged_rows rows = find_all_units(QK, floats, width, LANES);
-    pair_columns(staging, rows.stride, &rows);
-    const char *packed[LANES];
-    for (int i = 0; i < LANES; i++) packed[i] = (const char *)(staging + i * rows.stride);
-    transpose_in(lanes, packed, key_steps(width) + 1, false, 1);
-}
-
-static void pack_vector(struct panel_operand *operand, int first_row, const float *floats,
-                        int64_t width, float *staging) {
-    pack_lanes(operand->lanes + first_row, floats, width, staging);
-    const struct staged_rows rows = find_all_units(PV, floats, width, LANES);
+static void pack_vector(struct panel_operand *operand, int first_row, float *floats,
+                        int64_t width) {
+    struct spike spikes[LANES][MOST_SPIKES];
+    const struct staged_rows rows = stage_values(find_all_units, floats, width, LANES, spikes);
     const bool is_second = first_row / LANES % 2;
     vec_store(operand->units + first_row, vec_load(rows.units));
     for (int i = 0; i < LANES; i++, floats += rows.stride) {
+        for (int index = 0; index < MOST_SPIKES; index++) {
+            operand->spikes[index][first_row + i] = spikes[i][index].value;
+            operand->spike_columns[index][first_row + i] = spikes[i][index].column;
+        }
         const vec factor = vec_splat(rows.factors[i]);
         const int pair = first_row / (2 * LANES) * LANES + i;
         for (int64_t column = 0; column < width; column += LANES) {
@@ -71,8 +59,8 @@ static void pack_vector(struct panel_operand *operand, int first_row, const floa
 
 /* ---- dQ ---- */
 
-static void add_keys(int vectors, const struct panel_product *product, float *spare) {
-    pack_and_multiply(true, vectors, product, spare);
+static void add_keys(int vectors, const struct panel_product *product) {
+    pack_and_multiply(true, false, vectors, product);
 }
 
 /* ---- dK and dV ---- */
@@ -129,6 +117,45 @@ __attribute__((noinline)) static void add_pairs(const struct band_product *produ
     run_band_product(product, key_units);
 }
 
+/* Adds what the rows of a share have in one column. */
+static void add_column(const struct band_product *product, const struct band_share *share,
+                       int32_t column, const float *addends) {
+    for (int64_t first = round_down(product->keys.begin, LANES); first < product->keys.end;
+         first += LANES) {
+        vec parts[LANES] = {0};
+        for (int row = 0; row < share->row_count; row += LANES) {
+            const float *weights = share->weights + first * PANEL_ROWS + row;
+            UNROLLED for (int i = 0; i < LANES; i++) parts[i] =
+                vec_fma(vec_load(weights + i * PANEL_ROWS), vec_load(addends + row), parts[i]);
+        }
+        const vec sums = vec_sums(parts);
+        const struct range keys = intersection(product->keys, (struct range){first, first + LANES});
+        for (int64_t key = keys.begin; key < keys.end; key++)
+            product->sums[key * product->stride + column] += sums[key - first];
+    }
+}
+
+/* Rows mostly have their spikes in the same few columns. */
+static void add_band_spikes(const struct band_product *product, const struct band_share *share,
+                            int index) {
+    const float *spikes = share->operand->spikes[index];
+    const int32_t *columns = share->operand->spike_columns[index];
+    uint64_t left = 0;
+    for (int row = 0; row < share->row_count; row += LANES)
+        left |= (uint64_t)vec_at_most(vec_splat(FLT_MIN), vec_abs(vec_load(spikes + row))) << row;
+    while (left) {
+        const int32_t column = columns[__builtin_ctzll(left)];
+        alignas(CACHE_LINE) float addends[PANEL_ROWS];
+        for (int row = 0; row < share->row_count; row += LANES) {
+            const vec own = (vec)((vec_i32)vec_load(spikes + row) &
+                                  ((vec_i32)vec_load(columns + row) == column));
+            vec_store(addends + row, own);
+            left &= ~((uint64_t)vec_at_most(vec_splat(FLT_MIN), vec_abs(own)) << row);
+        }
+        add_column(product, share, column, addends);
+    }
+}
+
 static void int16_band(const struct band_product *product, float *spare) {
     alignas(CACHE_LINE) float units[BACKWARD_KEY_TILE], factors[BACKWARD_KEY_TILE];
     for (int64_t key = round_down(product->keys.begin, LANES); key < product->keys.end;
@@ -150,11 +177,13 @@ static void int16_band(const struct band_product *product, float *spare) {
         on_pairs.panels[slot].row_count = (int)round_up(share->row_count, 2 * LANES) / 2;
     }
     add_pairs(&on_pairs, units);
+    for (int i = 0; i < product->panel_count * MOST_SPIKES; i++)
+        add_band_spikes(product, &product->panels[i / MOST_SPIKES], i % MOST_SPIKES);
 }
 
 const struct backward_engine int16_backward = {
     .pack_vector = pack_vector,
-    .pack_keys = pack_keys,
+    .pv = &int16_pv,
     .pack_addends = pack_addends,
     .add_keys = add_keys,
     .add_band = int16_band,

@@ -131,6 +131,7 @@ static void bf16_values(int vectors, const struct panel_product *product) {
 }
 
 const struct qk_engine bf16_qk = {
+    .error.of_terms = 2.3e-3F, /* both factors, each to eight bits */
     .row_lanes = key_lanes,
     .query_row_type = LOWTRI_BF16,
     .pack_queries = pack_rows,

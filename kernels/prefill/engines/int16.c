@@ -13,7 +13,7 @@ static void pack_rows(const struct packing *packing) {
 }
 
 static int64_t value_lanes(int64_t width) {
-    return round_up(width, PANEL_GRAIN) + 2;
+    return round_up(width, PANEL_GRAIN) + VALUE_TAIL_LANES;
 }
 
 static void pack_values(const struct packing *packing) {
@@ -48,21 +48,56 @@ static void int16_scores(int vectors, const struct panel_product *product) {
     run_product(QK, vectors, product);
 }
 
+/* The scaled terms have no greater norm than the key, so their squares add up within an int32. */
+static vec sum_terms(const float *lanes, const float *key, int64_t width) {
+    const int64_t steps = key_steps(width);
+    vec sums[PANEL_GRAIN] = {0};
+    for (int64_t step = 0; step < steps; step += PANEL_GRAIN) {
+        UNROLLED for (int i = 0; i < PANEL_GRAIN; i++) {
+            const vec terms = vec_scaled_word_products(vec_load(lanes + (step + i) * PANEL_ROWS),
+                                                       vec_splat(key[step + i]));
+            sums[i] = vec_dot_words(terms, terms, sums[i]);
+        }
+    }
+    const vec unit = vec_load(lanes + steps * PANEL_ROWS) * (key[steps] * 0x1p15F);
+    const vec_i32 sum =
+        ((vec_i32)sums[0] + (vec_i32)sums[1]) + ((vec_i32)sums[2] + (vec_i32)sums[3]);
+    return vec_from_i32((vec)sum) * unit * unit;
+}
+
 /* Inlined, it would keep the units in registers that the tile needs. */
 __attribute__((noinline)) void multiply_pairs(int vectors, const struct panel_product *product) {
     run_product(PV, vectors, product);
 }
 
+void add_spikes(int vectors, const struct panel_product *product) {
+    for (int64_t key = 0; key < product->depth; key++) {
+        const float *weights = product->panel + key * PANEL_ROWS;
+        for (int index = 0; index < MOST_SPIKES; index++) {
+            const struct spike spike = spike_of(product, key, index);
+            if (spike.value == 0) break;
+            float *results = product->results + spike.column * PANEL_ROWS;
+            for (int row = 0; row < vectors * LANES; row += LANES)
+                vec_store(results + row, vec_fma(vec_load(weights + row), vec_splat(spike.value),
+                                                 vec_load(results + row)));
+        }
+    }
+}
+
 static void int16_values(int vectors, const struct panel_product *product) {
-    pack_and_multiply(false, vectors, product, product->panel);
+    pack_and_multiply(false, true, vectors, product);
 }
 
 const struct qk_engine int16_qk = {
+    .error.of_norms =
+        1e-5F, /* both rows, each to a step of 1 / 46000 of its norm or a little more */
     .row_lanes = key_lanes,
     .query_row_type = NO_ROW_TYPE,
     .pack_queries = pack_rows,
     .pack_keys = pack_rows,
     .multiply = int16_scores,
+    .units_in_norm = MOST_NORM,
+    .sum_terms = sum_terms,
 };
 
 const struct pv_engine int16_pv = {

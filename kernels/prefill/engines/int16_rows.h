@@ -4,7 +4,10 @@
  * in one tile. No unit depends on another query or on a hidden key, and no int32 sum can overflow:
  *
  *   QK  rows have an L2 norm of at most MOST_NORM, so a sum is at most its square
- *   PV  values are at most MOST_VALUE, and the weights add up to at most MOST_WEIGHT_SUM */
+ *   PV  values are at most MOST_VALUE, and the weights add up to at most MOST_WEIGHT_SUM
+ *
+ * A *spike* is an element of V so far above the others that its unit would cost them more than f16
+ * does. Spikes are taken out of their rows, and multiplied in f32. */
 #ifndef LOWTRI_KERNELS_PREFILL_ENGINES_INT16_ROWS_H
 #define LOWTRI_KERNELS_PREFILL_ENGINES_INT16_ROWS_H
 
@@ -15,6 +18,7 @@
 #include "kernels/formats/convert.h"
 #include "kernels/formats/rounding.h"
 #include "kernels/prefill/engines/steps.h"
+#include "kernels/prefill/transpose.h"
 
 /* The last two leave room for rounding, which adds up to half to each number. */
 enum { MOST_WORD = 32767, MOST_VALUE = 8191, MOST_NORM = 46000, MOST_WEIGHT_SUM = 261000 };
@@ -22,18 +26,13 @@ _Static_assert((MOST_NORM + 17LL) * (MOST_NORM + 17) < INT32_MAX && LOWTRI_MAX_W
                "QK fits");
 _Static_assert((MOST_WEIGHT_SUM + 1LL * MAX_KEY_TILE) * MOST_VALUE < INT32_MAX, "PV fits");
 
-/* Lane i of each result is from all the lanes of vector i. */
-INLINE vec vec_sums(vec x[LANES]) {
-    vec_transpose(x);
-    UNROLLED for (int i = LANES - 1; i > 0; i--) x[(i - 1) / 2] += x[i];
-    return x[0];
-}
+/* A spike is over SPIKE_RATIO times its row's root mean square. */
+enum { SPIKE_RATIO = 7 };
 
-INLINE vec vec_maxima(vec x[LANES]) {
-    vec_transpose(x);
-    UNROLLED for (int i = LANES - 1; i > 0; i--) x[(i - 1) / 2] = vec_max(x[i], x[(i - 1) / 2]);
-    return x[0];
-}
+struct spike {
+    int32_t column;
+    float value; /* zero if there is none */
+};
 
 /* Two vectors, each times its factor, rounded and paired lane by lane. */
 INLINE vec pair_up(vec first, vec first_factor, vec second, vec second_factor) {
@@ -45,7 +44,8 @@ INLINE vec pair_up(vec first, vec first_factor, vec second, vec second_factor) {
 
 /* Up to LANES rows as floats, with the unit of each and its inverse. */
 struct staged_rows {
-    float units[LANES], factors[LANES];
+    float units[LANES], factors[LANES], peaks[LANES];
+    uint32_t spiky; /* a bit for each whose peak is a spike */
     const float *floats;
     int64_t width, stride;
     int count;
@@ -74,7 +74,40 @@ static inline struct staged_rows find_units(enum product_kind kind, const float 
     const vec_i32 fits = (square <= 0x1p120F) & ((size >= 0x1p-48F) | (size == 0));
     vec_store(rows.units, (vec)vec_select(fits, (vec_u32)unit, (vec_u32)vec_splat(NAN)));
     vec_store(rows.factors, (vec)((vec_i32)(1 / unit) & fits & (size != 0)));
+    vec_store(rows.peaks, size);
+    const vec_i32 is_spiky =
+        fits & (size * size * (float)width > square * (SPIKE_RATIO * SPIKE_RATIO));
+    rows.spiky = vec_at_most(vec_from_i32((vec)is_spiky), vec_splat(-1));
     return rows;
+}
+
+/* find_units or its like. It is a plain inline function, since it is passed by address. */
+typedef struct staged_rows unit_finder(enum product_kind kind, const float *floats, int64_t width,
+                                       int count);
+
+static inline struct spike take_spike(float *row, float peak) {
+    for (int32_t first = 0;; first += LANES) {
+        const uint32_t found = vec_at_most(vec_splat(peak), vec_abs(vec_load(row + first)));
+        if (!found) continue;
+        const int32_t column = first + __builtin_ctz(found);
+        const struct spike spike = {column, row[column]};
+        row[column] = 0;
+        return spike;
+    }
+}
+
+/* The units of rows of V, which lose their spikes. */
+INLINE struct staged_rows stage_values(unit_finder *find, float *floats, int64_t width, int count,
+                                       struct spike spikes[LANES][MOST_SPIKES]) {
+    memset(spikes, 0, LANES * sizeof *spikes);
+    for (int taken = 0;; taken++) {
+        const struct staged_rows rows = find(PV, floats, width, count);
+        if (!rows.spiky || taken == MOST_SPIKES) return rows;
+        for (uint32_t left = rows.spiky; left; left &= left - 1) {
+            const int i = __builtin_ctz(left);
+            spikes[i][taken] = take_spike(floats + i * rows.stride, rows.peaks[i]);
+        }
+    }
 }
 
 /* In Q and K, column c shares a lane with column c + this. The row's unit comes after them. */
@@ -95,8 +128,12 @@ INLINE void pair_columns(float *packed, int64_t stride, const struct staged_rows
     }
 }
 
-/* In V, neighbouring keys share a lane. Their two units come after the columns. */
-INLINE void pair_keys(float *packed, int64_t stride, const struct staged_rows *rows) {
+/* In V, neighbouring keys share a lane. After the columns come their two units, then their spikes.
+ */
+enum { VALUE_TAIL_LANES = 2 + 2 * MOST_SPIKES * sizeof(struct spike) / sizeof(float) };
+
+INLINE void pair_keys(float *packed, int64_t stride, const struct staged_rows *rows,
+                      struct spike spikes[LANES][MOST_SPIKES]) {
     const int64_t columns = round_up(rows->width, PANEL_GRAIN);
     for (int i = 0; i < rows->count; i += 2, packed += stride) {
         const float *even = rows->floats + i * rows->stride, *odd = even + rows->stride;
@@ -106,12 +143,9 @@ INLINE void pair_keys(float *packed, int64_t stride, const struct staged_rows *r
             vec_store(packed + column, pair_up(vec_load(even + column), even_factor,
                                                vec_load(odd + column), odd_factor));
         memcpy(packed + columns, rows->units + i, 2 * sizeof(float));
+        memcpy(packed + columns + 2, spikes + i, 2 * sizeof *spikes);
     }
 }
-
-/* find_units or its like. It is a plain inline function, since it is passed by address. */
-typedef struct staged_rows unit_finder(enum product_kind kind, const float *floats, int64_t width,
-                                       int count);
 
 INLINE void pack_pairs(enum product_kind kind, unit_finder *find, const struct packing *packing) {
     const int64_t width = packing->matrix->width, stride = packing->stride;
@@ -119,11 +153,14 @@ INLINE void pack_pairs(enum product_kind kind, unit_finder *find, const struct p
         const int count = (int)min64(LANES, packing->count - first);
         widen_rows(packing->staging, padded_stride(width), packing->matrix, packing->rows + first,
                    count);
-        const struct staged_rows rows = find(kind, packing->staging, width, count);
+        struct spike spikes[LANES][MOST_SPIKES];
+        const struct staged_rows rows =
+            kind == QK ? find(QK, packing->staging, width, count)
+                       : stage_values(find, packing->staging, width, count, spikes);
         if (kind == QK)
             pair_columns(packing->packed + first * stride, stride, &rows);
         else
-            pair_keys(packing->packed + first / 2 * stride, stride, &rows);
+            pair_keys(packing->packed + first / 2 * stride, stride, &rows, spikes);
     }
 }
 
@@ -189,9 +226,30 @@ INLINE void pack_weights(bool have_signs, int vectors, vec units[], float *pairs
 /* PV, on weights that are pairs already. */
 void multiply_pairs(int vectors, const struct panel_product *product) PER_TIER(multiply_pairs);
 
-/* The weights of keys 2i and 2i + 1 go to the place of key i in `pairs`, which may be the panel. */
-INLINE void pack_and_multiply(bool have_signs, int vectors, const struct panel_product *product,
-                              float *pairs) {
+INLINE struct spike spike_of(const struct panel_product *product, int64_t key, int index) {
+    const float *tail = product->packed + (key >> 1) * product->stride + product->count + 2;
+    struct spike spike;
+    memcpy(&spike, (const char *)tail + ((key & 1) * MOST_SPIKES + index) * sizeof spike,
+           sizeof spike);
+    return spike;
+}
+
+INLINE bool has_spikes(const struct panel_product *product) {
+    for (int64_t key = 0; key < product->depth; key += 2)
+        if (spike_of(product, key, 0).value != 0 || spike_of(product, key + 1, 0).value != 0)
+            return true;
+    return false;
+}
+
+/* The rest of PV, on weights that are floats. */
+void add_spikes(int vectors, const struct panel_product *product) PER_TIER(add_spikes);
+
+/* The weights of keys 2i and 2i + 1 go to the place of key i: in the panel if it may be
+ * overwritten, which spares the cache, or else in the product's spare room. */
+INLINE void pack_and_multiply(bool have_signs, bool may_overwrite, int vectors,
+                              const struct panel_product *product) {
+    const bool adds_spikes = has_spikes(product);
+    float *pairs = may_overwrite && !adds_spikes ? product->panel : product->spare;
     vec units[PANEL_VECTORS];
     UNROLLED for (int constant = 1; constant <= PANEL_VECTORS; constant++) {
         if (vectors == constant) pack_weights(have_signs, constant, units, pairs, product);
@@ -200,6 +258,7 @@ INLINE void pack_and_multiply(bool have_signs, int vectors, const struct panel_p
     on_pairs.panel = pairs;
     on_pairs.units = units;
     multiply_pairs(vectors, &on_pairs);
+    if (adds_spikes) add_spikes(vectors, product);
 }
 
 #endif

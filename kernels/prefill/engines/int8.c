@@ -1,11 +1,45 @@
-/* Prefill's QK in int8, for keys in blocks. int8_rows.h has the layout. */
+/* Prefill's QK in int8. K keeps its own blocks, and Q is quantised in the same ones.
+ *
+ * A packed row holds the quads of all its blocks, then their scales. One of Q goes on with what
+ * each block's sum starts from, to undo KEY_BIAS. */
 #include "int8_dot.h"
 #include "kernels/formats/convert.h"
 #include "kernels/formats/formats.h"
-#include "kernels/prefill/engines/int8_rows.h"
+#include "kernels/formats/rounding.h"
 #include "kernels/prefill/engines/loops.inc"
 #include "kernels/prefill/engines/steps.h"
 #include "kernels/prefill/engines/zips.h"
+
+enum { BLOCK_STEPS = QUANT_BLOCK / 4 };
+
+/* Each is the lanes that one block has in the parts before it. */
+enum int8_part { SCALES_PART = BLOCK_STEPS, STARTS_PART, END_OF_PARTS };
+
+INLINE int64_t lanes_before(enum int8_part part, int64_t width) {
+    return (int64_t)part * blocks_in(width);
+}
+
+/* A block that is not finite gets a scale of NaN. */
+static void quantise_query(float *packed, const float *query, int64_t width) {
+    const int64_t blocks = blocks_in(width);
+    float scales[MOST_BLOCKS];
+    int32_t starts[MOST_BLOCKS];
+    for (int64_t block = 0; block < blocks; block++)
+        scales[block] = block_size(query + block * QUANT_BLOCK) / 127;
+    for (int64_t block = 0; block < blocks; block++) {
+        const vec factor = vec_splat(scales[block] > 0 ? 1 / scales[block] : 0);
+        vec sum = vec_zero();
+        UNROLLED for (int i = 0; i < QUANT_BLOCK; i += LANES) {
+            const int64_t column = block * QUANT_BLOCK + i;
+            const vec_u32 whole = nearest_integers(vec_load(query + column), factor);
+            vec_store_i8((char *)packed + column, (vec_i32)whole);
+            sum += vec_from_i32((vec)((vec_i32)(whole << 24) >> 24));
+        }
+        starts[block] = -KEY_BIAS * (int32_t)vec_reduce_sum(sum);
+    }
+    memcpy(packed + lanes_before(SCALES_PART, width), scales, (size_t)blocks * sizeof *scales);
+    memcpy(packed + lanes_before(STARTS_PART, width), starts, (size_t)blocks * sizeof *starts);
+}
 
 static int64_t row_lanes(int64_t width) {
     return lanes_before(END_OF_PARTS, width);
@@ -87,6 +121,7 @@ static void int8_scores(int vectors, const struct panel_product *product) {
 }
 
 const struct qk_engine int8_qk = {
+    .error.of_block_peaks = 2.3e-3F, /* Q alone, to a step of 1 / 127 of the peak */
     .row_lanes = row_lanes,
     .query_row_type = NO_ROW_TYPE,
     .pack_queries = pack_queries,

@@ -1,15 +1,8 @@
-/* What x86/int8_dot.h needs of AVX2. neon/int8_dot.h offers the last three operations too. */
+/* What x86/int8_dot.h needs of AVX2. neon/int8_dot.h offers these operations too. */
 #ifndef LOWTRI_KERNELS_SIMD_AVX2_BYTES_H
 #define LOWTRI_KERNELS_SIMD_AVX2_BYTES_H
 
 #include "vec.h"
-
-/* The products of signed bytes, added in twos. The keys' signs move to the queries; two products
- * are then at most 2 * 128 * 127, which does not saturate. */
-INLINE vec vec_byte_products(vec keys, vec queries) {
-    return (vec)_mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)keys),
-                                     _mm256_sign_epi8((__m256i)queries, (__m256i)keys));
-}
 
 /* Lane i of `quads[j]` becomes quad j of `keys[i]`. */
 INLINE void vec_transpose_quads(vec quads[LANES / 2], const vec_i8 keys[LANES]) {

@@ -4,13 +4,6 @@
 
 #include "vec.h"
 
-INLINE vec vec_byte_products(vec keys, vec queries) {
-    const __m512i with_signs =
-        _mm512_mask_sub_epi8((__m512i)queries, _mm512_movepi8_mask((__m512i)keys),
-                             _mm512_setzero_si512(), (__m512i)queries);
-    return (vec)_mm512_maddubs_epi16(_mm512_abs_epi8((__m512i)keys), with_signs);
-}
-
 /* Keys i and i + 4 share a vector, so that the last step takes alternate quarters. */
 INLINE void vec_transpose_quads(vec quads[LANES / 2], const vec_i8 keys[LANES]) {
     vec both[8], fours[8];

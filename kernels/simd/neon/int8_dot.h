@@ -4,7 +4,7 @@
 
 #include "vec.h"
 
-/* ---- QK ---- */
+/* ---- Prefill's QK ---- */
 
 enum { KEY_BIAS = 0 };
 
@@ -17,13 +17,6 @@ INLINE vec vec_dot_quads(vec keys, vec queries, vec sum) {
     return sum;
 }
 
-INLINE vec vec_dot_query(vec keys, const float *quads, int i, vec sum) {
-    const float32x2_t both = vld1_f32(quads);
-    if (i == 0) SDOT(sum, keys, both, "4b[0]");
-    if (i == 1) SDOT(sum, keys, both, "4b[1]");
-    return sum;
-}
-
 static inline vec tile_dot_quads(vec queries, vec keys, int lane, vec sum) {
     if (lane == 0) SDOT(sum, queries, keys, "4b[0]");
     if (lane == 1) SDOT(sum, queries, keys, "4b[1]");
@@ -31,6 +24,8 @@ static inline vec tile_dot_quads(vec queries, vec keys, int lane, vec sum) {
     if (lane == 3) SDOT(sum, queries, keys, "4b[3]");
     return sum;
 }
+
+/* ---- Streams: a weight is 256 times one signed byte, plus another ---- */
 
 INLINE vec join_halves(vec_i8 low, vec_i8 high) {
     return (vec)vcombine_s8((int8x8_t)low, (int8x8_t)high);
@@ -42,8 +37,6 @@ INLINE void vec_transpose_quads(vec quads[LANES / 2], const vec_i8 keys[LANES]) 
     quads[1] = vuzp2q_f32(first, second);
 }
 
-/* ---- PV: a weight is 256 times one signed byte, plus another ---- */
-
 enum { LANE_VALUES = 4, WEIGHT_LIMBS = 2 };
 
 /* The four low bytes, then the four high ones. A low byte that reads as negative carries one. */
@@ -52,8 +45,23 @@ INLINE void vec_store_weights(void *address, vec_u32 weights) {
     vst1_u8(address, vqtbl1_u8((uint8x16_t)(weights + (weights & 0x80) * 2), places));
 }
 
+INLINE void vec_split_quads(vec values[1], vec quads) {
+    values[0] = quads;
+}
+
+INLINE void vec_store_query(void *address, vec_u32 query) {
+    vec_store_weights(address, query);
+}
+
+INLINE vec vec_join_limbs(const vec sums[WEIGHT_LIMBS]) {
+    return vec_from_i32((vec)((vec_i32)sums[0] + (vec_i32)sums[1] * 256));
+}
+
 INLINE vec vec_dot_values(vec values, const float *limbs, int i, vec sum) {
-    return vec_dot_query(values, limbs, i, sum);
+    const float32x2_t both = vld1_f32(limbs);
+    if (i == 0) SDOT(sum, values, both, "4b[0]");
+    if (i == 1) SDOT(sum, values, both, "4b[1]");
+    return sum;
 }
 
 /* Of the low halves alone, which an intrinsic cannot say. */
@@ -71,7 +79,7 @@ INLINE void vec_mingle_values(vec mingled[2], const vec_i8 values[4]) {
 
 INLINE void vec_order_columns(vec columns[2], const vec sums[4]) {
     UNROLLED for (int v = 0; v < 2; v++) columns[v] =
-        vec_from_i32((vec)((vec_i32)sums[v] + (vec_i32)sums[2 + v] * 256));
+        vec_join_limbs((const vec[]){sums[v], sums[2 + v]});
 }
 
 #endif

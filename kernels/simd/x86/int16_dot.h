@@ -19,6 +19,12 @@ INLINE vec vec_sqrt(vec x) {
     return x;
 }
 
+/* Each product of two words, divided by 2^15 and rounded. */
+INLINE vec vec_scaled_word_products(vec a, vec b) {
+    __asm__("vpmulhrsw %1, %0, %0" : "+v"(a) : "v"(b));
+    return a;
+}
+
 /* Adds both products of each pair to `sum`. */
 static inline vec vec_dot_words(vec a, vec b, vec sum) {
 #ifdef VNNI

@@ -6,37 +6,26 @@
 #include "bytes.h"
 #include "int16_dot.h"
 
-/* ---- QK ---- */
+/* ---- Prefill's QK: quads of keys times quads of queries ---- */
 
 #ifdef VNNI
-enum {
-    KEY_BIAS = 128
-}; /* added to every key beforehand, since the instruction wants them unsigned */
-#else
-enum { KEY_BIAS = 0 };
-#endif
+/* Added to every key beforehand, since the instruction wants them unsigned. */
+enum { KEY_BIAS = 128 };
 
-/* Adds each quad's four products to `sum`. No query is -128. */
+/* Adds each quad's four products to `sum`. */
 INLINE vec vec_dot_quads(vec keys, vec queries, vec sum) {
-#ifdef VNNI
     __asm__(VNNI("vpdpbusd %2, %1, %0") : "+v"(sum) : "v"(keys), "v"(queries));
     return sum;
-#else
-    return vec_dot_words(vec_byte_products(keys, queries), (vec)((vec_u32){0} + 0x10001), sum);
-#endif
-}
-
-/* The same for quad `i` of LANES / 2 of one query, broadcast. */
-INLINE vec vec_dot_query(vec keys, const float *quads, int i, vec sum) {
-    return vec_dot_quads(keys, vec_splat(quads[i]), sum);
 }
 
 /* The same as a tile_multiply. */
 static inline vec tile_dot_quads(vec queries, vec key, vec sum) {
     return vec_dot_quads(key, queries, sum);
 }
+#endif
 
-/* ---- PV: values of 8 bits times weights of 16, with a column in each lane ---- */
+/* ---- Streams: values of 8 bits times weights of 16. In QK, keys are the values and a query is the
+ * weights. ---- */
 
 enum {
     LANE_VALUES = 2,  /* the keys whose values share a lane */
@@ -48,7 +37,30 @@ INLINE void vec_store_weights(void *address, vec_u32 weights) {
     vec_store_u16(address, __builtin_convertvector(weights, vec_u16));
 }
 
-/* `values` is from vec_mingle_values, and `limbs` are the stored weights of its keys. */
+/* Shares each quad out among 4 / LANE_VALUES vectors of values: its even bytes, then its odd ones.
+ */
+INLINE void vec_split_quads(vec values[2], vec quads) {
+    typedef int16_t words __attribute__((vector_size(sizeof(vec))));
+    typedef uint16_t unsigned_words __attribute__((vector_size(sizeof(vec))));
+    values[0] = (vec)((words)((unsigned_words)quads << 8) >> 8);
+    values[1] = (vec)((words)quads >> 8);
+}
+
+/* As vec_store_weights, in the order of those values: the middle two of each four change places. */
+INLINE void vec_store_query(void *address, vec_u32 query) {
+    typedef uint64_t fours __attribute__((vector_size(sizeof(vec_u16))));
+    const fours words = (fours) __builtin_convertvector(query, vec_u16);
+    const fours change = (words ^ words >> 16) & 0xffff0000;
+    vec_store_u16(address, (vec_u16)(words ^ change ^ change << 16));
+}
+
+/* From the sums of all the limbs. */
+INLINE vec vec_join_limbs(const vec sums[WEIGHT_LIMBS]) {
+    return vec_from_i32(sums[0]);
+}
+
+/* `values` is from vec_mingle_values or vec_split_quads, and `limbs` are the stored weights of its
+ * keys. */
 INLINE vec vec_dot_values(vec values, const float *limbs, int i, vec sum) {
     return vec_dot_words(values, vec_splat(limbs[i]), sum);
 }
