@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import warnings
 
 import tiny_models
 import torch
@@ -115,13 +116,26 @@ def is_unstable(eager, use, expected, error):
     return error < 4 * difference(outputs(nudged, use), expected)
 
 
+def is_as_sdpa(eager, use, found):
+    """Whether sdpa, in each part of the model that has it, gives what lowtri found."""
+    model = copy.deepcopy(eager)
+    for layer in model.modules():
+        if getattr(layer, "_supports_sdpa", False):
+            layer.config._attn_implementation_internal = "sdpa"
+    return difference(found, outputs(model, use)) <= TOLERANCE
+
+
 def verdict_on(ours, eager, use, expected):
     before = lowtri.torch.stats()["served"]
     try:
-        error = difference(outputs(ours, use), expected)
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            error = difference(found := outputs(ours, use), expected)
     except Exception as raised:
         return failure(raised)
     if error > TOLERANCE:
+        booleans = any("reads a boolean mask" in str(each.message) for each in warned)
+        if booleans and is_as_sdpa(eager, use, found):
+            return "as sdpa", f"{error:.1e}"
         return "unstable" if is_unstable(eager, use, expected, error) else "wrong", f"{error:.1e}"
     return "served" if lowtri.torch.stats()["served"] > before else "not reached", f"{error:.1e}"
 
@@ -141,19 +155,3 @@ def compare(eager, fields, kinds):
         if any(each.isfinite().any() for each in expected):
             verdicts[name] = verdict_on(ours, eager, use, expected)
     return verdicts
-
-
-def mend_eager():
-    """Eager adds a boolean mask to its scores, which hides nothing. Grounding DINO passes one."""
-    choose = transformers.AttentionInterface.get_interface
-
-    def reading_booleans(attend, module, query, key, value, attention_mask, *args, **kwargs):
-        if attention_mask is not None and attention_mask.dtype == torch.bool:
-            attention_mask = torch.where(attention_mask, 0, torch.finfo(query.dtype).min)
-        return attend(module, query, key, value, attention_mask, *args, **kwargs)
-
-    def get_interface(registry, name, default):
-        attend = choose(registry, name, default)
-        return functools.partial(reading_booleans, attend) if name == "eager" else attend
-
-    transformers.AttentionInterface.get_interface = get_interface

@@ -1,29 +1,33 @@
 """Every model type of the installed transformers, tiny and random, under lowtri and under eager.
 
-    python tests/transformers/sweep.py [MODEL_TYPE...]
+    python tests/transformers/sweep.py [--record] [MODEL_TYPE...]
 
 prints a line of JSON for each type. Each runs in its own process, with bounded time and memory.
+--record also writes the verdicts to verdicts.json, with which the tests compare.
 """
 
+import argparse
 import contextlib
 import copy
+import gc
 import json
 import multiprocessing
 import resource
 import signal
-import sys
 import warnings
+from pathlib import Path
 
 import tiny_configs
 import tiny_inputs
 import tiny_models
 import torch
 import transformers
-from comparison import compare, failure, mend_eager
+from comparison import compare, failure
 
 SECONDS = 180  # of processor time, for one model type
 SECONDS_TO_BUILD = 6
 BYTES = 8 << 30
+RECORD = Path(__file__).with_name("verdicts.json")
 
 
 class NoModel(Exception):
@@ -114,8 +118,6 @@ def examine(model_type, report):
 def confined(model_type, pipe):
     resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
     resource.setrlimit(resource.RLIMIT_DATA, (BYTES, BYTES))
-    if "grounding-dino" in model_type:
-        mend_eager()
     try:
         examine(model_type, lambda *message: pipe.send(message))
     except Exception as error:
@@ -123,12 +125,18 @@ def confined(model_type, pipe):
 
 
 def overall(cases):
+    """A type is served only if lowtri ran and matched in every use, under every switch."""
     found = {verdict for case in cases.values() for verdict, _ in case.values()}
     default = {verdict for verdict, _ in cases.get("default", {}).values()}
     if "wrong" in found:
         return "wrong"
-    ranked = ("no model", "refused", "served", "not reached")
-    return next((each for each in ranked if each in default), "not built")
+    if not default:
+        return "not built"
+    if differs := found & {"unstable", "as sdpa"}:
+        return max(differs)
+    if "served" in default:
+        return "served" if found == {"served"} else "served in part"
+    return next(each for each in ("no model", "refused", "not reached") if each in default)
 
 
 def judge(model_type):
@@ -156,15 +164,32 @@ def judge(model_type):
     return {"type": model_type, "verdict": overall(cases), "note": note, "cases": cases}
 
 
-def main(model_types):
+def record(verdicts):
+    """Types that were not run keep their verdicts, if transformers still has them."""
+    known = json.loads(RECORD.read_text())["verdicts"] | verdicts
+    kept = {name: known[name] for name in sorted(known) if name in transformers.CONFIG_MAPPING}
+    content = {"transformers": transformers.__version__, "verdicts": kept}
+    RECORD.write_text(json.dumps(content, indent=1) + "\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("--record", action="store_true")
+    parser.add_argument("model_types", nargs="*")
+    options = parser.parse_args()
     torch.set_num_threads(1)  # OpenMP's threads would not survive the fork
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     # Whatever a first model loads lazily is then loaded once, not in every child.
     first_that_runs("llama")[1].generate(tiny_inputs.tokens(), max_new_tokens=1)
-    for model_type in model_types or sorted(transformers.CONFIG_MAPPING.keys()):
-        print(json.dumps(judge(model_type)), flush=True)
+    gc.freeze()  # or each child would copy the pages that its collector walks
+    verdicts = {}
+    for model_type in options.model_types or sorted(transformers.CONFIG_MAPPING.keys()):
+        print(json.dumps(result := judge(model_type)), flush=True)
+        verdicts[model_type] = result["verdict"]
+    if options.record:
+        record(verdicts)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()
