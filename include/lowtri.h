@@ -4,7 +4,7 @@
  * - A descriptor starts with `size`, which you set to its sizeof. Every other field reads zero as
  *   its default, so name only what you need. Where zero is a value too, a `has_` flag says so.
  * - A failure is a status, with a message in `error` if that is not NULL. A refused call has
- *   written nothing. The library never prints or aborts.
+ *   written nothing. lowtri's own code never prints or aborts.
  * - Any number of threads may use one context at once.
  * - The caller's floating-point control state is kept, and does not affect results.
  * - Paths are UTF-8 on Windows.
