@@ -2,12 +2,12 @@
 
 #include "kernels/backward/engine.h"
 #include "kernels/contract/features.h"
-#include "kernels/decode/decode.h"
-#include "kernels/few_rows/int8_engine.h"
 #include "kernels/formats/convert.h"
 #include "kernels/masks/count.h"
 #include "kernels/masks/dense.h"
 #include "kernels/softmax/finish.h"
+#include "kernels/stream/decode.h"
+#include "kernels/stream/engines/int8.h"
 
 #define DECLARE(name, id) extern const struct algorithm name##_algorithm PER_SIMD(name##_algorithm);
 FOR_EACH_ALGORITHM(DECLARE)

@@ -11,14 +11,6 @@ simd_sources = files(
   'backward/rows.c',
   'backward/scores.c',
   'base/cache_rows.c',
-  'decode/decode.c',
-  'decode/pv.c',
-  'decode/qk.c',
-  'decode/softmax.c',
-  'decode/stream.c',
-  'few_rows/few_rows.c',
-  'few_rows/ordered.c',
-  'few_rows/products.c',
   'formats/convert.c',
   'masks/classify.c',
   'masks/count.c',
@@ -33,11 +25,19 @@ simd_sources = files(
   'prefill/softmax.c',
   'softmax/finish.c',
   'softmax/scores.c',
+  'stream/decode.c',
+  'stream/engines/f32_pv.c',
+  'stream/engines/f32_qk.c',
+  'stream/engines/ordered.c',
+  'stream/engines/panel.c',
+  'stream/few_rows.c',
+  'stream/reading.c',
+  'stream/softmax.c',
 )
 # The dot products, and what a tier builds for each.
 dot_sources = {
   'int16': files('backward/engines/int16.c', 'prefill/engines/int16.c'),
-  'int8': files('few_rows/int8_engine.c', 'few_rows/int8_pv.c', 'few_rows/int8_qk.c'),
+  'int8': files('stream/engines/int8.c', 'stream/engines/int8_pv.c', 'stream/engines/int8_qk.c'),
   'quick_int8': files('prefill/engines/int8.c'),  # in one instruction, so faster than int16
   'bf16': files('prefill/engines/bf16.c'),
   'matrix': [],  # prefill's bf16 and int8 multiply 2 x 2 matrices

@@ -24,8 +24,7 @@ KERNEL_LAYERS = [
     "masks",
     "softmax",
     "prefill",
-    "decode",
-    "few_rows",
+    "stream",
     "backward",
     "",
 ]

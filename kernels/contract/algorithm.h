@@ -7,7 +7,7 @@
 
 #include "lowtri.h"
 
-/* A problem gets the first that suits it. Each is defined in kernels/NAME/NAME.c. */
+/* A problem gets the first that suits it. Each is defined in a file NAME.c. */
 #define FOR_EACH_ALGORITHM(X) \
     X(decode, ALGORITHM_DECODE) X(few_rows, ALGORITHM_FEW_ROWS) X(prefill, ALGORITHM_PREFILL)
 

@@ -1,14 +1,14 @@
 /* Every micro-kernel of a tier: conversions, mask words, and the products of each algorithm. */
 #include <math.h>
 
-#include "kernels/decode/products.h"
-#include "kernels/few_rows/products.h"
 #include "kernels/formats/convert.h"
 #include "kernels/masks/dense.h"
 #include "kernels/prefill/engine.h"
+#include "kernels/stream/engines/panel.h"
+#include "kernels/stream/engines/products.h"
 #include "tests/kernels/checks.h"
 #if HAS_INT8_DOT
-#include "kernels/few_rows/int8_engine.h"
+#include "kernels/stream/engines/int8.h"
 #endif
 
 enum { KEYS = 44, MOST_WIDTH = 128 };

@@ -1,9 +1,9 @@
 /* The engine of reproducible steps. It has the bits of few rows' products, and so of prefill's, but
  * spares a handful of rows the trip through a panel. */
 #include "halves.h"
-#include "kernels/decode/register_tiles.h"
-#include "kernels/decode/state.h"
-#include "kernels/few_rows/products.h"
+#include "kernels/stream/engines/panel.h"
+#include "kernels/stream/engines/register_tiles.h"
+#include "kernels/stream/state.h"
 
 /* Two squares of keys take turns, so that their chains of FMAs overlap. */
 enum { MOST_ROWS = 4, SQUARES = 2, TURN_KEYS = SQUARES * LANES };

@@ -1,5 +1,5 @@
 /* Decode's PV. Each weight is broadcast against a few vectors of its key's value. */
-#include "kernels/decode/register_tiles.h"
+#include "kernels/stream/engines/register_tiles.h"
 
 INLINE void add_value(vec sums[][WIDEST_TILE], int rows, int vectors, const float *weights,
                       const vec *value) {

@@ -1,8 +1,8 @@
 /* What decode offers beside its row in the table of algorithms. */
-#ifndef LOWTRI_KERNELS_DECODE_DECODE_H
-#define LOWTRI_KERNELS_DECODE_DECODE_H
+#ifndef LOWTRI_KERNELS_STREAM_DECODE_H
+#define LOWTRI_KERNELS_STREAM_DECODE_H
 
-#include "kernels/decode/state.h"
+#include "kernels/stream/state.h"
 
 /* Decode's stream and softmax around an algorithm's f32 products, or the tier's int8 ones. */
 void decode_with(const struct decode_engine *engine, const struct job *job, void *scratch)

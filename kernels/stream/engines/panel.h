@@ -1,10 +1,10 @@
 /* The two products of few rows, on prefill's register tile with the roles swapped: a panel holds
  * widened K or V, and the rows are broadcast against it. So no lane idles, whatever the row count,
  * and a score is summed in prefill's order. Rows of the cache must be whole vectors. */
-#ifndef LOWTRI_KERNELS_FEW_ROWS_PRODUCTS_H
-#define LOWTRI_KERNELS_FEW_ROWS_PRODUCTS_H
+#ifndef LOWTRI_KERNELS_STREAM_ENGINES_PANEL_H
+#define LOWTRI_KERNELS_STREAM_ENGINES_PANEL_H
 
-#include "kernels/decode/products.h"
+#include "kernels/stream/engines/products.h"
 
 /* As row_scores, for plain rows of Q and with keys along the lanes. Their count is a multiple of
  * LANES. */

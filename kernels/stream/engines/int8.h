@@ -1,9 +1,9 @@
 /* Integer products on a stream of blocks, for decode and few rows alike. Neither widens the cache.
  */
-#ifndef LOWTRI_KERNELS_FEW_ROWS_INT8_ENGINE_H
-#define LOWTRI_KERNELS_FEW_ROWS_INT8_ENGINE_H
+#ifndef LOWTRI_KERNELS_STREAM_ENGINES_INT8_H
+#define LOWTRI_KERNELS_STREAM_ENGINES_INT8_H
 
-#include "kernels/decode/state.h"
+#include "kernels/stream/state.h"
 
 extern const struct decode_engine int8_stream PER_TIER(int8_stream);
 

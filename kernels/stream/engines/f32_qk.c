@@ -1,5 +1,5 @@
 /* Decode's QK. Each pair of a query and a key is summed in a vector, and then across its lanes. */
-#include "kernels/decode/register_tiles.h"
+#include "kernels/stream/engines/register_tiles.h"
 
 /* Some rows of Q against some keys. */
 struct dot_tile {

@@ -1,17 +1,17 @@
 /* Attention for a few rows over a long cache, which is read once, in place. */
-#include "kernels/decode/decode.h"
+#include "kernels/stream/decode.h"
 
 #include <math.h>
 
 #include "kernels/base/bits.h"
 #include "kernels/base/product.h"
-#include "kernels/decode/softmax.h"
-#include "kernels/decode/stream.h"
 #include "kernels/formats/convert.h"
 #include "kernels/masks/tile_walk.h"
 #include "kernels/softmax/dropout.h"
 #include "kernels/softmax/finish.h"
 #include "kernels/softmax/scores.h"
+#include "kernels/stream/reading.h"
+#include "kernels/stream/softmax.h"
 
 static const struct decode_engine in_registers = {
     .id = ENGINE_F32, .scores = row_scores, .values = row_values};

@@ -1,8 +1,8 @@
 /* QK on keys in blocks. Their quads are transposed in registers, so no sum goes across lanes. */
 #include "int8_dot.h"
-#include "kernels/decode/register_tiles.h"
-#include "kernels/few_rows/int8_engine.h"
 #include "kernels/formats/rounding.h"
+#include "kernels/stream/engines/int8.h"
+#include "kernels/stream/engines/register_tiles.h"
 
 enum {
     QUAD_VECTORS = 4 / LANE_VALUES,

@@ -2,13 +2,13 @@
  *
  * Each tile widens K or V anew, so it takes as many rows as it can, and is then as wide as the
  * registers allow: in keys for QK, and in vectors of columns for PV. */
-#ifndef LOWTRI_KERNELS_DECODE_REGISTER_TILES_H
-#define LOWTRI_KERNELS_DECODE_REGISTER_TILES_H
+#ifndef LOWTRI_KERNELS_STREAM_ENGINES_REGISTER_TILES_H
+#define LOWTRI_KERNELS_STREAM_ENGINES_REGISTER_TILES_H
 
 #include "kernels/base/prefetch.h"
 #include "kernels/contract/range.h"
-#include "kernels/decode/products.h"
 #include "kernels/formats/formats.h"
+#include "kernels/stream/engines/products.h"
 
 enum { STEP_KEYS = 4, WIDEST_TILE = STEP_KEYS };
 

@@ -1,7 +1,7 @@
 /* Attention for more rows than decode widens K and V for in registers, and too few to fill
  * prefill's lanes: speculative steps, MQA and MLA. It is decode's stream with other products. */
-#include "kernels/decode/decode.h"
-#include "kernels/few_rows/products.h"
+#include "kernels/stream/decode.h"
+#include "kernels/stream/engines/panel.h"
 
 static const struct decode_engine engine = {
     .id = ENGINE_F32,

@@ -1,8 +1,8 @@
 /* Score rules and online softmax on one head's tile, with the keys along the lanes. */
-#ifndef LOWTRI_KERNELS_DECODE_SOFTMAX_H
-#define LOWTRI_KERNELS_DECODE_SOFTMAX_H
+#ifndef LOWTRI_KERNELS_STREAM_SOFTMAX_H
+#define LOWTRI_KERNELS_STREAM_SOFTMAX_H
 
-#include "kernels/decode/state.h"
+#include "kernels/stream/state.h"
 
 /* Turns products into final scores, with -inf for what is hidden. */
 void apply_score_rules(const struct decode *state, const struct decode_head *head)

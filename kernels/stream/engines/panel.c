@@ -1,7 +1,7 @@
-#include "kernels/few_rows/products.h"
+#include "kernels/stream/engines/panel.h"
 
 #include "kernels/base/product.h"
-#include "kernels/decode/register_tiles.h"
+#include "kernels/stream/engines/register_tiles.h"
 #include "register_tile.h"
 #include "tile_fma.h"
 

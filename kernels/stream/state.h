@@ -1,9 +1,9 @@
 /* What a decode job keeps while it runs. */
-#ifndef LOWTRI_KERNELS_DECODE_STATE_H
-#define LOWTRI_KERNELS_DECODE_STATE_H
+#ifndef LOWTRI_KERNELS_STREAM_STATE_H
+#define LOWTRI_KERNELS_STREAM_STATE_H
 
-#include "kernels/decode/products.h"
 #include "kernels/masks/tile.h"
+#include "kernels/stream/engines/products.h"
 
 enum { MAX_JOB_HEADS = 8, MAX_SLICE_KEYS = 64 };
 

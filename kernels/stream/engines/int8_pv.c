@@ -1,9 +1,9 @@
 /* PV on values in blocks, with columns along the lanes. One row's weights share a unit over the
  * slice, which follows from the keys that the row sees and from nothing else. */
 #include "int8_dot.h"
-#include "kernels/decode/register_tiles.h"
-#include "kernels/few_rows/int8_engine.h"
 #include "kernels/formats/rounding.h"
+#include "kernels/stream/engines/int8.h"
+#include "kernels/stream/engines/register_tiles.h"
 
 enum {
     ROW_SUMS = 2 * WEIGHT_LIMBS,

@@ -1,4 +1,4 @@
-#include "kernels/decode/softmax.h"
+#include "kernels/stream/softmax.h"
 
 #include <math.h>
 

@@ -1,8 +1,8 @@
 /* The two products of decode. Lanes run along the head width, and K and V are widened as they are
  * loaded, straight from the cache. Nothing here knows of staged formats, masks, pages or threads.
  */
-#ifndef LOWTRI_KERNELS_DECODE_PRODUCTS_H
-#define LOWTRI_KERNELS_DECODE_PRODUCTS_H
+#ifndef LOWTRI_KERNELS_STREAM_ENGINES_PRODUCTS_H
+#define LOWTRI_KERNELS_STREAM_ENGINES_PRODUCTS_H
 
 #include "kernels/base/linkage.h"
 #include "kernels/contract/formats.h"

@@ -1,4 +1,4 @@
-#include "kernels/decode/stream.h"
+#include "kernels/stream/reading.h"
 
 #include "kernels/base/bits.h"
 #include "kernels/base/cache_rows.h"

@@ -1,6 +1,6 @@
-#include "kernels/few_rows/int8_engine.h"
+#include "kernels/stream/engines/int8.h"
 
-#include "kernels/few_rows/products.h"
+#include "kernels/stream/engines/panel.h"
 
 /* V need not be in blocks because K is. */
 static void values(const struct row_product *product) {
