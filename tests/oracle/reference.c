@@ -77,13 +77,18 @@ static double score(const lowtri_attention *call, const struct sequence *sequenc
                     int64_t query, int64_t column, double product) {
     double score = product * (call->has_scale ? call->scale : 1 / sqrt((double)call->width));
     if (call->softcap != 0) score = call->softcap * tanh(score / call->softcap);
-    if (call->bias.data)
-        score += mask_entry(call, call->bias, sequence, head, query, column) *
-                 (call->bias_scale ? call->bias_scale[head] : 1);
-    if (call->alibi_slopes)
-        score -= call->alibi_slopes[head] * (double)llabs(query_position(call, sequence, query) -
-                                                          key_position(call, sequence, column));
-    return score;
+    const double bias = !call->bias.data
+                            ? 0
+                            : mask_entry(call, call->bias, sequence, head, query, column) *
+                                  (call->bias_scale ? call->bias_scale[head] : 1);
+    const double penalty =
+        !call->alibi_slopes
+            ? 0
+            : call->alibi_slopes[head] * (double)llabs(query_position(call, sequence, query) -
+                                                       key_position(call, sequence, column));
+    /* Scores are f32, so one is lost in a bias such as -1e9: a row of those has equal weights. */
+    if (fabs(bias) >= 0x1p24) return (float)bias - (float)penalty + (float)score;
+    return score + bias - penalty;
 }
 
 static uint32_t hash_words(uint32_t hash, const uint32_t words[4]) {
