@@ -1,15 +1,14 @@
-/* checkasm TIER [--time] [PART_OF_A_NAME]: checks each vector operation and micro-kernel of a tier
- * against the portable one, and on request times the two in turns. */
+/* checkasm TIER [PART_OF_A_NAME]: checks each vector operation and micro-kernel of a tier against
+ * the portable one. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "kernels/contract/float_mode.h"
 #include "measure/random.h"
-#include "measure/timing.h"
 #include "tests/kernels/tiers.h"
 
-enum { SEEDS = 3, TIMED_REPEATS = 50 };
+enum { SEEDS = 3 };
 
 struct side {
     const struct check *check;
@@ -35,7 +34,6 @@ static void draw_inputs(struct check_run *run, uint64_t state) {
         run->bytes[i] = (char)(random_below(&state, 4) ? random_below(&state, 256) : 0);
         run->out[i] = 0;
     }
-    run->repeats = 1;
 }
 
 /* The index of the first output that differs, or -1. A model that writes nothing proves nothing. */
@@ -49,25 +47,7 @@ static int first_difference(const struct side *tier, const struct side *model) {
     return -1;
 }
 
-static double seconds_of(struct side *side) {
-    side->run.repeats = TIMED_REPEATS;
-    const double start = lowtri_now();
-    run_side(side);
-    return (lowtri_now() - start) / TIMED_REPEATS;
-}
-
-static void print_times(struct side *tier, struct side *model) {
-    static struct series series[2];
-    struct rounds rounds = lowtri_begin_rounds(series, 2, (struct timing_budget){.seconds = 0.1});
-    for (int next; (next = lowtri_next_turn(&rounds)) >= 0;)
-        lowtri_end_turn(&rounds, seconds_of(next ? tier : model));
-    printf(" %10.0f ns %6.2fx",
-           1e9 * lowtri_median_interval(series[1].seconds, rounds.finished).median,
-           lowtri_speedup(series[0].seconds, series[1].seconds, rounds.finished).median);
-}
-
-static bool agrees(const struct check *check, const struct check *portable, lowtri_type type,
-                   bool times) {
+static bool agrees(const struct check *check, const struct check *portable, lowtri_type type) {
     static struct side tier, model;
     while (strcmp(portable->name, check->model ? check->model : check->name) != 0) portable++;
     tier.check = check;
@@ -84,23 +64,20 @@ static bool agrees(const struct check *check, const struct check *portable, lowt
         printf(" FAILED: output %d is %.9g, not %.9g\n", at, tier.run.out[at], model.run.out[at]);
         return false;
     }
-    printf(" ok");
-    if (times) print_times(&tier, &model);
-    printf("\n");
+    printf(" ok\n");
     return true;
 }
 
 int main(int argc, char **argv) {
     const struct kernel_set *kernels = NULL;
-    lowtri_error error = {"usage: checkasm TIER [--time] [PART_OF_A_NAME]"};
+    lowtri_error error = {"usage: checkasm TIER [PART_OF_A_NAME]"};
     const lowtri_status status =
         argc > 1 ? lowtri_find_kernels(argv[1], "TIER", &kernels, &error) : LOWTRI_INVALID_ARGUMENT;
     if (status != LOWTRI_OK) {
         puts(error.message);
         return status == LOWTRI_UNSUPPORTED ? EXIT_SKIPPED : EXIT_FAILURE;
     }
-    const bool times = argc > 2 && strcmp(argv[2], "--time") == 0;
-    const char *part = argc > 2 + times ? argv[2 + times] : "";
+    const char *part = argc > 2 ? argv[2] : "";
 
     const struct tier_checks *own = checks_of(kernels->name), *portable = checks_of("portable");
     const struct check *lists[][2] = {{own->vectors, portable->vectors},
@@ -110,7 +87,7 @@ int main(int argc, char **argv) {
         for (const struct check *check = lists[list][0]; check->name; check++) {
             for (int type = 0; type < TYPE_COUNT && strstr(check->name, part); type++) {
                 if (check->types ? !(check->types >> type & 1) : type > 0) continue;
-                failed += !agrees(check, lists[list][1], (lowtri_type)type, times);
+                failed += !agrees(check, lists[list][1], (lowtri_type)type);
                 checked++;
             }
         }

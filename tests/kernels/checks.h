@@ -16,7 +16,6 @@ struct check_run {
     char bytes[CHECK_FLOATS]; /* a quarter of them zero */
     float out[CHECK_FLOATS];  /* starts out zero */
     lowtri_type type;
-    int repeats; /* of the operation, apart from any setting up; one, unless it is timed */
 };
 
 struct check {
@@ -32,9 +31,5 @@ struct tier_checks {
     const struct check *vectors, *kernels;
     void (*exp)(float *values, int count), (*tanh)(float *values, int count);
 };
-
-/* The fence keeps the compiler from merging the repeats. */
-#define REPEATED \
-    for (int repeat = 0; repeat < run->repeats; repeat++, __atomic_signal_fence(__ATOMIC_SEQ_CST))
 
 #endif

@@ -1,24 +1,14 @@
 /* Every micro-kernel of a tier: conversions, mask words, and the products of each algorithm. */
 #include <math.h>
 
-#include "kernels/formats/convert.h"
+#include "bench/kernels/operands.h"
 #include "kernels/masks/dense.h"
-#include "kernels/prefill/engine.h"
-#include "kernels/stream/engines/panel.h"
-#include "kernels/stream/engines/products.h"
 #include "tests/kernels/checks.h"
 #if HAS_INT8_DOT
 #include "kernels/stream/engines/int8.h"
 #endif
 
-enum { KEYS = 44, MOST_WIDTH = 128 };
-
-/* Rows of K or V, and where each is. */
-struct cache {
-    struct matrix matrix;
-    const char *rows[KEYS];
-    alignas(CACHE_LINE) char memory[KEYS][MOST_WIDTH * sizeof(float)];
-};
+enum { QUERIES = 160, KEYS = 44, MOST_WIDTH = 128 };
 
 /* Rows of single elements end within a vector. */
 static int width_of(lowtri_type type) {
@@ -27,26 +17,19 @@ static int width_of(lowtri_type type) {
 
 static const struct cache *cache_of(lowtri_type type, const float *floats) {
     static struct cache cache;
-    cache.matrix =
-        (struct matrix){{.type = type, .element_stride = unit_bytes(type)}, width_of(type)};
-    for (int key = 0; key < KEYS; key++) {
-        narrow_row(cache.memory[key], &cache.matrix.tensor, floats + key * MOST_WIDTH,
-                   cache.matrix.width);
-        cache.rows[key] = cache.memory[key];
-    }
+    fill_cache(&cache, type, width_of(type), KEYS, MOST_WIDTH * sizeof(float), floats);
     return &cache;
 }
 
 static void check_narrow(struct check_run *run) {
-    const struct cache *cache = NULL;
-    REPEATED cache = cache_of(run->type, run->a);
-    for (int64_t i = 0; cache && i < KEYS * row_bytes(&cache->matrix); i++)
-        run->out[i] = (uint8_t)cache->memory[i % KEYS][i / KEYS];
+    const struct cache *cache = cache_of(run->type, run->a);
+    for (int64_t i = 0; i < KEYS * row_bytes(&cache->matrix); i++)
+        run->out[i] = (uint8_t)cache->rows[i % KEYS][i / KEYS];
 }
 
 static void check_widen(struct check_run *run) {
     const struct cache *cache = cache_of(run->type, run->a);
-    REPEATED widen_rows(run->out, MOST_WIDTH, &cache->matrix, cache->rows, KEYS);
+    widen_rows(run->out, MOST_WIDTH, &cache->matrix, cache->rows, KEYS);
 }
 
 static void check_mask_words(struct check_run *run) {
@@ -54,7 +37,7 @@ static void check_mask_words(struct check_run *run) {
         .entries = {.type = run->type, .element_stride = unit_bytes(run->type)},
         .hidden_at_most = -0.5F};
     const struct cache *cache = run->type == LOWTRI_BOOL ? NULL : cache_of(run->type, run->a);
-    REPEATED for (int row = 0; row < KEYS; row++) {
+    for (int row = 0; row < KEYS; row++) {
         const struct mask_word word = read_mask_word(&mask, cache ? cache->rows[row] : run->bytes,
                                                      row, row % 2 ? MASK_WORD_KEYS : row);
         for (int part = 0; part < 4; part++) {
@@ -74,7 +57,7 @@ static void run_rows(struct check_run *run, void (*multiply)(const struct row_pr
     const struct cache *cache = cache_of(run->type, run->a);
     const struct slice all = {run->type, cache->matrix.width, KEYS, cache->rows};
     const struct slice whole_vectors = {run->type, 3 * (int64_t)QUANT_BLOCK, 32, cache->rows};
-    REPEATED for (int rows = 1, first = 0; rows <= MOST_ROWS; first += rows++) {
+    for (int rows = 1, first = 0; rows <= MOST_ROWS; first += rows++) {
         multiply(&(struct row_product){
             .cache = takes_whole_vectors ? whole_vectors : all,
             .panel = panel,
@@ -88,8 +71,8 @@ static void run_rows(struct check_run *run, void (*multiply)(const struct row_pr
 
 /* Whole numbers that reach 127 in every block, which int8 holds exactly. */
 static float *whole_queries(const struct check_run *run) {
-    static float queries[ALL_ROWS * MOST_WIDTH];
-    for (int i = 0; i < ALL_ROWS * MOST_WIDTH; i++)
+    static float queries[CHECK_FLOATS];
+    for (int i = 0; i < CHECK_FLOATS; i++)
         queries[i] = i % QUANT_BLOCK == 3 ? 127 : (float)((int8_t)run->bytes[i] | 1);
     return queries;
 }
@@ -99,18 +82,17 @@ static float *weights_of(struct check_run *run) {
     return run->b;
 }
 
-static float *interleaved(lowtri_type type, const float *queries) {
+static float *placed(const struct decode_engine *engine, const float *queries, int64_t width) {
     static float sets[ALL_ROWS * MOST_WIDTH];
-    for (int rows = 1, first = 0; rows <= MOST_ROWS; first += rows++) {
-        for (int row = 0; row < rows; row++)
-            interleave_query(sets + first * MOST_WIDTH, row, rows,
-                             queries + (first + row) * MOST_WIDTH, width_of(type));
-    }
+    for (int rows = 1, first = 0; rows <= MOST_ROWS; first += rows++)
+        place_queries(engine, sets + first * MOST_WIDTH, queries + first * MOST_WIDTH, rows, width,
+                      MOST_WIDTH);
     return sets;
 }
 
 static void check_decode_qk(struct check_run *run) {
-    run_rows(run, row_scores, false, interleaved(run->type, whole_queries(run)), run->out);
+    float *queries = placed(&decode_products, whole_queries(run), width_of(run->type));
+    run_rows(run, row_scores, false, queries, run->out);
 }
 
 static void check_decode_pv(struct check_run *run) {
@@ -130,8 +112,7 @@ static void check_int8_qk(struct check_run *run) {
     float *queries = whole_queries(run);
     /* Scaled down, or their scores would be too large to be trusted to 16 bits. */
     for (int i = 0; i < ALL_ROWS * MOST_WIDTH; i++) queries[i] /= 128;
-    for (float *query = queries; query < queries + ALL_ROWS * MOST_WIDTH; query += MOST_WIDTH)
-        round_query(query, query, 3 * (int64_t)QUANT_BLOCK);
+    queries = placed(&int8_stream, queries, 3 * (int64_t)QUANT_BLOCK);
     run_rows(run, int8_row_scores, true, queries, run->out);
     for (int i = 0; i < ALL_ROWS * DECODE_KEY_TILE; i++) run->out[i] *= 128;
 }
@@ -147,66 +128,27 @@ static void check_int8_pv(struct check_run *run) {
 
 /* ---- Prefill: panels of every number of vectors ---- */
 
-enum { QUERIES = 160, STRIDE = 144 };
-
-struct panel_buffers {
-    alignas(CACHE_LINE) float packed[KEYS * STRIDE], staging[(LANES + 1) * STRIDE];
-    float queries[LANES * STRIDE], panel[STRIDE * PANEL_ROWS], results[MOST_WIDTH * PANEL_ROWS];
-    float maxima[PANEL_ROWS], rescale[PANEL_ROWS], spare[KEYS * PANEL_ROWS];
-};
-
-static void fill_queries(const struct qk_engine *engine, int64_t width, const float *queries,
-                         int first, float *lanes, struct panel_buffers *buffers) {
-    const struct matrix q = {{.element_stride = sizeof(float)}, width};
-    const char *rows[LANES];
-    for (int i = 0; i < LANES; i++)
-        rows[i] = (const char *)(queries + (first + i) % ALL_ROWS * MOST_WIDTH);
-    engine->pack_queries(
-        &(struct packing){buffers->queries, STRIDE, &q, rows, LANES, buffers->staging});
-    for (int i = 0; i < STRIDE * LANES; i++)
-        lanes[i % STRIDE * PANEL_ROWS + i / STRIDE] = buffers->queries[i];
-    if (engine->arrange_queries) engine->arrange_queries(lanes, engine->row_lanes(width));
-}
-
-static void fill_weights(const struct pv_engine *engine, const float *scores, float *lanes) {
-    for (int i = 0; i < KEYS * LANES; i++)
-        lanes[i % KEYS * PANEL_ROWS + i / KEYS] = scores[i / KEYS * MOST_WIDTH + i % KEYS];
-    engine->exponentiate(lanes, KEYS, vec_splat(4));
-}
-
-/* One of the engines is NULL. Repeats of an integer PV find other weights, and take as long. */
+/* One of the engines is NULL. */
 static void run_panels(struct check_run *run, const struct qk_engine *qk,
                        const struct pv_engine *pv) {
     static struct panel_buffers buffers;
     const struct cache *cache = cache_of(run->type, run->a);
     const int64_t width = cache->matrix.width, columns = qk ? KEYS : width;
-    memset(&buffers, 0, sizeof buffers);
-    (qk ? qk->pack_keys : pv->pack_values)(&(struct packing){buffers.packed, STRIDE, &cache->matrix,
-                                                             cache->rows, KEYS, buffers.staging});
-    const struct panel_product product = {
-        .panel = buffers.panel,
-        .packed = buffers.packed,
-        .stride = STRIDE,
-        .count = round_up(columns, PANEL_GRAIN),
-        .depth = qk ? width : KEYS,
-        .results = buffers.results,
-        .rescale = buffers.rescale,
-        .spare = buffers.spare,
-        .scale = 1,
-        .maxima = buffers.maxima,
-        .prefetchers = (struct prefetcher[PREFETCHERS]){{0}},
-    };
+    const struct packing packing =
+        start_packing(&buffers, cache, (qk ? qk->row_lanes : pv->row_lanes)(width));
+    (qk ? qk->pack_keys : pv->pack_values)(&packing);
+    const struct panel_product product = product_of(&buffers, qk ? QK : PV, &packing);
     const float *queries = whole_queries(run);
     for (int first = 0, vectors = 0; first < QUERIES; first += vectors * LANES) {
         vectors = vectors % PANEL_VECTORS + 1;
         const int rows = vectors * LANES;
         for (int row = 0; row < rows; row += LANES) {
             if (qk)
-                fill_queries(qk, width, queries, first + row, buffers.panel + row, &buffers);
+                fill_queries(&buffers, qk, row, queries + (first + row) * MOST_WIDTH, width);
             else
-                fill_weights(pv, run->b + (first + row) * MOST_WIDTH, buffers.panel + row);
+                fill_weights(&buffers, pv, row, run->b + (first + row) * KEYS, KEYS);
         }
-        REPEATED(qk ? qk->multiply : pv->multiply)(vectors, &product);
+        (qk ? qk->multiply : pv->multiply)(vectors, &product);
         for (int row = 0; row < min64(rows, QUERIES - first); row++) {
             for (int i = 0; i < columns; i++)
                 run->out[(first + row) * MOST_WIDTH + i] = buffers.results[i * PANEL_ROWS + row];

@@ -6,10 +6,8 @@ endforeach
 
 programs = {
   'arithmetic': executable('test_arithmetic', 'test_arithmetic.c', link_whole: tier_checks, dependencies: [internals_dep, cmocka]),
+  'checkasm': executable('checkasm', 'checkasm.c', link_whole: tier_checks, dependencies: internals_dep),
 }
-if tools.allowed()
-  programs += {'checkasm': executable('checkasm', 'checkasm.c', link_whole: tier_checks, dependencies: workload_dep)}
-endif
 
 foreach name, program : programs
   suites = name == 'checkasm' ? ['kernels', 'subnormals'] : ['kernels']

@@ -20,7 +20,7 @@ enum { WIDEST = 16 }; /* operations across lanes are checked on groups of this m
 /* Of the vectors a, b and c, and of `bytes`, which has four for each lane. */
 #define LANE_BY_LANE(name, expression)                                           \
     static void name(struct check_run *run) {                                    \
-        REPEATED for (int i = 0; i < VECTOR_FLOATS; i += LANES) {                \
+        for (int i = 0; i < VECTOR_FLOATS; i += LANES) {                         \
             UNUSED const vec a = vec_load(run->a + i), b = vec_load(run->b + i), \
                              c = vec_load(run->c + i);                           \
             UNUSED const char *bytes = run->bytes + 4 * i;                       \
@@ -58,7 +58,7 @@ LANE_BY_LANE(check_to_f16, FLOATS(vec_widen_u16(vec_to_f16(a *b * 1e4F))))
 LANE_BY_LANE(check_store_i8, stored_bytes((vec_i32)a >> 15))
 
 static void check_nonzero_bytes(struct check_run *run) {
-    REPEATED for (int i = 0; i < VECTOR_FLOATS; i += 4) {
+    for (int i = 0; i < VECTOR_FLOATS; i += 4) {
         const uint64_t bits = nonzero_bytes(run->bytes + 16 * i);
         for (int part = 0; part < 4; part++) run->out[i + part] = (uint16_t)(bits >> 16 * part);
     }
@@ -72,19 +72,19 @@ INLINE vec fold(const float *floats, bool takes_max) {
 }
 
 static void check_reduce_sum(struct check_run *run) {
-    REPEATED for (int i = 0; i < VECTOR_FLOATS; i += WIDEST) {
+    for (int i = 0; i < VECTOR_FLOATS; i += WIDEST) {
         run->out[i] = vec_reduce_sum(fold(run->a + i, false));
     }
 }
 
 static void check_reduce_max(struct check_run *run) {
-    REPEATED for (int i = 0; i < VECTOR_FLOATS; i += WIDEST) {
+    for (int i = 0; i < VECTOR_FLOATS; i += WIDEST) {
         run->out[i] = vec_reduce_max(fold(run->a + i, true));
     }
 }
 
 static void check_store_sums(struct check_run *run) {
-    REPEATED for (int i = 0; i < VECTOR_FLOATS; i += 4 * WIDEST) {
+    for (int i = 0; i < VECTOR_FLOATS; i += 4 * WIDEST) {
         vec four[4];
         for (int j = 0; j < 4; j++) four[j] = fold(run->a + i + j * WIDEST, false);
         vec_store_sums(run->out + i, four);
@@ -93,7 +93,7 @@ static void check_store_sums(struct check_run *run) {
 
 static void check_transpose(struct check_run *run) {
     enum { SIDE = 32 };
-    REPEATED for (int row = 0; row < SIDE; row += LANES) {
+    for (int row = 0; row < SIDE; row += LANES) {
         for (int column = 0; column < SIDE; column += LANES) {
             vec square[LANES];
             for (int i = 0; i < LANES; i++)
@@ -107,7 +107,7 @@ static void check_transpose(struct check_run *run) {
 
 /* Copies 1 to 15 floats: whole vectors while they fit, and then a part of one. */
 INLINE void copy_short_rows(struct check_run *run, bool loads_part) {
-    REPEATED for (int i = 0; i < VECTOR_FLOATS; i += WIDEST) {
+    for (int i = 0; i < VECTOR_FLOATS; i += WIDEST) {
         const int count = i / WIDEST % WIDEST, whole = count / LANES * LANES;
         memcpy(run->out + i, run->a + i, whole * sizeof(float));
         float *to = run->out + i + whole;
@@ -132,7 +132,7 @@ static void check_store_bytes(struct check_run *run) {
 LANE_BY_LANE(check_dot_pairs, vec_dot_pairs(vec_pair_up(a, b), vec_pair_up(c, a), vec_zero()))
 
 static void check_join_bf16(struct check_run *run) {
-    REPEATED for (int i = 0; i < VECTOR_FLOATS; i += 2 * LANES) {
+    for (int i = 0; i < VECTOR_FLOATS; i += 2 * LANES) {
         const vec joined = vec_join_bf16(vec_load(run->a + i), vec_load(run->a + i + LANES));
         vec_store(run->out + i, load_bf16((const char *)&joined, 0));
         vec_store(run->out + i + LANES, load_bf16((const char *)&joined, LANES));
@@ -143,7 +143,7 @@ static void check_join_bf16(struct check_run *run) {
 /* Queries are odd, and so never -128. */
 static void check_four_products(struct check_run *run) {
     const int8_t *keys = (const int8_t *)run->bytes, *queries = keys + 4 * VECTOR_FLOATS;
-    REPEATED for (int i = 0; i < VECTOR_FLOATS; i++) {
+    for (int i = 0; i < VECTOR_FLOATS; i++) {
         int sum = 0;
         for (int j = 4 * i; j < 4 * i + 4; j++) sum += keys[j] * (queries[j] | 1);
         run->out[i] = (float)sum;
@@ -163,7 +163,7 @@ LANE_BY_LANE(check_dot_quads, dot_quads(bytes))
 
 /* The second words are odd too, so that no sum overflows. */
 static void check_word_products(struct check_run *run) {
-    REPEATED for (int i = 0; i < VECTOR_FLOATS; i++) {
+    for (int i = 0; i < VECTOR_FLOATS; i++) {
         int16_t a[2], b[2];
         memcpy(a, run->bytes + 4 * i, sizeof a);
         memcpy(b, run->bytes + 4 * (VECTOR_FLOATS + i), sizeof b);
