@@ -1,3 +1,4 @@
+subdir('kernels')
 subdir('tuning')
 subdir('report')
 

@@ -36,6 +36,7 @@ LAYERS = [
     "tune/",
     "bench/",
 ]
+SEE_KERNELS = ("kernels/", "bench/kernels/")  # the rest see only their contract
 PORTABLE_HEADER = re.compile(
     r"(std\w+|errno|fenv|float|inttypes|limits|math|string|immintrin|arm_neon|sleef|hwloc|json)\.h"
 )
@@ -56,7 +57,7 @@ def include_faults() -> Iterator[str]:
         graph[path] = re.findall(r'^#include "(.+)"', text, re.MULTILINE)
         for included in graph[path]:
             private = included.startswith("kernels/") and "/contract/" not in included
-            if (layer_of(included) or 0) > layer or (private and not path.startswith("kernels/")):
+            if (layer_of(included) or 0) > layer or (private and not path.startswith(SEE_KERNELS)):
                 yield f"{path} may not include {included}"
         if re.match(r"kernels/|dispatch/(?!os/)", path):
             for included in re.findall(r"^#include <(.+)>", text, re.MULTILINE):

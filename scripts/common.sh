@@ -10,6 +10,7 @@ onnxruntime_headers=${LOWTRI_ONNXRUNTIME_HEADERS:-$venv/onnxruntime-headers}
 
 library_packages=(gcc libc6-dev meson ninja-build pkgconf libsleef-dev libhwloc-dev libjson-c-dev)
 report_packages=(g++ libcli11-dev libjs-chart.js)
+bench_packages=(g++ libbenchmark-dev)
 python_packages=(python3-dev python3-venv ca-certificates)
 test_packages=("${library_packages[@]}" "${report_packages[@]}" "${python_packages[@]}" libcmocka-dev)
 
