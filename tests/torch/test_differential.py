@@ -20,7 +20,7 @@ import lowtri.torch
 
 PROGRAMS = 600 * int(os.environ.get("LOWTRI_TEST_PERCENT", "100")) // 100
 # Seeds of kinds that only a long run meets.
-RARE_KINDS = [1470, 2037, 4167, 6097, 9819]
+RARE_KINDS = [1470, 2037, 2482, 4167, 6097, 9819, 17917]
 F32, F16, BF16, F64 = torch.float32, torch.float16, torch.bfloat16, torch.float64
 BOUNDS = {F64: 1e-9, F32: 1e-4, F16: 6e-3, BF16: 4e-2}
 LAYOUTS = ["plain"] * 5 + ["by token"] * 3 + ["shuffled", "sliced", "strided", "expanded"]
