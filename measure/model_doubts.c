@@ -35,12 +35,13 @@ static const char HARMLESS[] =
 /* The paths of linear layers' keys, and of the encoders that are left out beside a language model.
  */
 static const char OF_OTHER_LAYERS[] =
-    "vision_config audio_config "
+    "vision_config audio_config *_encoder_config "
     "linear_attn_config.head_dim linear_attn_config.num_heads linear_attn_config.kda_layers";
 
 /* Beside a language model, other keys are of the parts that are left out. */
 static const char REACHES_INTO_A_PART[] =
-    "*attention* *attn* *window* *causal* *layer_pattern* *layer_types";
+    "attention* attn* *_attention *_attn *attention_config *attn_config *sliding* *causal* "
+    "*layer_pattern* *layer_types";
 
 /* These are harmless too, where another key's JSON is among the patterns. */
 static const struct {
@@ -51,6 +52,7 @@ static const struct {
      "hybrid_layer_ids hybrid_layer_pattern",
      "layer_types", "[*"},
     {"attn_layer_* hybrid_layer_ids", "layers_block_type", "[*"},
+    {"prefix_lm", "model_type", "hrm_text"}, /* causal unless the input marks a prefix */
     {"attention_types", "attention_layers", "[*"},
     {"decoder_num_attention_heads", "architectures", "*Model\"* *Classification\"*"},
     {"encoder_attention_heads", "is_decoder", "true"},
@@ -63,7 +65,8 @@ static const struct {
 static bool is_set(const char *key, json_object *value) {
     return (value && lowtri_is_among(key, "*causal*")) ||
            !lowtri_is_among(json_object_to_json_string_ext(value, JSON_C_TO_STRING_PLAIN),
-                            "null false 0 0.0 [] {} \"\" \"original_full\"");
+                            "null false 0 0.0 [] {} \"\" \"original_full\" "
+                            "\"multihead_attention\"");
 }
 
 static bool is_harmless(const struct config *config, const char *key) {
@@ -101,6 +104,13 @@ static bool has_keys(json_object *value) {
     return json_object_is_type(value, json_type_object);
 }
 
+/* Such as a codec. Only one part of a config is read. */
+static bool is_another_model(json_object *value) {
+    json_object *type = NULL;
+    return json_object_object_get_ex(value, "model_type", &type) &&
+           json_object_get_string_len(type) > 0;
+}
+
 /* Under a key that bears on attention, such as attn_config, every key does. */
 static void search(struct doubts *doubts, json_object *holder, const char *path, bool all_bear) {
     if (json_object_is_type(holder, json_type_array))
@@ -113,6 +123,7 @@ static void search(struct doubts *doubts, json_object *holder, const char *path,
         char inner[LIST_BYTES];
         (void)snprintf(inner, sizeof inner, "%s%s%s", path, *path ? "." : "", key);
         if (is_harmless(doubts->config, key) || lowtri_is_among(inner, OF_OTHER_LAYERS)) continue;
+        if (!bears && is_another_model(value)) continue;
         if (has_keys(value))
             search(doubts, value, inner, bears);
         else if (bears && !was_seen && is_set(key, value))

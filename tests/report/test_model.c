@@ -193,6 +193,8 @@ static void what_is_not_understood_is_assumed(void **state) {
          ", 'kv_pooling_factor': 2, 'num_kv_head': 1, 'linear_attn_period': 4, 'swa_layers': [1]}",
          "kv_pooling_factor, num_kv_head, linear_attn_period, swa_layers."},
         {"{" PLAIN ", 'hybrid_layer_pattern': [0, 1]}", "hybrid_layer_pattern has 0 for a global"},
+        {"{" PLAIN ", 'codec': {'model_type': 'mimi', 'num_heads': 8}, 'kv_stride': 2}",
+         "nothing: kv_stride."},
         {"{" PLAIN ", 'hybrid_layer_ids': [3]}", "hybrid_layer_ids"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
