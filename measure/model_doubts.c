@@ -30,7 +30,7 @@ static const char HARMLESS[] =
     "fast_qkv *head_config resampler_* num_mel_attn_blocks add_cross_attention swa_num_* "
     "swa_head_dim swa_v_head_dim num_sliding_* global_head_dim num_global_key_value_heads "
     "cross_attention_hidden_size index_topk_blocks pretrained_window_sizes seconds_per_chunk "
-    "index_num_sink_tokens";
+    "index_num_sink_tokens dtype torch_dtype transformers_version";
 
 /* The paths of linear layers' keys, and of the encoders that are left out beside a language model.
  */
