@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 from torch.utils.checkpoint import checkpoint
 
@@ -326,3 +327,38 @@ def test_a_reversed_array_is_a_rule_like_any_other():
         for mask in (visible, torch.tensor(visible.copy()))
     )
     torch.testing.assert_close(found, expected, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("level", [0, -300, -1e9])
+def test_a_sink_level_with_a_huge_bias_takes_one_share(level, create_graph):
+    q, (k, v) = torch.zeros(1, 2, 3, 16), torch.randn(2, 1, 2, 50, 16)
+    sinks = torch.tensor([level, -math.inf], requires_grad=True)
+    out = attention(q, k, v, bias=torch.full((3, 50), float(level)), sinks=sinks)
+    (found,) = torch.autograd.grad(out.sum(), sinks, create_graph=create_graph)
+    expected = torch.stack([-3 * v[0, 0].sum() / 51**2, torch.tensor(0.0)])
+    torch.testing.assert_close(found, expected, atol=0, rtol=1e-4)
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("data", ["sink", "offset"])
+def test_16_bit_gradients_are_as_good_as_the_unfused_path(data, dtype, create_graph):
+    q, k, v, d_out = torch.randn(4, 1, 2, 96, 64)
+    if data == "sink":
+        q[..., 0], k[..., 0], k[:, :, 0, 0] = 8, 0, 10
+    else:
+        k += 20 * torch.randn(64)
+    q, k, v, d_out = (each.to(dtype) for each in (q, k, v, d_out))
+
+    def taken(attend, wide):
+        leaves = [each.to(wide, copy=True).requires_grad_() for each in (q, k, v)]
+        out = attend(*leaves, is_causal=True)
+        return torch.autograd.grad(out, leaves, d_out.to(wide), create_graph=create_graph)
+
+    found = taken(drop_in, dtype)
+    assert stats()["served"] == 2 - create_graph
+    with sdpa_kernel(SDPBackend.MATH):
+        unfused, exact = taken(sdpa, dtype), taken(sdpa, torch.float64)
+    for ours, theirs, right in zip(found, unfused, exact, strict=True):
+        assert (ours - right).norm() <= 1.5 * (theirs - right).norm()

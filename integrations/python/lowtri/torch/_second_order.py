@@ -9,6 +9,8 @@ import lowtri
 from lowtri.torch._op_call import rules_of
 from lowtri.torch._stats import hand_back
 
+_COARSE_LSE = 256  # from here on, rounding hides a row's sum in its LSE
+
 
 def _for_each_head(stored: Tensor, descale: Tensor | None, heads: int) -> Tensor:
     """A key that is not finite has shown in the weights or the result, unless it is hidden."""
@@ -20,6 +22,18 @@ def _for_each_head(stored: Tensor, descale: Tensor | None, heads: int) -> Tensor
 
 def _per_head(values: Tensor) -> Tensor:
     return values.float().reshape(-1, 1, 1)
+
+
+def _change(values: Tensor) -> Tensor:
+    """Zero, with the derivative of those values that are finite."""
+    return torch.where(values.isfinite(), values - values.detach(), 0).float()
+
+
+def _sink_weights(sinks: Tensor, weights: Tensor, lse: Tensor) -> Tensor:
+    lse = lse.detach().nan_to_num(neginf=0)[..., None]
+    by_lse = (_per_head(sinks.detach()) - lse).exp()
+    left_over = (1 - weights.sum(3, keepdim=True)).clamp(min=0)
+    return torch.where((lse.abs() < _COARSE_LSE) | (by_lse == 0), by_lse, left_over)
 
 
 def _attend(inputs: tuple[Any, ...], lse: Tensor, rules: dict[str, Any]) -> tuple[Tensor, Tensor]:
@@ -37,13 +51,12 @@ def _attend(inputs: tuple[Any, ...], lse: Tensor, rules: dict[str, Any]) -> tupl
     change = score - score.detach()
     if bias is not None:
         factor = _per_head(rules["bias_scale"]) if "bias_scale" in rules else 1
-        change = change + torch.where(bias.isfinite(), bias - bias.detach(), 0).float() * factor
+        change = change + _change(bias) * factor
     growth = torch.where(weights != 0, change, 0).exp()
 
     total = (weights * growth).sum(3, keepdim=True)
     if sinks is not None:
-        logits = _per_head(sinks)
-        total = total + (logits - lse.detach().nan_to_num(neginf=0)[..., None]).exp()
+        total = total + _sink_weights(sinks, weights, lse) * _per_head(_change(sinks)).exp()
     total = torch.where(total == 0, 1, total)
     out = (kept * growth / total) @ _for_each_head(v, rules.get("v_descale"), q.shape[1])
     return out, total[..., 0].log()
