@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from lowtri.torch import activate, deactivate, stats
+from lowtri.torch._activation import unregister
 
 torch.manual_seed(0)
 Q, K, V, D_OUT = torch.randn(4, 2, 2, 24, 16)
@@ -97,6 +98,33 @@ class ByHand(torch.autograd.Function):
         return None, x.grad
 
 
+class WithSetupContext(ByHand):
+    @staticmethod
+    def forward(layer, x, random_state):
+        return layer(x)
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.layer, x, ctx.random_state = inputs
+        ctx.save_for_backward(x)
+
+    @staticmethod
+    def backward(ctx, d_out):
+        return *ByHand.backward(ctx, d_out), None
+
+
+def with_setup_context(layer, x):
+    return WithSetupContext.apply(layer, x, torch.get_rng_state())
+
+
+class OtherNames(ByHand):
+    @staticmethod
+    def forward(context, layer, x):
+        context.layer, context.random_state = layer, torch.get_rng_state()
+        context.save_for_backward(x)
+        return layer(x)
+
+
 REENTRANT = functools.partial(checkpoint, use_reentrant=True)
 NOT_REENTRANT = functools.partial(checkpoint, use_reentrant=False)
 
@@ -115,6 +143,12 @@ CHECKPOINTS = {
     "reentrant": REENTRANT,
     "not reentrant": NOT_REENTRANT,
     "by hand": ByHand.apply,
+    "setup_context": with_setup_context,
+    "other names": OtherNames.apply,
+    "setup_context in itself": nested(with_setup_context, with_setup_context),
+    "setup_context in other": nested(NOT_REENTRANT, with_setup_context),
+    "reentrant in setup_context": nested(with_setup_context, REENTRANT),
+    "other in setup_context": nested(with_setup_context, NOT_REENTRANT),
     "reentrant in reentrant": nested(REENTRANT, REENTRANT),
     "reentrant in other": nested(NOT_REENTRANT, REENTRANT),
     "other in reentrant": nested(REENTRANT, NOT_REENTRANT),
@@ -179,7 +213,38 @@ def test_a_checkpoint_runs_again_as_it_first_ran(layer, forward_in, backward_in,
     torch.testing.assert_close(found, expected)
 
 
-@pytest.mark.parametrize("way", [REENTRANT, NOT_REENTRANT])
+@pytest.mark.parametrize("way", [REENTRANT, NOT_REENTRANT, with_setup_context])
+def test_passes_from_one_seed_each_keep_their_kernel(way):
+    unregister()  # so the first pass comes before any activation
+    passes = []
+    for setting in (OFF, activate, OFF, activate):
+        x = V.clone().requires_grad_()
+        torch.manual_seed(1)
+        with setting():
+            passes.append((x, way(one_layer, x)))
+    for x, out in passes:
+        out.backward(D_OUT)
+        torch.testing.assert_close((out * D_OUT).sum(), (x * x.grad).sum(), atol=1e-3, rtol=0)
+    assert stats()["served"] == 6
+
+
+def test_unregistering_leaves_no_python_in_pytorchs_attention():
+    def python_calls():
+        events = []
+        sys.setprofile(lambda _frame, event, _: events.append(event))
+        sdpa(Q, K, V)
+        sys.setprofile(None)
+        return events.count("call")
+
+    for _ in range(2):
+        with activate():
+            assert is_served()
+        assert python_calls() > 0
+        unregister()
+        assert python_calls() == 0
+
+
+@pytest.mark.parametrize("way", [REENTRANT, NOT_REENTRANT, with_setup_context])
 def test_checkpoints_beside_a_thread_that_keeps_switching(way):
     done = threading.Event()
 

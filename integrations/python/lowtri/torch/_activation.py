@@ -1,6 +1,6 @@
 """activate(): lowtri's kernels in the place of PyTorch's, for the whole process.
 
-They are registered once and never removed, since another thread may be inside one at any time.
+They are registered once and left in place, since another thread may be inside one at any time.
 """
 
 import functools
@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from lowtri.torch import _flash, _kernels, _multi_head
+from lowtri.torch._recomputation import draws
 from lowtri.torch._switch import Activation, is_on, switch
 
 _Kernel = Callable[..., Any]
@@ -85,7 +86,14 @@ def _register() -> Any:
         # On or off: only lowtri can have run its forward pass.
         library.impl("_flash_attention_backward", _flash.backward, "CPU")
     vars(multiprocessing.current_process())["_config"]["lowtri"] = _Inheritance()
+    draws.begin()
     return library
+
+
+def unregister() -> None:
+    """For benchmarks of stock PyTorch. It may crash another thread that is inside attention."""
+    _register()._destroy()
+    _register.cache_clear()
 
 
 def activate() -> Activation:

@@ -47,7 +47,7 @@ def sdpa(
     is_plain = type(query) in PLAIN_TENSORS
     is_watched = not is_plain or torch._C._len_torch_dispatch_stack()
     chosen = torch._C._get_flash_sdp_enabled()
-    if is_plain and is_on("top", chosen and not is_watched):
+    if is_plain and is_on("top", chosen and not is_watched, drops=dropout_p > 0):
         outcome = attempt(*arguments, scale, enable_gqa)
         if not isinstance(outcome, str):
             return outcome

@@ -5,14 +5,20 @@ after a `with activate()` block has ended, or inside one that the forward pass d
 each region that may run again keeps a log of its calls. There are two kinds of region: an
 autograd.Function, as reentrant checkpoints and compiled graphs are, and PyTorch's record of a
 non-reentrant checkpoint, which its saved-tensor hooks refer to.
+
+A Function whose forward() is given no ctx has nowhere to keep a log. Either kernel suits it, except
+for dropout, and to repeat dropout it must restore the generator, whose state then names the call.
 """
 
+import ctypes
 import inspect
 import sys
+import threading
 import weakref
+from collections import deque
 from collections.abc import Hashable, Iterator
-from types import CodeType, FrameType
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
 import torch
 from torch._C import _autograd, _current_graph_task_id, _is_fwd_grad_enabled
@@ -39,6 +45,45 @@ def _log_of(region: Any, depth: str) -> _Log:
     return log
 
 
+class _Draw(NamedTuple):
+    state: int  # of the generator, before the call
+    thread: threading.Thread
+    nodes: range  # the numbers of that thread's autograd nodes that may have made the call
+    is_on: bool
+
+
+class _Draws:
+    """The latest calls with dropout in any Function."""
+
+    def __init__(self) -> None:
+        self._calls: deque[_Draw] = deque(maxlen=2**14)
+        self._this_thread = threading.local()
+
+    def begin(self) -> None:
+        """The nodes that exist by now ran on PyTorch's kernels, unseen."""
+        self._this_thread.first_node = _autograd._get_sequence_nr()
+
+    def note(self, is_on: bool) -> None:
+        nodes = range(getattr(self._this_thread, "first_node", 0), _autograd._get_sequence_nr())
+        self._calls.append(_Draw(_generator_state(), threading.current_thread(), nodes, is_on))
+
+    def replay(self, node: Any) -> bool:
+        state, number, calls = _generator_state(), node._sequence_nr(), self._calls.copy()
+        found = [call for call in calls if call.state == state and number in call.nodes]
+        if not found:  # unseen, or forgotten and then most like the oldest
+            return len(calls) == calls.maxlen and calls[0].is_on
+        # A seed may be used again: take the first call after the node was made.
+        return next(call.is_on for call in found if call.thread is found[-1].thread)
+
+
+def _generator_state() -> int:
+    state = torch.get_rng_state()  # numpy() would fail under torch.func
+    return hash(ctypes.string_at(state.data_ptr(), state.nbytes))
+
+
+draws = _Draws()
+
+
 def _pack_hooks() -> list[Any]:
     """This thread's, innermost first. PyTorch shows only the top of the stack."""
     stack = []
@@ -63,30 +108,21 @@ def _checkpoints() -> Iterator[tuple[Any, Hashable | None]]:
                 yield held(), hook
 
 
-def _takes_ctx(code: CodeType) -> bool:
-    return code.co_argcount > 0 and code.co_varnames[0] == "ctx"
-
-
 def _functions(in_backward: Any) -> Iterator[Any]:
     """The ctx of each autograd.Function whose forward() is running."""
-    found = {in_backward}
+    found = set()
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        ctx = frame.f_locals.get("ctx") if _takes_ctx(frame.f_code) else None
+        ctx = frame.f_locals.get("ctx") if frame.f_code.co_varnames[:1] == ("ctx",) else None
         if isinstance(ctx, FunctionCtx) and ctx not in found:
+            if ctx is in_backward:
+                return
             found.add(ctx)
             yield ctx
         frame = frame.f_back
 
 
-def _keeps_a_log(node: Any) -> bool:
-    if not isinstance(node, FunctionCtx):
-        return False
-    forward = inspect.unwrap(node._forward_cls.forward)
-    return inspect.isfunction(forward) and _takes_ctx(forward.__code__)
-
-
-def as_in_the_forward_pass(is_on: bool, depth: str) -> bool:
+def as_in_the_forward_pass(is_on: bool, depth: str, drops: bool) -> bool:
     """`is_on`, unless this call repeats an earlier one.
 
     Each depth of kernels has its own log, since only one of the runs may reach the lower.
@@ -105,8 +141,12 @@ def as_in_the_forward_pass(is_on: bool, depth: str) -> bool:
             break
         first_runs.append(checkpoint)
     else:
-        if _keeps_a_log(node):
+        if isinstance(node, FunctionCtx) and _log_of(node, depth).calls:
             is_on = _log_of(node, depth).replay(backward_pass)
+        elif drops and node is not None:
+            is_on = draws.replay(node)
+    if drops and in_function:
+        draws.note(is_on)
     for region in first_runs:
         _log_of(region, depth).calls.append(is_on)
     return is_on

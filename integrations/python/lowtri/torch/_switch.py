@@ -23,12 +23,13 @@ class _Switch:
 switch = _Switch()
 
 
-def is_on(depth: Literal["top", "fused"], permitted: bool = True) -> bool:
+def is_on(depth: Literal["top", "fused"], permitted: bool = True, drops: bool = False) -> bool:
     """Whether this call is lowtri's. Ask once a call, since another thread may switch.
 
     `permitted` is what the caller's other settings say, which a recomputation overrules too.
+    `drops` is whether the call has dropout.
     """
-    return as_in_the_forward_pass(switch.held and permitted, depth)
+    return as_in_the_forward_pass(switch.held and permitted, depth, drops)
 
 
 class Activation:
