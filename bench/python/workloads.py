@@ -13,6 +13,7 @@ from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 from turns import Row, Side
 
 import lowtri.torch
+from lowtri.torch._activation import unregister
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -31,8 +32,16 @@ def by_implementation(label: str, model: Any, run: Any, tolerance: float = 1e-4)
     return Row(label, next(sides), next(sides), tolerance)
 
 
+@contextmanager
+def _activation() -> Iterator[None]:
+    """Leaves no kernel behind, or else the stock side would pay for passing through it."""
+    with lowtri.torch.activate():
+        yield
+    unregister()
+
+
 def _activated(label: str, run: Any) -> Row:
-    return Row(f"{label}, activate()", Side(run), Side(run, lowtri.torch.activate))
+    return Row(f"{label}, activate()", Side(run), Side(run, _activation))
 
 
 @functools.cache
