@@ -352,6 +352,7 @@ typedef struct lowtri_append {
     const float *k_descale;    /* optional, [batch][kv_heads]: K is divided by this */
     const float *v_descale;
     lowtri_pages pages;
+    int64_t *saturated; /* optional output: how many values fp8 or a block had no range for */
 } lowtri_append;
 
 LOWTRI_API lowtri_status lowtri_cache_append(const lowtri_context *context,

@@ -7,6 +7,7 @@
 #include "dispatch/validate/lengths.h"
 #include "kernels/contract/arena.h"
 #include "kernels/contract/float_mode.h"
+#include "kernels/contract/formats.h"
 
 /* K or V. */
 struct side {
@@ -69,6 +70,8 @@ static lowtri_status check_append(lowtri_append *args, const struct side *sides,
     TRY(lowtri_add_array(&operands, "token_lens", args->token_lens, args->batch, 1, READ, error));
     TRY(lowtri_add_array(&operands, "cu_seqlens", args->cu_seqlens, args->batch + 1, 1, READ,
                          error));
+    TRY(lowtri_add_array(&operands, "saturated", args->saturated, 1,
+                         sizeof *args->saturated / sizeof(float), WRITTEN, error));
     TRY(lowtri_check_overlaps(&operands, error));
 
     TRY(lowtri_check_cumulative("cu_seqlens", args->cu_seqlens, args->batch, args->tokens, error));
@@ -90,6 +93,45 @@ static char *cache_row(const lowtri_append *args, const lowtri_tensor *cache, in
                        head, column % pages->page_size);
 }
 
+/* Sizes up to these round to the largest finite value. */
+static const float fp8_reach = 464, f16_reach = 65520;
+
+static int count_outside(const float *floats, int64_t count, float low, float high) {
+    int outside = 0;
+    for (int64_t i = 0; i < count; i++) outside += (floats[i] < low) | (floats[i] > high);
+    return outside;
+}
+
+static int count_beyond(const float *floats, int64_t count, float reach) {
+    return count_outside(floats, count, -reach, reach);
+}
+
+/* For blocks that count up from an f16 minimum, in steps of an f16 scale. */
+static int count_beyond_steps(const float *floats, int64_t width, float steps) {
+    if (!count_beyond(floats, width, f16_reach)) return 0;
+    int outside = 0;
+    for (const float *block = floats; block < floats + width; block += QUANT_BLOCK) {
+        float minimum = f16_reach;
+        for (int i = 0; i < QUANT_BLOCK; i++) minimum = block[i] < minimum ? block[i] : minimum;
+        if (minimum < -f16_reach) minimum = -f16_reach;
+        outside += count_outside(block, QUANT_BLOCK, minimum, minimum + steps * f16_reach);
+    }
+    return outside;
+}
+
+static int count_saturated(lowtri_type type, const float *floats, int64_t width) {
+    switch (type) {
+    case LOWTRI_FP8: return count_beyond(floats, width, fp8_reach);
+    case LOWTRI_Q8_0:
+    case LOWTRI_IQ4_NL: return count_beyond(floats, width, 127 * f16_reach);
+    case LOWTRI_Q5_0: return count_beyond(floats, width, 16 * f16_reach);
+    case LOWTRI_Q4_0: return count_beyond(floats, width, 8 * f16_reach);
+    case LOWTRI_Q5_1: return count_beyond_steps(floats, width, 31);
+    case LOWTRI_Q4_1: return count_beyond_steps(floats, width, 15);
+    default: return 0;
+    }
+}
+
 static void append_side(const struct kernel_set *kernels, const lowtri_append *args,
                         const struct side *side, int64_t sequence) {
     const struct range columns = new_columns(args, sequence);
@@ -104,6 +146,8 @@ static void append_side(const struct kernel_set *kernels, const lowtri_append *a
                 const float descale = side->descale[sequence * args->kv_heads + head];
                 for (int64_t i = 0; i < side->width; i++) floats[i] /= descale;
             }
+            if (args->saturated)
+                *args->saturated += count_saturated(side->cache->type, floats, side->width);
             kernels->narrow_row(cache_row(args, side->cache, sequence, head, column), side->cache,
                                 floats, side->width);
         }
@@ -123,6 +167,7 @@ lowtri_status lowtri_cache_append(const lowtri_context *context, const lowtri_ap
     };
     const int side_count = args.v.data || args.v_cache.data ? 2 : 1;
     TRY(check_append(&args, sides, side_count, error));
+    if (args.saturated) *args.saturated = 0;
     for (int64_t sequence = 0; sequence < args.batch; sequence++) {
         for (int i = 0; i < side_count; i++)
             append_side(lowtri_context_kernels(context), &args, &sides[i], sequence);

@@ -119,7 +119,9 @@ TEST(new_tokens_are_rounded_into_place_and_nothing_else_is_written) {
     for_random_cases(150, check_append);
 }
 
-static struct line appended_row(lowtri_type type, const float *values, int64_t width) {
+static struct line counted_row(lowtri_type type, const float *values, int64_t width,
+                               int64_t *saturated) {
+    const int64_t bytes = stored_unit_bytes(type) * (type == LOWTRI_FP8 ? width : 1);
     const lowtri_append call = {
         .size = sizeof call,
         .batch = 1,
@@ -128,11 +130,16 @@ static struct line appended_row(lowtri_type type, const float *values, int64_t w
         .keys = 1,
         .width = width,
         .k.data = values,
-        .k_cache = {.data = guarded(scene, stored_unit_bytes(type)), .type = type},
+        .k_cache = {.data = guarded(scene, bytes), .type = type},
         .cache_lens = INTS(1),
+        .saturated = saturated,
     };
     assert_ok(lowtri_cache_append(context, &call, &error));
     return (struct line){(uint8_t *)call.k_cache.data, 0, type};
+}
+
+static struct line appended_row(lowtri_type type, const float *values, int64_t width) {
+    return counted_row(type, values, width, NULL);
 }
 
 TEST(the_edges_of_each_type) {
@@ -196,6 +203,32 @@ TEST(a_minimum_saturates_too) {
     }
 }
 
+TEST(the_values_that_saturate_are_counted) {
+    const struct {
+        lowtri_type type;
+        float largest;
+    } cases[] = {
+        {LOWTRI_FP8, 448},         {LOWTRI_Q8_0, 127 * 65504}, {LOWTRI_IQ4_NL, -127 * 65504},
+        {LOWTRI_Q5_0, 16 * 65504}, {LOWTRI_Q4_0, -8 * 65504},  {LOWTRI_Q5_1, 31 * 65504},
+        {LOWTRI_Q4_1, 15 * 65504}, {LOWTRI_Q5_1, -65504},      {LOWTRI_Q4_1, -65504},
+    };
+    int64_t saturated = -1;
+    for (int64_t i = 0; i < COUNT(cases); i++) {
+        const float largest = cases[i].largest;
+        const float fitting[BLOCK] = {largest, largest * 1.0001f};
+        counted_row(cases[i].type, fitting, BLOCK, &saturated);
+        assert_int_equal(saturated, 0);
+        const float beyond[BLOCK] = {largest * 1.05f, largest, largest * 100};
+        const struct line stored = counted_row(cases[i].type, beyond, BLOCK, &saturated);
+        assert_int_equal(saturated, 2);
+        assert_near(load(stored, 0), largest, 0);
+    }
+    counted_row(LOWTRI_FP8, FLOATS(NAN), 1, &saturated);
+    assert_int_equal(saturated, 0);
+    counted_row(LOWTRI_F16, FLOATS(1e9f), 1, &saturated);
+    assert_int_equal(saturated, 0);
+}
+
 static lowtri_status try_append(const lowtri_append *call) {
     return lowtri_cache_append(context, call, &error);
 }
@@ -232,6 +265,7 @@ TEST(a_bad_call_is_refused_before_any_token_is_stored) {
     BAD("k_descale", call.k_descale = FLOATS(1, 0));
     BAD("v_descale", call.v_descale = FLOATS(1, NAN));
     BAD("overlap", call.k.data = call.k_cache.data);
+    BAD("overlap", call.saturated = (int64_t *)call.k_cache.data);
     BAD("sequence 1", call.pages = (lowtri_pages){INTS(0, -1, 2, 4), 0, 4, 4});
     assert_true(is_blank(scene, valid.k_cache.data) && is_blank(scene, valid.v_cache.data));
     assert_ok(try_append(&valid));
@@ -243,6 +277,7 @@ int main(int argc, char **argv) {
         CASE(the_edges_of_each_type),
         CASE(a_block_saturates_where_its_scale_would_overflow),
         CASE(a_minimum_saturates_too),
+        CASE(the_values_that_saturate_are_counted),
         CASE(a_bad_call_is_refused_before_any_token_is_stored),
     };
     return run_on_isa(argc, argv, tests, COUNT(tests));

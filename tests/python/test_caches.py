@@ -73,6 +73,20 @@ def test_conversion_rounds_to_nearest_even(dtype, codes):
         assert_array_equal(exact(lowtri.convert(-inputs, dtype)), -exact(expected.view(dtype)))
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(("dtype", "size"), [(lowtri.float8_e4m3fn, 1e3), (lowtri.q4_0, 1e6)])
+def test_appending_warns_of_saturation_until_a_descale_cures_it(dtype, size, packed):
+    k = np.ones((1, 1, 32) if packed else (1, 1, 1, 32), np.float32)
+    caches = [lowtri.convert(np.zeros((1, 1, 4, 32)), dtype) for _ in "kv"]
+    where = {"cache_lens": 1, "cu_seqlens": [0, 1] if packed else None}
+    with pytest.warns(RuntimeWarning, match="saturated.*v_descale"):
+        lowtri.cache_append(*caches, k, k * size, **where)
+    assert_array_equal(exact(caches[1])[0, 0, 0], exact(lowtri.convert(k * size, dtype)).ravel())
+    lowtri.cache_append(*caches, k, k * size, v_descale=size / 448, **where)
+    assert_array_equal(exact(caches[1])[0, 0, 0], 448)
+
+
 def test_fp8_saturates():
     stored = lowtri.convert([449, 1e9, -1e9, np.inf], lowtri.float8_e4m3fn)
     assert_array_equal(exact(stored), [448, 448, -448, 448])

@@ -1,6 +1,7 @@
 """Filling KV caches."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -48,13 +49,22 @@ def cache_append(
         token_lens: How many of each sequence's new tokens are real; by default all.
         cu_seqlens: [batch + 1] bounds of sequences packed into k and v.
         page_table, k_descale, v_descale: As for attention. Values are divided by their descale.
+
+    Warns:
+        RuntimeWarning: If a value saturates, in a cache of fp8 or of blocks.
     """
     usual = k_cache, v_cache, k, v, cache_lens, token_lens, page_table, k_descale, v_descale
     if cu_seqlens is None and _native.append_directly(_context.current(), *usual):
         _tensors.mark_written(k_cache)
         _tensors.mark_written(v_cache)
-    else:
-        _convert_and_append(*usual, cu_seqlens)
+    elif _convert_and_append(*usual, cu_seqlens):
+        warnings.warn(
+            "lowtri: new keys or values are too large for the cache's type, and have saturated. "
+            "Give cache_append and attention a larger k_descale or v_descale (for fp8, the largest "
+            "magnitude over 448), or use a cache of a wider type.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
 
 
 @_tensors.uncompiled
@@ -64,12 +74,13 @@ def _convert_and_append(
     k: Any,
     v: Any,
     cache_lens: Values,
-    token_lens: Values,
-    page_table: Values,
-    k_descale: Values,
-    v_descale: Values,
-    cu_seqlens: Values,
-) -> None:
+    token_lens: Values = None,
+    page_table: Values = None,
+    k_descale: Values = None,
+    v_descale: Values = None,
+    cu_seqlens: Values = None,
+) -> int:
+    """Returns how many values saturated."""
     call: Fields = {}
     packed = cu_seqlens is not None
     call["width"] = _add_tokens(call, "k", k, k_cache, packed)
@@ -99,7 +110,7 @@ def _convert_and_append(
     for name, descale in descales.items():
         if descale is not None:
             add_descale(call, name, descales)
-    _native.cache_append(_context.current(), call)
+    return _native.cache_append(_context.current(), call)
 
 
 @_tensors.uncompiled
@@ -126,5 +137,5 @@ def convert(values: Values, dtype: DTypeLike) -> Array:
     if wide.size:
         rows = wide.size // math.gcd(wide.size, MAX_WIDTH)
         cache, tokens = result.reshape(1, 1, rows, -1), wide.reshape(1, 1, rows, -1)
-        cache_append(cache, None, tokens, None, cache_lens=rows)
+        _convert_and_append(cache, None, tokens, None, cache_lens=rows)
     return result

@@ -80,10 +80,13 @@ static PyObject *append(struct reader *reader, PyObject *const *arguments) {
         !read_descale(reader, arguments[K_DESCALE], &call, &call.k_descale) ||
         !read_descale(reader, arguments[V_DESCALE], &call, &call.v_descale))
         return NULL;
+    int64_t saturated = 0;
+    call.saturated = &saturated;
     PyThreadState *thread = PyEval_SaveThread();
     const lowtri_status status = lowtri_cache_append(context, &call, NULL);
     PyEval_RestoreThread(thread);
-    return status == LOWTRI_OK ? Py_NewRef(Py_True) : NULL;
+    /* Python appends again, to raise the error or to warn. */
+    return status == LOWTRI_OK && !saturated ? Py_NewRef(Py_True) : NULL;
 }
 
 PyObject *lowtri_append_directly(PyObject *Py_UNUSED(module), PyObject *const *arguments,

@@ -159,9 +159,13 @@ static PyObject *cache_append(PyObject *Py_UNUSED(module), PyObject *arguments) 
     if (!PyArg_ParseTuple(arguments, "O&O", to_context, &context, &fields) ||
         !lowtri_read_append(fields, &call))
         return NULL;
+    int64_t saturated = 0;
+    call.saturated = &saturated;
     lowtri_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    return finish(thread, lowtri_cache_append(context, &call, &error), &error);
+    const lowtri_status status = lowtri_cache_append(context, &call, &error);
+    PyEval_RestoreThread(thread);
+    return status == LOWTRI_OK ? PyLong_FromLongLong(saturated) : raise_status(status, &error);
 }
 
 static PyObject *merge(PyObject *Py_UNUSED(module), PyObject *arguments) {
