@@ -16,6 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from lowtri.torch import activate, deactivate, stats
 from lowtri.torch._activation import unregister
+from lowtri.torch._recomputation import draws
 
 torch.manual_seed(0)
 Q, K, V, D_OUT = torch.randn(4, 2, 2, 24, 16)
@@ -125,6 +126,22 @@ class OtherNames(ByHand):
         return layer(x)
 
 
+def in_a_hook(layer, x):
+    """As in pipelines, the node that recomputes is not the one that ran the layer."""
+    random_state = torch.get_rng_state()
+    with torch.no_grad():
+        out = layer(x)
+
+    def recompute(d_out):
+        with torch.random.fork_rng(devices=()), torch.enable_grad():
+            torch.set_rng_state(random_state)
+            layer(x).backward(d_out)
+
+    out = out.requires_grad_().clone()
+    out.register_hook(recompute)
+    return out
+
+
 REENTRANT = functools.partial(checkpoint, use_reentrant=True)
 NOT_REENTRANT = functools.partial(checkpoint, use_reentrant=False)
 
@@ -145,6 +162,7 @@ CHECKPOINTS = {
     "by hand": ByHand.apply,
     "setup_context": with_setup_context,
     "other names": OtherNames.apply,
+    "in a hook": in_a_hook,
     "setup_context in itself": nested(with_setup_context, with_setup_context),
     "setup_context in other": nested(NOT_REENTRANT, with_setup_context),
     "reentrant in setup_context": nested(with_setup_context, REENTRANT),
@@ -228,6 +246,50 @@ def test_passes_from_one_seed_each_keep_their_kernel(way):
     assert stats()["served"] == 6
 
 
+class LastLayerFirst(torch.autograd.Function):
+    """Recomputes in the order of a reversible network."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.steps = []
+        for setting in (OFF, activate):
+            ctx.steps.append((x.detach().requires_grad_(), torch.get_rng_state()))
+            with setting():
+                x = one_layer(x)
+        return x
+
+    @staticmethod
+    def backward(ctx, d_out):
+        for x, random_state in reversed(ctx.steps):
+            with torch.random.fork_rng(devices=()), torch.enable_grad():
+                torch.set_rng_state(random_state)
+                (d_out,) = torch.autograd.grad(one_layer(x), x, d_out)
+        return d_out
+
+
+def test_layers_may_run_again_in_another_order():
+    expected = trained(half_activated, OFF, OFF)
+    torch.testing.assert_close(trained(LastLayerFirst.apply, OFF, OFF), expected)
+
+
+@pytest.mark.parametrize("way", [REENTRANT, with_setup_context])
+def test_the_first_activation_may_come_inside_a_checkpoint(way):
+    expected = trained(half_activated, OFF, OFF)
+    unregister()
+    torch.testing.assert_close(trained(functools.partial(way, half_activated), OFF, OFF), expected)
+
+
+def test_a_pass_longer_than_the_memory_of_dropout(monkeypatch):
+    def layers(x):
+        return with_setup_context(one_layer, with_setup_context(one_layer, x))
+
+    expected = trained(layers, activate, OFF)
+    unregister()
+    monkeypatch.setattr(draws, "MOST_STATES", 1)
+    monkeypatch.setattr(draws, "_last_forgotten", False)
+    torch.testing.assert_close(trained(layers, activate, OFF), expected)
+
+
 def test_unregistering_leaves_no_python_in_pytorchs_attention():
     def python_calls():
         events = []
@@ -247,6 +309,8 @@ def test_unregistering_leaves_no_python_in_pytorchs_attention():
 @pytest.mark.parametrize("way", [REENTRANT, NOT_REENTRANT, with_setup_context])
 def test_checkpoints_beside_a_thread_that_keeps_switching(way):
     done = threading.Event()
+    with activate():  # the kernels are registered before any checkpoint begins
+        pass
 
     def keep_switching():
         while not done.wait(1e-4):

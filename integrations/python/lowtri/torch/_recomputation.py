@@ -6,8 +6,8 @@ each region that may run again keeps a log of its calls. There are two kinds of 
 autograd.Function, as reentrant checkpoints and compiled graphs are, and PyTorch's record of a
 non-reentrant checkpoint, which its saved-tensor hooks refer to.
 
-A Function whose forward() is given no ctx has nowhere to keep a log. Either kernel suits it, except
-for dropout, and to repeat dropout it must restore the generator, whose state then names the call.
+Other checkpoints have nowhere to keep a log, or recompute in another order. But to repeat dropout
+they must restore the generator, whose state then names the call.
 """
 
 import ctypes
@@ -15,7 +15,7 @@ import inspect
 import sys
 import threading
 import weakref
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
@@ -46,34 +46,46 @@ def _log_of(region: Any, depth: str) -> _Log:
 
 
 class _Draw(NamedTuple):
-    state: int  # of the generator, before the call
     thread: threading.Thread
-    nodes: range  # the numbers of that thread's autograd nodes that may have made the call
+    nodes: range  # the numbers of that thread's autograd nodes, from activation to the call
     is_on: bool
 
 
 class _Draws:
-    """The latest calls with dropout in any Function."""
+    """The latest calls with dropout, by the generator's state before each."""
+
+    MOST_STATES, MOST_FROM_ONE_STATE = 2**14, 64
 
     def __init__(self) -> None:
-        self._calls: deque[_Draw] = deque(maxlen=2**14)
+        self._calls: OrderedDict[int, list[_Draw]] = OrderedDict()
         self._this_thread = threading.local()
+        self._last_forgotten = False
 
     def begin(self) -> None:
-        """The nodes that exist by now ran on PyTorch's kernels, unseen."""
-        self._this_thread.first_node = _autograd._get_sequence_nr()
+        """The nodes that exist by now ran on PyTorch's kernels, unless one is still running."""
+        self._calls.clear()
+        self._this_thread.first_node = 0 if _in_a_function() else _autograd._get_sequence_nr()
 
     def note(self, is_on: bool) -> None:
         nodes = range(getattr(self._this_thread, "first_node", 0), _autograd._get_sequence_nr())
-        self._calls.append(_Draw(_generator_state(), threading.current_thread(), nodes, is_on))
+        state, call = _generator_state(), _Draw(threading.current_thread(), nodes, is_on)
+        self._calls[state] = [*self._calls.pop(state, ()), call][-self.MOST_FROM_ONE_STATE :]
+        if len(self._calls) > self.MOST_STATES:
+            self._last_forgotten = self._calls.popitem(last=False)[1][-1].is_on
 
     def replay(self, node: Any) -> bool:
-        state, number, calls = _generator_state(), node._sequence_nr(), self._calls.copy()
-        found = [call for call in calls if call.state == state and number in call.nodes]
-        if not found:  # unseen, or forgotten and then most like the oldest
-            return len(calls) == calls.maxlen and calls[0].is_on
+        number, calls = node._sequence_nr(), self._calls.get(_generator_state(), ())
+        found = [call for call in calls if number >= call.nodes.start]
+        if not found:
+            return self._last_forgotten
         # A seed may be used again: take the first call after the node was made.
-        return next(call.is_on for call in found if call.thread is found[-1].thread)
+        later = (call for call in found if call.thread is found[-1].thread and number in call.nodes)
+        return next(later, found[-1]).is_on
+
+
+def _in_a_function() -> bool:
+    """Forward-mode differentiation is off inside a Function's forward(), and in inference mode."""
+    return not (_is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
 
 
 def _generator_state() -> int:
@@ -127,10 +139,10 @@ def as_in_the_forward_pass(is_on: bool, depth: str, drops: bool) -> bool:
 
     Each depth of kernels has its own log, since only one of the runs may reach the lower.
     """
-    # Forward-mode differentiation is off inside a Function's forward(), and in inference mode.
-    in_function = not (_is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    in_function = _in_a_function()
     backward_pass = _current_graph_task_id()
-    if not (in_function or backward_pass >= 0 or _autograd._top_saved_tensors_default_hooks(True)):
+    has_hooks = _autograd._top_saved_tensors_default_hooks(True)
+    if not (drops or in_function or backward_pass >= 0 or has_hooks):
         return is_on
 
     node = torch._C._current_autograd_node()
@@ -141,11 +153,11 @@ def as_in_the_forward_pass(is_on: bool, depth: str, drops: bool) -> bool:
             break
         first_runs.append(checkpoint)
     else:
-        if isinstance(node, FunctionCtx) and _log_of(node, depth).calls:
-            is_on = _log_of(node, depth).replay(backward_pass)
-        elif drops and node is not None:
+        if drops and node is not None:
             is_on = draws.replay(node)
-    if drops and in_function:
+        elif isinstance(node, FunctionCtx) and (log := _log_of(node, depth)).calls:
+            is_on = log.replay(backward_pass)
+    if drops:
         draws.note(is_on)
     for region in first_runs:
         _log_of(region, depth).calls.append(is_on)
