@@ -41,7 +41,10 @@ void lowtri_run_task(const lowtri_plan *plan, int64_t phase, int64_t task, int64
 
 /* ---- Layout ---- */
 
+/* A job's scratch also serves to merge and to blank rows, which a sequence with no job does too. */
 static size_t scratch_bytes(const struct call *call, const struct sequence_plan *plan) {
+    if (!plan->job_count)
+        return (size_t)round_up((int64_t)state_bytes(call->args.value_width), CACHE_LINE);
     struct job largest = job_in(call, &plan->sequence, plan->method);
     largest.head_count = plan->most_job_heads;
     largest.rows.end = clamp64(plan->rows, 1, plan->most_strip_rows);

@@ -74,10 +74,12 @@ static void assert_chunks_match(const lowtri_attention *pass, int64_t size) {
     lowtri_attention own = chunk_of(pass, 0, size);
     own.out = plain_tensor(scene, LOWTRI_F32, query_shape(&own, own.width));
     own.lse = NEW(scene, float, row_count(&own));
+    const struct buffer *last_kept = scene->buffers;
     for (int64_t first = 0; first + size <= pass->queries; first += size) {
         lowtri_attention chunk = chunk_of(pass, first, size);
         chunk.out = own.out, chunk.lse = own.lse;
         assert_same_bits(&chunk, rows_of(whole, first * 2, size * 2), attend(&chunk));
+        free_buffers_after(scene, last_kept); /* a process may have only so many mappings */
     }
 }
 

@@ -35,6 +35,24 @@ TEST(whatever_the_host_and_api_level) {
     for_random_cases(30, check_hosts);
 }
 
+/* Its memory ends at a guard page, or nearly. */
+TEST(a_plan_of_nothing_but_padding_has_room_to_blank_it) {
+    for (int64_t width = 64; width <= LOWTRI_MAX_WIDTH; width *= 2) {
+        lowtri_attention call = {.size = sizeof call,
+                                 .batch = 1,
+                                 .heads = 2,
+                                 .queries = 3,
+                                 .keys = 5,
+                                 .width = 8,
+                                 .value_width = width,
+                                 .q_lens = INTS(0)};
+        add_plain_tensors(scene, &call);
+        for (int64_t workers = 1; workers <= 3; workers++)
+            assert_close(&call, run_plan(&call, new_plan(&call, workers), SERIAL, workers),
+                         reference(scene, &call));
+    }
+}
+
 static void reverse_keys(const lowtri_attention *call, lowtri_tensor mask) {
     if (!mask.data) return;
     float *values = NEW(scene, float, call->keys);
@@ -224,6 +242,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         CASE(whatever_the_thread_count),
         CASE(whatever_the_host_and_api_level),
+        CASE(a_plan_of_nothing_but_padding_has_room_to_blank_it),
         CASE(a_plan_runs_again_on_new_contents),
         CASE(whatever_the_tiling_but_for_its_key_tile),
         CASE(whatever_the_strides),

@@ -79,7 +79,11 @@ bool is_blank(const struct scene *scene, const void *address) {
 }
 
 void free_buffers(struct scene *scene) {
-    while (scene->buffers) {
+    free_buffers_after(scene, NULL);
+}
+
+void free_buffers_after(struct scene *scene, const struct buffer *last_kept) {
+    while (scene->buffers != last_kept) {
         struct buffer *buffer = scene->buffers;
         scene->buffers = buffer->next;
         release_pages(buffer->mapping, buffer->mapped_bytes);

@@ -43,5 +43,7 @@ void *sparse(struct scene *scene, int64_t bytes);
 bool is_blank(const struct scene *scene, const void *address);
 
 void free_buffers(struct scene *scene);
+/* `last_kept` is an earlier value of the scene's `buffers`. */
+void free_buffers_after(struct scene *scene, const struct buffer *last_kept);
 
 #endif
