@@ -110,8 +110,14 @@ static size_t take_sums(const struct request *request, struct sequence_plan *pla
             atomic_init(&plan->finished_parts[i / plan->part_count], 0);
         }
     }
-    return scratch.used + plan->method.kernels->backward->scratch_bytes(&largest) +
-           lowtri_bias_scratch_bytes(call, request->gradients);
+    const struct backward_kernels *kernels = plan->method.kernels->backward;
+    const size_t bytes = scratch.used + kernels->scratch_bytes(&largest);
+    if (!request->gradients->bias.data) return bytes;
+    largest.rows.end = clamp64(plan->rows, 1, BIAS_ROWS);
+    largest.keys.end = 0; /* it keeps nothing */
+    const size_t for_bias =
+        lowtri_bias_scratch_bytes(call, request->gradients) + kernels->scratch_bytes(&largest);
+    return bytes > for_bias ? bytes : for_bias;
 }
 
 struct totals lowtri_plan_backward(const struct request *request, lowtri_plan *plan,

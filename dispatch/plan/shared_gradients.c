@@ -5,7 +5,7 @@
 #include "dispatch/plan/backward_plan.h"
 #include "dispatch/validate/gradients.h"
 
-enum { BLOCK_ROWS = 256, BLOCK_KEYS = 512 };
+enum { BLOCK_KEYS = 512 };
 
 /* ---- The bias ---- */
 
@@ -19,7 +19,7 @@ static struct blocking blocking_of(const struct call *call, const lowtri_tensor 
     const int64_t group = call->query.group;
     return (struct blocking){whole,
                              {1, min64(whole.heads, group),
-                              min64(whole.tokens, divide_up(BLOCK_ROWS, group)),
+                              min64(whole.tokens, divide_up(BIAS_ROWS, group)),
                               min64(whole.width, BLOCK_KEYS)}};
 }
 
@@ -63,9 +63,8 @@ static void add_sequence(const lowtri_plan *plan, const struct sequence_plan *ow
         sharers(block.queries, gradient->token_stride, owner->sequence.live_queries);
     const struct range keys = sharers(block.keys, gradient->element_stride, owner->sequence.keys);
     for (int64_t head = heads.begin; head < heads.end; head += group) {
-        for (int64_t row = queries.begin * group; row < queries.end * group;
-             row += owner->strip_rows) {
-            const struct range rows = {row, min64(row + owner->strip_rows, queries.end * group)};
+        for (int64_t row = queries.begin * group; row < queries.end * group; row += BIAS_ROWS) {
+            const struct range rows = {row, min64(row + BIAS_ROWS, queries.end * group)};
             const struct job job = lowtri_backward_job(plan, owner, head / group, rows, keys);
             if (!is_empty(job.keys))
                 job.method.kernels->backward->add_to_bias(&job, plan->gradients, sums, scratch);

@@ -5,6 +5,9 @@
 
 #include "dispatch/plan/plan.h"
 
+/* In a job of the bias. Its order of summing follows from this, so no tiling may change it. */
+enum { BIAS_ROWS = 256 };
+
 /* Beside the kernel's own. */
 size_t lowtri_bias_scratch_bytes(const struct call *call, const struct gradient_view *gradients);
 
