@@ -231,14 +231,11 @@ static struct prefetcher prefetch_next_band(const struct backward *state) {
 /* P and dS of a panel in the tile at hand, computed now or kept from the first sweep. */
 static struct tile_buffers score_gradients(struct backward *state, struct gradient_panel *panel,
                                            int slot) {
-    struct tile_buffers buffers = state->band[slot];
-    if (state->kept) {
-        const struct tile_buffers kept = next_kept_buffers(state);
-        correct_scores(state, panel, kept, buffers.gradients);
-        buffers = (struct tile_buffers){kept.weights, buffers.gradients, kept.softcap_slopes};
-    } else {
+    const struct tile_buffers buffers = state->kept ? next_kept_buffers(state) : state->band[slot];
+    if (state->kept)
+        correct_scores(state, panel, buffers);
+    else
         differentiate_scores(state, panel, buffers);
-    }
     if (state->job->score->softcap != 0) undo_softcap(state, panel, buffers);
     return buffers;
 }

@@ -40,8 +40,7 @@ void find_corrections(const struct backward *state, struct gradient_panel *panel
 
 /* The shifts are finite, so a hidden pair stays zero. */
 INLINE void correct_pairs(bool drops, const struct backward *state,
-                          const struct gradient_panel *panel, struct tile_buffers kept,
-                          float *gradients) {
+                          const struct gradient_panel *panel, struct tile_buffers kept) {
     const struct range keys = keys_within(state->tile);
     const int vectors = vectors_in(panel);
     vec shifts[PANEL_VECTORS];
@@ -54,15 +53,16 @@ INLINE void correct_pairs(bool drops, const struct backward *state,
             const vec marked = vec_load(kept.weights + at),
                       weight = drops ? vec_abs(marked) : marked;
             if (drops) vec_store(kept.weights + at, if_kept((vec_i32)marked >= 0, weight));
-            vec_store(gradients + at, vec_fma(weight, shifts[v], vec_load(kept.gradients + at)));
+            vec_store(kept.gradients + at,
+                      vec_fma(weight, shifts[v], vec_load(kept.gradients + at)));
         }
     }
 }
 
 void correct_scores(const struct backward *state, const struct gradient_panel *panel,
-                    struct tile_buffers kept, float *gradients) {
+                    struct tile_buffers kept) {
     if (has_dropout(state->job))
-        correct_pairs(true, state, panel, kept, gradients);
+        correct_pairs(true, state, panel, kept);
     else
-        correct_pairs(false, state, panel, kept, gradients);
+        correct_pairs(false, state, panel, kept);
 }

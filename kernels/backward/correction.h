@@ -18,8 +18,8 @@ INLINE vec mark_unless_kept(vec_i32 kept, vec weight) {
 void find_corrections(const struct backward *state, struct gradient_panel *panel)
     PER_SIMD(find_corrections);
 
-/* Leaves what differentiate_scores would from those deltas, with the gradients in `gradients`. */
+/* Leaves what differentiate_scores would from those deltas. */
 void correct_scores(const struct backward *state, const struct gradient_panel *panel,
-                    struct tile_buffers kept, float *gradients) PER_SIMD(correct_scores);
+                    struct tile_buffers kept) PER_SIMD(correct_scores);
 
 #endif

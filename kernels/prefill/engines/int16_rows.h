@@ -235,10 +235,14 @@ INLINE struct spike spike_of(const struct panel_product *product, int64_t key, i
 }
 
 INLINE bool has_spikes(const struct panel_product *product) {
-    for (int64_t key = 0; key < product->depth; key += 2)
-        if (spike_of(product, key, 0).value != 0 || spike_of(product, key + 1, 0).value != 0)
-            return true;
-    return false;
+    const float *tail = product->packed + product->count + 2;
+    uint64_t any = 0;
+    for (int64_t key = 0; key < product->depth; key += 2, tail += product->stride) {
+        uint64_t spikes[2][MOST_SPIKES]; /* all zeros where there is none */
+        memcpy(spikes, tail, sizeof spikes);
+        any |= spikes[0][0] | spikes[1][0];
+    }
+    return any;
 }
 
 /* The rest of PV, on weights that are floats. */
