@@ -93,15 +93,22 @@ def run(settings: Settings) -> None:
     ]
     out = data.aligned_copy(outputs[0])
 
-    def attend(model: Sequence[list[Array]]) -> None:
+    def attend(precision: Any, model: Sequence[list[Array]]) -> None:
         for q, k, v in model:
-            lowtri.attention(q, k, v, causal=True, out=out)
+            lowtri.attention(q, k, v, causal=True, precision=precision, out=out)
 
-    samplers = {
-        name: partial(timing.sample, attend, itertools.repeat(model))
-        for name, model in (("real", layers), ("random", random))
+    sides = {
+        "random": ("default", random),
+        "real": ("default", layers),
+        "real, half": ("half", layers),
+        "real, fast": ("fast", layers),
     }
-    samples = timing.interleave(samplers, 5 * settings.effort, native.MIN_ROUNDS)
+    samplers = {
+        name: partial(timing.sample, partial(attend, precision), itertools.repeat(model))
+        for name, (precision, model) in sides.items()
+    }
+    samples = timing.interleave(samplers, 10 * settings.effort, native.MIN_ROUNDS)
     comparisons.heading("The same layers: speed")
-    speed = native.paired_ratio(samples["random"], samples["real"])
-    output.row("all layers", "real", "random", *output.ratio_cells(speed))
+    for variant, baseline in (("real", "random"), ("real, half", "real"), ("real, fast", "real")):
+        speed = native.paired_ratio(samples[baseline], samples[variant])
+        output.row("all layers", variant, baseline, *output.ratio_cells(speed))

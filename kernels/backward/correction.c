@@ -42,19 +42,15 @@ void find_corrections(const struct backward *state, struct gradient_panel *panel
 INLINE void correct_pairs(bool drops, const struct backward *state,
                           const struct gradient_panel *panel, struct tile_buffers kept) {
     const struct range keys = keys_within(state->tile);
-    const int vectors = vectors_in(panel);
-    vec shifts[PANEL_VECTORS];
-    UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) shifts[v] =
-        -vec_load(panel->delta_shifts + v * LANES);
+    const int lanes = vectors_in(panel) * LANES;
     for (int64_t key = keys.begin; key < keys.end; key++) {
-        UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
-            if (v >= vectors) break;
-            const int64_t at = key * PANEL_ROWS + v * LANES;
-            const vec marked = vec_load(kept.weights + at),
-                      weight = drops ? vec_abs(marked) : marked;
-            if (drops) vec_store(kept.weights + at, if_kept((vec_i32)marked >= 0, weight));
-            vec_store(kept.gradients + at,
-                      vec_fma(weight, shifts[v], vec_load(kept.gradients + at)));
+        float *weights = kept.weights + key * PANEL_ROWS,
+              *gradients = kept.gradients + key * PANEL_ROWS;
+        for (int row = 0; row < lanes; row += LANES) {
+            const vec marked = vec_load(weights + row), weight = drops ? vec_abs(marked) : marked;
+            if (drops) vec_store(weights + row, if_kept((vec_i32)marked >= 0, weight));
+            vec_store(gradients + row, vec_fma(-weight, vec_load(panel->delta_shifts + row),
+                                               vec_load(gradients + row)));
         }
     }
 }

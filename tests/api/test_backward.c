@@ -57,6 +57,30 @@ TEST(the_bits_are_the_same_on_any_threads_level_and_tiling) {
     for_random_cases(20, check_same_bits);
 }
 
+/* The longest strips would keep too much of so many keys between their sweeps. */
+TEST(strips_that_are_shortened_to_fit_give_the_same_bits) {
+    lowtri_attention call = {.size = sizeof call,
+                             .batch = 1,
+                             .heads = 1,
+                             .queries = 300,
+                             .keys = 20000,
+                             .width = 4,
+                             .out.type = LOWTRI_BF16,
+                             .has_window_left = true,
+                             .has_window_right = true,
+                             .window_left = 40,
+                             .global_keys = 3};
+    add_plain_tensors(scene, &call);
+    const lowtri_gradients gradients = plain_gradients(&call);
+    struct tiling tiling = {
+        .kernels = lowtri_context_kernels(context), .query_tile = TILE_STEP, .key_tile = TILE_STEP};
+    force_tiling(tiling);
+    const struct gradient_values in_bands = differentiate(&call, &gradients);
+    tiling.query_tile = MAX_QUERY_TILE;
+    force_tiling(tiling);
+    assert_same_gradients(in_bands, run_backward(&call, &gradients));
+}
+
 static void check_spoiled_rows(void) {
     check_a_spoiled_row(random_training_call(SMALL_WORK));
 }
@@ -232,6 +256,7 @@ int main(int argc, char **argv) {
         CASE(any_call_matches_float64),
         CASE(rows_cut_into_parts_match_float64),
         CASE(the_bits_are_the_same_on_any_threads_level_and_tiling),
+        CASE(strips_that_are_shortened_to_fit_give_the_same_bits),
         CASE(nan_reaches_the_gradients_that_it_must_and_no_bit_of_the_others),
         CASE(a_row_whose_scores_are_lost_in_its_bias_weighs_its_keys_alike),
         CASE(a_sink_that_is_lost_in_the_same_bias_has_the_weight_of_one_key),

@@ -330,6 +330,9 @@ TEST(narrow_gradients_lose_nothing_to_the_rounding_of_the_output) {
             if (variant / 2 == 2) passes.call.dropout = 0.2F, passes.call.dropout_seed = 1;
             if (variant / 2 == 3) passes.call.softcap = 300;
             assert_finer_than_f16(&passes);
+            const bool takes_bf16 = type == LOWTRI_BF16 && passes.call.dropout == 0 &&
+                                    prefills_in(lowtri_context_kernels(context), ENGINE_BF16);
+            assert_int_equal(trace.kernels.backward_pairs[ENGINE_BF16] > 0, takes_bf16);
         }
     }
 }
