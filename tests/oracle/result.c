@@ -117,7 +117,7 @@ static void print_array(const char *name, const int32_t *values, int64_t count) 
 static void print_tensor(const char *name, const lowtri_tensor *tensor) {
     static const char *const types[] = {"f32",  "f16",  "bf16", "q8_0", "q4_0",  "fp8",
                                         "bool", "q4_1", "q5_0", "q5_1", "iq4_nl"};
-    static const char *const layouts[] = {"head-major", "token-major", "strided"};
+    static const char *const layouts[] = {"unset", "token-major", "strided", "head-major"};
     if (!tensor->data) return;
     (void)fprintf(stderr, "\n  %s: %s %s", name, types[tensor->type], layouts[tensor->layout]);
     if (tensor->layout == LOWTRI_STRIDED)
