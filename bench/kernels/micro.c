@@ -183,29 +183,22 @@ static struct work backward_dkv(const struct micro *micro, struct stopwatch *sto
 
 static int64_t keys_in_slice(const struct micro *micro) {
     enum { SLICE_BYTES = 16 << 10 };
-    const lowtri_type type = stages(micro->stream, micro->type) ? LOWTRI_F32 : micro->type;
     int64_t keys = min64(MAX_SLICE_KEYS, CACHE_KEYS);
-    while (!micro->stream->uses_panel && keys * bytes_in(type, micro->width) > SLICE_BYTES)
+    while (!micro->stream->uses_panel && keys * bytes_in(micro->type, micro->width) > SLICE_BYTES)
         keys /= 2;
     return keys;
 }
 
-/* A format that the engine stages is widened first, and that is timed too. */
 static struct work time_slice(enum product_kind kind, const struct micro *micro,
                               struct stopwatch *stopwatch) {
     const struct decode_engine *engine = micro->stream;
-    const int64_t width = micro->width, keys = keys_in_slice(micro), stride = padded_stride(width);
+    const int64_t width = micro->width, keys = keys_in_slice(micro);
     const struct cache *cache = random_cache(micro->type, width, keys);
     const float *floats = random_floats();
-    const bool is_staged = stages(engine, micro->type);
-    const char *staged_rows[CACHE_KEYS];
-    for (int key = 0; key < keys; key++)
-        staged_rows[key] = (const char *)(buffers.packed + key * stride);
 
     static alignas(CACHE_LINE) float vectors[SOURCE_FLOATS], scores[MAX_SET_ROWS * DECODE_KEY_TILE];
     const struct row_product product = {
-        .cache = {is_staged ? LOWTRI_F32 : micro->type, width, keys,
-                  is_staged ? staged_rows : cache->rows},
+        .cache = {micro->type, width, keys, cache->rows},
         .row_count = micro->rows,
         .vectors = vectors,
         .stride = source_stride(width),
@@ -215,10 +208,7 @@ static struct work time_slice(enum product_kind kind, const struct micro *micro,
     memset(vectors, 0, sizeof vectors);
     if (kind == QK) place_queries(engine, vectors, floats, micro->rows, width, product.stride);
     for (int i = 0; i < micro->rows * DECODE_KEY_TILE; i++) scores[i] = floats[i] * floats[i];
-    TIMED {
-        if (is_staged) widen_rows(buffers.packed, stride, &cache->matrix, cache->rows, keys);
-        (kind == QK ? engine->scores : engine->values)(&product);
-    }
+    TIMED(kind == QK ? engine->scores : engine->values)(&product);
     return work_on(cache, micro->rows);
 }
 

@@ -14,7 +14,6 @@ enum format_trait {
     FORMAT_FLOAT = 1,         /* may be Q, the output or a bias, as well as K or V */
     FORMAT_SLOW_TO_WIDEN = 2, /* so few rows make packing it pay */
     FORMAT_INT8 = 4,          /* its blocks are a scale times signed bytes */
-    FORMAT_STAGED = 8,        /* decode widens it a slice at a time, and needs no loops for it */
 };
 
 /* A unit is what `element_stride` steps over: a block of a quantised format, else one element. */

@@ -7,7 +7,6 @@ configure_file(
     'FORMAT_ROWS': ' '.join(format_rows),
     'FORMATS': ' '.join(format_cases),
     'INT8_FORMATS': ' '.join(int8_format_cases),
-    'UNSTAGED_FORMATS': ' '.join(unstaged_format_cases),
     'BLOCK_FORMATS': ' '.join(block_format_cases),
     'ELEMENT_FORMATS': ' '.join(element_format_cases),
   },

@@ -3,23 +3,52 @@
 #ifndef LOWTRI_KERNELS_FORMATS_CODES_H
 #define LOWTRI_KERNELS_FORMATS_CODES_H
 
+#include "code_table.h"
 #include "kernels/formats/blocks.h"
 
 enum { FIFTH_BITS_BYTES = QUANT_BLOCK / 8, FIFTH_BIT = 16 };
 
-INLINE vec_i32 load_nibbles(const char *bytes, int64_t first) {
+/* In the low four bits of each lane. */
+INLINE vec_i32 load_raw_nibbles(const char *bytes, int64_t first) {
     const int half = QUANT_BLOCK / 2;
-    return vec_load_i8(bytes + first % half) >> (first < half ? 0 : 4) & 15;
+    return vec_load_i8(bytes + first % half) >> (first < half ? 0 : 4);
 }
 
-/* The codes less `bias`, from the fifth bits and the nibbles that follow them. */
-INLINE vec load_five_bits(const char *bits, int64_t first, int bias) {
+INLINE vec_i32 load_nibbles(const char *bytes, int64_t first) {
+    return load_raw_nibbles(bytes, first) & 15;
+}
+
+/* What a format's codes stand for in one block. It is a plain inline function, since it is passed
+ * by address. */
+typedef vec code_values(const char *block, vec_i32 codes);
+
+/* LANES elements of a block whose nibbles start `offset` bytes in. */
+INLINE vec load_four_bits(code_values *values, const char *block, int offset, int64_t first) {
+#if LOOKS_UP_CODES
+    return vec_look_up_nibbles(values(block, (vec_i32)vec_lane_numbers()),
+                               load_raw_nibbles(block + offset, first));
+#else
+    return values(block, load_nibbles(block + offset, first));
+#endif
+}
+
+/* The same where the fifth bits start there, and the nibbles follow them. */
+INLINE vec load_five_bits(code_values *values, const char *block, int offset, int64_t first) {
+    const char *bytes = block + offset + FIFTH_BITS_BYTES;
+#if LOOKS_UP_CODES
+    uint16_t fifths = 0;
+    memcpy(&fifths, block + offset + first / 8, sizeof fifths);
+    const vec_i32 codes = (vec_i32)vec_lane_numbers();
+    return vec_look_up_five_bits(values(block, codes), values(block, codes + FIFTH_BIT),
+                                 load_raw_nibbles(bytes, first), fifths);
+#else
     uint32_t fifths = 0;
-    memcpy(&fifths, bits, sizeof fifths);
-    const vec_i32 nibbles = load_nibbles(bits + FIFTH_BITS_BYTES, first);
-    return vec_from_i32(vec_keep((vec)(nibbles + (FIFTH_BIT - bias)), (vec_u32){0} + fifths,
-                                 1U << (vec_lane_numbers() + (uint32_t)first),
-                                 (vec)(nibbles - bias)));
+    memcpy(&fifths, block + offset, sizeof fifths);
+    const vec_i32 nibbles = load_nibbles(bytes, first);
+    return values(block,
+                  (vec_i32)vec_keep((vec)(nibbles + FIFTH_BIT), (vec_u32){0} + fifths,
+                                    1U << (vec_lane_numbers() + (uint32_t)first), (vec)nibbles));
+#endif
 }
 
 INLINE void store_nibbles(char *bytes, const vec_i32 codes[BLOCK_VECTORS]) {

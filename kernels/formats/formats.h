@@ -30,7 +30,6 @@
         }                                                                \
     } while (0)
 #define SPECIALISE_BY_INT8_TYPE(...) SPECIALISE_AMONG(FOR_EACH_INT8_FORMAT, __VA_ARGS__)
-#define SPECIALISE_BY_UNSTAGED_TYPE(...) SPECIALISE_AMONG(FOR_EACH_UNSTAGED_FORMAT, __VA_ARGS__)
 #define CALL_WITH_TYPE(name, type, function, ...) \
     case type: function(type, __VA_ARGS__); break;
 

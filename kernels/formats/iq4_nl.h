@@ -7,9 +7,12 @@
 static const int8_t iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                       1,    13,   25,  38,  53,  69,  89,  113};
 
+static inline vec values_iq4_nl(const char *block, vec_i32 codes) {
+    return vec_look_up(iq4_levels, codes) * load_block_scale(block);
+}
+
 INLINE vec load_iq4_nl(const char *block, int64_t first) {
-    return vec_look_up(iq4_levels, load_nibbles(block + SCALE_BYTES, first)) *
-           load_block_scale(block);
+    return load_four_bits(values_iq4_nl, block, SCALE_BYTES, first);
 }
 
 /* A first guess, which puts the extreme element on the lowest level. */

@@ -8,16 +8,15 @@ formats = {
   'q8_0': {'elements': 32, 'bytes': 34, 'traits': ['slow_to_widen', 'int8']},
   'q4_0': {'elements': 32, 'bytes': 18, 'traits': ['slow_to_widen', 'int8']},
   'fp8': {'elements': 1, 'bytes': 1, 'traits': ['slow_to_widen']},
-  'q4_1': {'elements': 32, 'bytes': 20, 'traits': ['staged']},
-  'q5_0': {'elements': 32, 'bytes': 22, 'traits': ['staged']},
-  'q5_1': {'elements': 32, 'bytes': 24, 'traits': ['staged']},
-  'iq4_nl': {'elements': 32, 'bytes': 18, 'traits': ['staged']},
+  'q4_1': {'elements': 32, 'bytes': 20, 'traits': ['slow_to_widen']},
+  'q5_0': {'elements': 32, 'bytes': 22, 'traits': ['slow_to_widen']},
+  'q5_1': {'elements': 32, 'bytes': 24, 'traits': ['slow_to_widen']},
+  'iq4_nl': {'elements': 32, 'bytes': 18, 'traits': ['slow_to_widen']},
 }
 
 format_rows = []
 format_cases = []
 int8_format_cases = []
-unstaged_format_cases = []
 block_format_cases = []
 element_format_cases = []
 format_includes = []
@@ -30,7 +29,6 @@ foreach name, format : formats
   format_rows += 'X(@0@, "@1@", @2@, @3@, @4@)'.format(type, name, format['elements'], format['bytes'], traits)
   format_cases += f'X(@name@, @type@, __VA_ARGS__)'
   int8_format_cases += 'int8' in format['traits'] ? format_cases[-1] : []
-  unstaged_format_cases += 'staged' in format['traits'] ? [] : format_cases[-1]
   block_format_cases += format['elements'] > 1 ? format_cases[-1] : []
   element_format_cases += format['elements'] > 1 ? [] : format_cases[-1]
   format_includes += f'#include "kernels/formats/@name@.h"'

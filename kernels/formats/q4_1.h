@@ -5,8 +5,7 @@
 #include "kernels/formats/minimum.h"
 
 INLINE vec load_q4_1(const char *block, int64_t first) {
-    const vec_i32 codes = load_nibbles(block + SCALE_BYTES + MINIMUM_BYTES, first);
-    return from_minimum(block, __builtin_convertvector(codes, vec));
+    return load_four_bits(from_minimum, block, SCALE_BYTES + MINIMUM_BYTES, first);
 }
 
 INLINE float scale_q4_1(const float *floats) {

@@ -91,9 +91,7 @@ void prefetch_first_keys(const struct decode *state) {
 /* A power of two. Sums in f32 run on from one slice to the next, so there it changes no result.
  * Integer weights share a unit within a slice, so for panels it is fixed. */
 INLINE int64_t slice_keys(const struct decode *state, const struct matrix *matrix) {
-    const int64_t bytes = stages(state->engine, matrix->tensor.type)
-                              ? bytes_in(LOWTRI_F32, matrix->width)
-                              : row_bytes(matrix);
+    const int64_t bytes = row_bytes(matrix);
     const int64_t span = lie_side_by_side(state) ? SLICE_BYTES : SLICE_SPAN;
     int64_t keys = MAX_SLICE_KEYS;
     while (!state->engine->uses_panel && keys > MIN_SLICE_KEYS &&

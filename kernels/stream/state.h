@@ -45,12 +45,8 @@ struct decode {
     int64_t prefetch; /* how many rows ahead */
 };
 
-INLINE bool stages(const struct decode_engine *engine, lowtri_type type) {
-    return !engine->uses_panel && has_trait(type, FORMAT_STAGED);
-}
-
 INLINE bool reads_in_place(const struct decode_engine *engine, const struct matrix *matrix) {
-    return has_contiguous_rows(&matrix->tensor) && !stages(engine, matrix->tensor.type) &&
+    return has_contiguous_rows(&matrix->tensor) &&
            (!engine->uses_panel || matrix->width % LANES == 0);
 }
 

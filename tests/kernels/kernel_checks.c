@@ -183,7 +183,6 @@ static void check_prefill_int8_qk(struct check_run *run) {
 #define TYPE_BIT(name, type, ...) | 1 << (type) /* NOLINT(bugprone-macro-parentheses) */
 enum {
     INT8_TYPES = 0 FOR_EACH_INT8_FORMAT(TYPE_BIT, ),
-    UNSTAGED_TYPES = 0 FOR_EACH_UNSTAGED_FORMAT(TYPE_BIT, ),
     BF16_TYPE = 1 << LOWTRI_BF16,
 };
 
@@ -191,8 +190,8 @@ const struct check kernel_checks[] PER_TIER(kernel_checks) = {
     {"narrow", check_narrow, .types = CACHE_TYPES},
     {"widen", check_widen, .types = CACHE_TYPES},
     {"mask words", check_mask_words, .types = FLOAT_TYPES | BOOL_TYPE},
-    {"decode QK", check_decode_qk, SUMS, .types = UNSTAGED_TYPES},
-    {"decode PV", check_decode_pv, SUMS, .types = UNSTAGED_TYPES},
+    {"decode QK", check_decode_qk, SUMS, .types = CACHE_TYPES},
+    {"decode PV", check_decode_pv, SUMS, .types = CACHE_TYPES},
     {"few rows QK", check_few_rows_qk, SUMS, .types = CACHE_TYPES},
     {"few rows PV", check_few_rows_pv, SUMS, .types = CACHE_TYPES},
 #if HAS_INT8_DOT

@@ -112,5 +112,5 @@ INLINE void weigh_slice(lowtri_type type, const struct row_product *product) {
 }
 
 void row_values(const struct row_product *product) {
-    SPECIALISE_BY_UNSTAGED_TYPE(weigh_slice, product->cache.type, product);
+    SPECIALISE_BY_TYPE(weigh_slice, product->cache.type, product);
 }

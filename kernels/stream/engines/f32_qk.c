@@ -83,5 +83,5 @@ void interleave_query(float *queries, int row, int row_count, const float *query
 }
 
 void row_scores(const struct row_product *product) {
-    SPECIALISE_BY_UNSTAGED_TYPE(score_slice, product->cache.type, product);
+    SPECIALISE_BY_TYPE(score_slice, product->cache.type, product);
 }

@@ -1,5 +1,5 @@
 /* The two products of decode. Lanes run along the head width, and K and V are widened as they are
- * loaded, straight from the cache. Nothing here knows of staged formats, masks, pages or threads.
+ * loaded, straight from the cache. Nothing here knows of masks, pages or threads.
  */
 #ifndef LOWTRI_KERNELS_STREAM_ENGINES_PRODUCTS_H
 #define LOWTRI_KERNELS_STREAM_ENGINES_PRODUCTS_H
