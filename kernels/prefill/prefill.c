@@ -385,14 +385,21 @@ static bool gains_from_integers(const struct kernel_set *kernels, enum engine_id
     return columns >= 32 && products_per_row >= 3000;
 }
 
+/* On real activations, most rows that bf16 or int8 would round are handed to int16 anyway. */
+static bool yields_to_int16(const struct kernel_set *kernels, enum engine_id engine,
+                            const struct problem *problem) {
+    const bool is_exact = problem->query_type == LOWTRI_BF16 && problem->key_type == LOWTRI_BF16;
+    return engine > ENGINE_INT16 && !is_exact && prefills_in(kernels, ENGINE_INT16) &&
+           gains_from_integers(kernels, ENGINE_INT16, problem);
+}
+
 static enum offer offers(const struct kernel_set *kernels, enum engine_id engine,
                          const struct problem *problem) {
     if (!prefills_in(kernels, engine) ||
         (engine == ENGINE_INT8 && !has_trait(problem->key_type, FORMAT_INT8)))
         return NOT_OFFERED;
-    return engine == ENGINE_BF16 || gains_from_integers(kernels, engine, problem)
-               ? OFFERED
-               : OFFERED_BUT_SLOWER;
+    const bool gains = engine == ENGINE_BF16 || gains_from_integers(kernels, engine, problem);
+    return gains && !yields_to_int16(kernels, engine, problem) ? OFFERED : OFFERED_BUT_SLOWER;
 }
 
 const struct algorithm prefill_algorithm PER_SIMD(prefill_algorithm) = {

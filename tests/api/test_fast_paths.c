@@ -171,14 +171,14 @@ static enum engine_id prefill_engine_or(enum engine_id wanted, enum engine_id ot
 
 TEST(fast_takes_the_dot_products_that_the_tier_has) {
     const enum engine_id floats =
-        prefill_engine_or(ENGINE_BF16, prefill_engine_or(ENGINE_INT16, ENGINE_F32));
+        prefill_engine_or(ENGINE_INT16, prefill_engine_or(ENGINE_BF16, ENGINE_F32));
     check_engine(plain_call(128, 200, 64, LOWTRI_F16), LOWTRI_PRECISION_FAST, ALGORITHM_PREFILL,
                  floats);
     for (lowtri_type type = LOWTRI_Q8_0; type <= LOWTRI_Q4_0; type++) {
         check_engine(plain_call(2, 200, 96, type), LOWTRI_PRECISION_FAST, ALGORITHM_DECODE,
                      lowtri_context_kernels(context)->int8_stream ? ENGINE_INT8 : ENGINE_F32);
         check_engine(plain_call(128, 200, 96, type), LOWTRI_PRECISION_FAST, ALGORITHM_PREFILL,
-                     prefill_engine_or(ENGINE_INT8, floats));
+                     prefill_engine_or(ENGINE_INT16, prefill_engine_or(ENGINE_INT8, floats)));
     }
 }
 
