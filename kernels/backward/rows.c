@@ -58,7 +58,7 @@ static void start_out_gradients(const struct backward *state, struct gradient_pa
     const struct row_set *set = &panel->panel.set;
     const int64_t width = job->cache->v.width, stride = padded_stride(width);
     const int count = (int)min64(set->count - first, LANES);
-    float *rows = state->spare_rows, *outs = rows + LANES * widest_stride(job);
+    float *rows = state->spare_rows, *outs = staging_in(job, rows);
     widen_lanes(job, &state->gradients->out, set, first, rows);
     widen_lanes(job, &job->output->out, set, first, outs);
     vec_store(panel->panel.maxima + first, vec_zero());

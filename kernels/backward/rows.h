@@ -4,11 +4,6 @@
 
 #include "kernels/backward/state.h"
 
-/* Of the spare rows, which are two sets of LANES. */
-INLINE int64_t widest_stride(const struct job *job) {
-    return padded_stride(max64(job->cache->k.width, job->cache->v.width));
-}
-
 void start_gradient_panel(const struct backward *state, struct gradient_panel *panel)
     PER_SIMD(start_gradient_panel);
 
