@@ -309,7 +309,7 @@ static void assert_finer_than_f16(const struct passes *passes) {
         reference_gradients(scene, &passes->call, &passes->gradients);
     const struct gradient_values found = differentiate(&passes->call, &passes->gradients);
     for (enum gradient which = 0; which < GRADIENTS; which++) {
-        if (exact.values[which]) assert_at_most(gradient_error(found, exact, which), 1e-4);
+        if (exact.values[which]) assert_at_most(gradient_error(found, exact, which), 3e-5);
     }
 }
 
