@@ -23,6 +23,7 @@ dispatch_sources = os_sources + files(
   'plan/run_job.c',
   'plan/sequence_plan.c',
   'plan/shared_gradients.c',
+  'profile/crossovers.c',
   'profile/fields.c',
   'profile/format.c',
   'profile/identity.c',

@@ -1,7 +1,6 @@
 #include "kernels/contract/kernel_set.h"
 
 #include "kernels/backward/engine.h"
-#include "kernels/contract/features.h"
 #include "kernels/formats/convert.h"
 #include "kernels/masks/count.h"
 #include "kernels/masks/dense.h"
@@ -12,7 +11,6 @@
 #define DECLARE(name, id) extern const struct algorithm name##_algorithm PER_SIMD(name##_algorithm);
 FOR_EACH_ALGORITHM(DECLARE)
 extern const struct backward_kernels backward_kernels PER_SIMD(backward_kernels);
-extern const struct decode_engine ordered_stream PER_SIMD(ordered_stream);
 
 /* Weights are too coarse in eight bits, so int8 QK goes with another PV. */
 #if HAS_BF16_DOT
@@ -39,10 +37,12 @@ const struct kernel_set kernels PER_TIER(kernels) = {
     .prefill_engines[ENGINE_INT8] = {&int8_qk, &QUICKEST_PV, NULL},
 #endif
 #if HAS_INT8_DOT
-    .int8_stream = &int8_stream,
+    .stream_engines[STREAM_INT8] = &int8_stream,
 #endif
-    .int16_pays_with = INT16_PAYS_WITH,
-    .ordered_stream = &ordered_stream,
+    .stream_engines[STREAM_DECODE] = &decode_stream,
+    .stream_engines[STREAM_FEW_ROWS] = &few_rows_stream,
+    .stream_engines[STREAM_ORDERED] = &ordered_stream,
+    .thresholds = &OWN_THRESHOLDS,
     .backward = &backward_kernels,
     .scan_mask = scan_mask,
     .add_part = add_part,

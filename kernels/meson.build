@@ -30,7 +30,7 @@ simd_sources = files(
   'stream/engines/f32_qk.c',
   'stream/engines/ordered.c',
   'stream/engines/panel.c',
-  'stream/few_rows.c',
+  'stream/lookahead.c',
   'stream/reading.c',
   'stream/softmax.c',
 )
@@ -43,8 +43,8 @@ dot_sources = {
   'matrix': [],  # prefill's bf16 and int8 multiply 2 x 2 matrices
 }
 
-# The decode products hold a loop nest for each type and row count. Past 100 loops in a function, gcc
-# stops allocating registers loop by loop, and spills pointers in the hottest ones.
+# The decode products hold a loop nest for each row count. Past 100 loops in a function, gcc stops
+# allocating registers loop by loop, and spills pointers in the hottest ones.
 kernel_flags = cc.get_id() == 'gcc' ? ['--param=ira-max-loops-num=2000'] : []
 # Otherwise a change to one kernel moves the loops of the others, and their speed by a few percent.
 kernel_flags += cc.get_id() == 'gcc' and host_machine.cpu_family() == 'x86_64' ? ['-falign-loops=64'] : []
@@ -57,8 +57,8 @@ foreach name, flags : tier_flags
   tier = tiers[name]
   simd = tier['simd']
   sources = files('kernel_set.c') + (name == simd ? simd_sources : [])
+  sources += name == 'portable' ? [lookup_tables] : []  # one copy serves all
   defines = [f'-DSIMD_NAME="@simd@"', f'-DTIER_NAME="@name@"']
-  defines += '-DINT16_PAYS_WITH=' + ('int16_pays_with' in tier ? 'FEATURE_' + tier['int16_pays_with'].to_upper() : '0')
   foreach dot, own_sources : dot_sources
     has_dot = dot in tier.get('dots', [])
     sources += has_dot ? own_sources : []

@@ -16,11 +16,27 @@
     }
 
 const struct shape lowtri_suite[SUITE_SIZE] = {
-    CAUSAL("gpt2-256", 12, 12, 64, 256, 256, 0),   CAUSAL("1b-1k", 32, 8, 64, 1024, 1024, 0),
-    CAUSAL("8b-2k", 32, 8, 128, 2048, 2048, 0),    CAUSAL("chunk", 32, 8, 128, 256, 8192, 0),
-    CAUSAL("window", 8, 4, 256, 4096, 4096, 1024), CAUSAL("verify", 32, 8, 128, 8, 4096, 0),
-    CAUSAL("dec-8b", 32, 8, 128, 1, 8192, 0),      CAUSAL("dec-qwen", 14, 2, 64, 1, 4096, 0),
+    CAUSAL("gpt2-256", 12, 12, 64, 256, 256, 0),
+    CAUSAL("1b-1k", 32, 8, 64, 1024, 1024, 0),
+    CAUSAL("8b-2k", 32, 8, 128, 2048, 2048, 0),
+    CAUSAL("chunk", 32, 8, 128, 256, 8192, 0),
+    CAUSAL("window", 8, 4, 256, 4096, 4096, 1024),
+    CAUSAL("verify", 32, 8, 128, 8, 4096, 0),
+    CAUSAL("dec-8b", 32, 8, 128, 1, 8192, 0),
+    CAUSAL("dec-qwen", 14, 2, 64, 1, 4096, 0),
     CAUSAL("dec-mha", 32, 32, 128, 1, 2048, 0),
+    CAUSAL("draft-2", 32, 8, 128, 2, 4096, 0),
+    CAUSAL("draft-4", 32, 8, 128, 4, 4096, 0),
+    {.name = "dec-mla",
+     .batch = 1,
+     .heads = 16,
+     .kv_heads = 1,
+     .queries = 1,
+     .keys = 4096,
+     .width = 576,
+     .value_width = 512,
+     .causal = true,
+     .value_in_key = true},
 };
 
 static lowtri_status within(const char *name, int64_t value, int64_t least, int64_t most,

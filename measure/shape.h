@@ -54,7 +54,7 @@ static inline bool is_generation_step(int64_t queries) {
 }
 
 enum {
-    SUITE_SIZE = 9,
+    SUITE_SIZE = 12,
     SUITE_TYPES = FLOAT_TYPES | 1 << LOWTRI_Q8_0, /* the caches that it is timed and tuned in */
 };
 extern const struct shape lowtri_suite[SUITE_SIZE]; /* causal, f32, batch 1 */

@@ -26,11 +26,16 @@ const char *lowtri_shim_type(lowtri_type type, int64_t *unit_elements) {
 }
 
 /* Returns its name. */
-const char *lowtri_shim_suite_row(int index, int64_t extents[6]) {
+const char *lowtri_shim_suite_row(int index, int64_t extents[7]) {
     const struct shape *row = &lowtri_suite[index];
-    const int64_t values[6] = {row->heads,   row->kv_heads, row->width,
-                               row->queries, row->keys,     row->window};
-    for (int i = 0; i < 6; i++) extents[i] = values[i];
+    const int64_t values[7] = {row->heads,
+                               row->kv_heads,
+                               row->width,
+                               row->queries,
+                               row->keys,
+                               row->window,
+                               row->value_in_key ? row->value_width : 0};
+    for (int i = 0; i < 7; i++) extents[i] = values[i];
     return row->name;
 }
 

@@ -1,5 +1,7 @@
 #include "tune/candidates.h"
 
+#include <string.h>
+
 #include "dispatch/api/context.h"
 #include "dispatch/machine/tiers.h"
 #include "kernels/contract/range.h"
@@ -17,7 +19,8 @@ bool lowtri_is_same_tiling(const struct tiling *a, const struct tiling *b) {
            (!a->overrules_algorithm || a->algorithm == b->algorithm) &&
            a->overrules_engine == b->overrules_engine &&
            (!a->overrules_engine || a->engine == b->engine) && a->key_parts == b->key_parts &&
-           a->job_heads == b->job_heads;
+           a->job_heads == b->job_heads &&
+           memcmp(&a->variants, &b->variants, sizeof a->variants) == 0;
 }
 
 static void offer(struct candidates *candidates, const struct tiling *tiling) {
@@ -36,7 +39,7 @@ static void vary_algorithm(struct candidates *candidates, const struct problem *
         [ALGORITHM_FEW_ROWS] = 2, [ALGORITHM_PREFILL] = 4};
     struct tiling tiling = candidates->tilings[0];
     const enum algorithm_id current = algorithm_for(&tiling, problem)->id;
-    const enum algorithm_id usual = fastest_algorithm(tiling.kernels, problem)->id;
+    const enum algorithm_id usual = lowtri_fastest_algorithm(tiling.kernels, problem)->id;
     const int64_t rows = folded_rows(problem);
     tiling.overrules_engine = false;
     tiling.key_parts = tiling.job_heads = 0;
@@ -106,16 +109,17 @@ static void vary_tile(struct candidates *candidates, struct tiling *tiling, int3
     }
 }
 
-static void vary_prefetch(struct candidates *candidates, bool decodes) {
+/* A limit on a register tile that the rows do not reach is no change. */
+static void vary_variant(struct candidates *candidates, const struct problem *problem,
+                         enum variant variant) {
     struct tiling tiling = candidates->tilings[0];
-    if (!decodes) {
-        tiling.prefetch = tiling.prefetch ? 0 : PREFILL_PREFETCH;
-        offer(candidates, &tiling);
-        return;
+    const int current = value_of(tiling.variants, variant);
+    for (int pick = 0; pick < value_count(variant); pick++) {
+        tiling.variants.picks[variant] = (uint8_t)pick;
+        if (variant != VARIANT_REGISTER_ROWS ||
+            min64(value_of(tiling.variants, variant), current) < folded_rows(problem))
+            offer(candidates, &tiling);
     }
-    for (tiling.prefetch = 0; tiling.prefetch <= MAX_PREFETCH;
-         tiling.prefetch = tiling.prefetch ? 2 * tiling.prefetch : 8)
-        offer(candidates, &tiling);
 }
 
 /* No limit, then three quarters of the pool, a half, a quarter and so on. */
@@ -151,7 +155,12 @@ struct candidates lowtri_candidates(const lowtri_context *context, const struct 
     if (axis == AXIS_JOB_HEADS && (decodes || problem->queries * problem->keys <= SHORT_HEAD_PAIRS))
         vary_count(&candidates, &tiling, &tiling.job_heads,
                    min64(min64(problem->kv_heads, algorithm->most_heads), MOST_TRIED_COUNT));
-    if (axis == AXIS_PREFETCH) vary_prefetch(&candidates, decodes);
+    if (axis == AXIS_PREFETCH) {
+        tiling.prefetch = !current->prefetch;
+        offer(&candidates, &tiling);
+    }
+    if (axis >= AXIS_VARIANTS && axis < AXIS_THREADS && decodes)
+        vary_variant(&candidates, problem, (enum variant)(axis - AXIS_VARIANTS));
     if (axis == AXIS_THREADS) vary_threads(&candidates, lowtri_context_threads(context));
     /* Placement matters only to a team that has domains to choose from. */
     if (axis == AXIS_PLACEMENT && lowtri_context_topology(context)->usable.domain_count > 1 &&

@@ -14,15 +14,14 @@ enum axis {
     AXIS_KEY_PARTS,
     AXIS_JOB_HEADS,
     AXIS_PREFETCH,
-    AXIS_THREADS, /* this and the next are of the context's own pool */
+    AXIS_VARIANTS, /* one for each row of their table */
+    AXIS_THREADS =
+        AXIS_VARIANTS + VARIANT_COUNT, /* this and the next are of the context's own pool */
     AXIS_PLACEMENT,
     AXIS_COUNT,
 };
 
-enum {
-    MAX_CANDIDATES = 9,
-    PREFILL_PREFETCH = 32, /* in prefill, any value but zero means on */
-};
+enum { MAX_CANDIDATES = 9 };
 
 struct candidates {
     struct tiling tilings[MAX_CANDIDATES];

@@ -13,7 +13,8 @@ static bool wins_at(const struct search *search, const struct tiling *winner, in
     const struct tiling usual =
         lowtri_default_tiling(lowtri_context_chooser(search->context), &problem);
     /* Where the planner changes its mind, the entry no longer applies. */
-    if (algorithm_for(&usual, &problem) != fastest_algorithm(usual.kernels, &own)) return false;
+    if (algorithm_for(&usual, &problem) != lowtri_fastest_algorithm(usual.kernels, &own))
+        return false;
 
     struct workload workload;
     if (lowtri_workload_create(search->context, &shape, 1, &workload, NULL) != LOWTRI_OK)

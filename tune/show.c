@@ -8,6 +8,7 @@
 
 #include "dispatch/api/context.h"
 #include "dispatch/error.h"
+#include "dispatch/os/cpu.h"
 #include "dispatch/profile/names.h"
 #include "tune/coverage.h"
 
@@ -43,11 +44,14 @@ struct text lowtri_tiling_text(const struct problem *problem, const struct tilin
     if (algorithm->streams_cache || tiling->overrules_algorithm)
         add(&text, ", %s", lowtri_algorithm_names[algorithm->id]);
     if (tiling->overrules_engine) add(&text, ", %s products", lowtri_engine_names[tiling->engine]);
-    if (algorithm->streams_cache)
-        add(&text, ", prefetch %d", tiling->prefetch);
-    else
-        add(&text, ", tiles %d x %d, prefetch %s", tiling->query_tile, tiling->key_tile,
-            tiling->prefetch ? "on" : "off");
+    if (!algorithm->streams_cache)
+        add(&text, ", tiles %d x %d", tiling->query_tile, tiling->key_tile);
+    add(&text, ", prefetch %s", tiling->prefetch ? "on" : "off");
+    const struct variants usual = default_variants(lowtri_cpu_features());
+    for (enum variant i = 0; algorithm->streams_cache && i < VARIANT_COUNT; i++) {
+        if (tiling->variants.picks[i] != usual.picks[i])
+            add(&text, ", %s %d", variant_table[i].name, value_of(tiling->variants, i));
+    }
     if (tiling->key_parts)
         add(&text, ", keys in %d part%s", tiling->key_parts, plural(tiling->key_parts));
     if (tiling->job_heads)

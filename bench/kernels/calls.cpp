@@ -17,6 +17,7 @@ struct Decode {
     engine_id engine;
     shape step;
     const Level *level;
+    variants picked;
 };
 
 /* Google Benchmark enters a benchmark several times, so the last one's data is kept. */
@@ -42,6 +43,7 @@ tiling tiling_of(const Decode &decode) {
     chosen.kernels = decode.kernels;
     chosen.overrules_engine = true;
     chosen.engine = decode.engine;
+    chosen.variants = decode.picked;
     return chosen;
 }
 
@@ -80,22 +82,39 @@ shape token_major(shape step) {
     return step;
 }
 
+/* The CPU's defaults, and then each other value of each variant. */
+void register_variants(const Decode &usual) {
+    benchmark::RegisterBenchmark(usual.name.c_str(), time_decode, usual);
+    const problem sequence = lowtri_shape_problem(&usual.step);
+    if (!lowtri_fastest_algorithm(usual.kernels, &sequence)->streams_cache) return;
+    for (int row = 0; row < VARIANT_COUNT; row++) {
+        for (int pick = 0; pick < value_count(variant(row)); pick++) {
+            if (pick == usual.picked.picks[row]) continue;
+            Decode other = usual;
+            other.picked.picks[row] = uint8_t(pick);
+            other.name += name_of_variants(other.picked, usual.picked);
+            benchmark::RegisterBenchmark(other.name.c_str(), time_decode, other);
+        }
+    }
+}
+
 /* In f32, and in each engine that the step's algorithm gains from. */
 void register_engines(const kernel_set *kernels, shape step, const Level &level) {
+    const unsigned features = lowtri_context_chooser(context_of(kernels))->features;
     for (int id = 0; id < ENGINE_COUNT; id++) {
         const auto engine = engine_id(id);
         step.precision = engine == ENGINE_F32 ? LOWTRI_PRECISION_F32 : LOWTRI_PRECISION_FAST;
         const problem sequence = lowtri_shape_problem(&step);
         if (engine != ENGINE_F32 &&
-            fastest_algorithm(kernels, &sequence)->offers(kernels, engine, &sequence) != OFFERED)
+            lowtri_engine_offer(kernels, features, lowtri_fastest_algorithm(kernels, &sequence),
+                                engine, &sequence) != OFFERED)
             continue;
         const std::string name = std::string("decode/") + kernels->name + "/" +
                                  lowtri_engine_names[engine] + "/" + format_of(step.key_type).name +
                                  "/" + step.name +
                                  (step.has_dense_mask ? "/token_major/" : "/head_major/") +
                                  level.name + "/keys:" + std::to_string(step.keys);
-        benchmark::RegisterBenchmark(name.c_str(), time_decode,
-                                     Decode{name, kernels, engine, step, &level});
+        register_variants({name, kernels, engine, step, &level, default_variants(features)});
     }
 }
 

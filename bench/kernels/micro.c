@@ -2,6 +2,7 @@
 #include "bench/kernels/micro.h"
 
 #include "bench/kernels/operands.h"
+#include "dispatch/profile/crossovers.h"
 #include "dispatch/profile/names.h"
 #include "kernels/backward/engine.h"
 #include "kernels/prefill/softmax.h"
@@ -197,8 +198,11 @@ static struct work time_slice(enum product_kind kind, const struct micro *micro,
     const float *floats = random_floats();
 
     static alignas(CACHE_LINE) float vectors[SOURCE_FLOATS], scores[MAX_SET_ROWS * DECODE_KEY_TILE];
+    struct lookahead ahead = no_lookahead();
     const struct row_product product = {
         .cache = {micro->type, width, keys, cache->rows},
+        .register_rows = value_of(micro->variants, VARIANT_REGISTER_ROWS),
+        .ahead = &ahead,
         .row_count = micro->rows,
         .vectors = vectors,
         .stride = source_stride(width),
@@ -271,7 +275,8 @@ static int key_types(const struct kernel_set *kernels, enum algorithm_id algorit
     int types = 0;
     for (int type = 0; type < TYPE_COUNT; type++) {
         problem.key_type = (lowtri_type)type;
-        if (kernels->algorithms[algorithm]->offers(kernels, engine, &problem) != NOT_OFFERED)
+        if (lowtri_engine_offer(kernels, 0, kernels->algorithms[algorithm], engine, &problem) !=
+            NOT_OFFERED)
             types |= 1 << type;
     }
     return types & CACHE_TYPES;
@@ -302,15 +307,15 @@ static void add_prefill_engine(struct listing list, enum engine_id id) {
     }
 }
 
-static void add_stream_engine(struct listing list, const char *name,
-                              const struct decode_engine *engine) {
+static void add_stream_engine(struct listing list, const struct decode_engine *engine) {
     if (!engine) return;
     const int types = key_types(list.micro.kernels, ALGORITHM_DECODE, engine->id);
     list.micro.engine = engine->id;
-    list.micro.engine_name = name;
+    list.micro.engine_name = engine->name;
     list.micro.stream = engine;
-    add_family(list, "stream_qk", stream_qk, BY_WIDTH | BY_ROWS, types);
-    add_family(list, "stream_pv", stream_pv, BY_WIDTH | BY_ROWS, types);
+    const int sizes = BY_WIDTH | BY_ROWS | (engine->uses_panel ? 0 : BY_REGISTER_TILE);
+    add_family(list, "stream_qk", stream_qk, sizes, types);
+    add_family(list, "stream_pv", stream_pv, sizes, types);
 }
 
 micro_lister list_micros PER_TIER(list_micros);
@@ -319,10 +324,8 @@ void list_micros(const struct kernel_set *kernels, void (*add)(const struct micr
     const struct listing list = {add, {.kernels = kernels}};
     for (enum engine_id id = 0; id < ENGINE_COUNT; id++)
         if (prefills_in(kernels, id)) add_prefill_engine(list, id);
-    add_stream_engine(list, lowtri_algorithm_names[ALGORITHM_DECODE], &decode_products);
-    add_stream_engine(list, lowtri_algorithm_names[ALGORITHM_FEW_ROWS], &few_rows_products);
-    add_stream_engine(list, lowtri_engine_names[ENGINE_INT8], kernels->int8_stream);
-    add_stream_engine(list, "ordered", kernels->ordered_stream);
+    for (int id = 0; id < STREAM_ENGINE_COUNT; id++)
+        add_stream_engine(list, kernels->stream_engines[id]);
     add_family(list, "stream_softmax", stream_softmax, BY_ROWS, 0);
     add_family(list, "narrow", narrow, BY_WIDTH, CACHE_TYPES);
     add_family(list, "mask_scan", mask_scan, 0, FLOAT_TYPES | BOOL_TYPE);

@@ -13,7 +13,7 @@ struct work {
 struct stopwatch;
 bool keep_running(struct stopwatch *stopwatch);
 
-enum micro_size { BY_WIDTH = 1, BY_ROWS = 2 };
+enum micro_size { BY_WIDTH = 1, BY_ROWS = 2, BY_REGISTER_TILE = 4 };
 
 struct micro {
     const char *family;
@@ -26,7 +26,10 @@ struct micro {
     const struct decode_engine *stream;
     bool has_type;
     lowtri_type type;
-    int width, rows; /* the suite sets these */
+
+    /* The suite sets these. */
+    int width, rows;
+    struct variants variants;
 };
 
 typedef void micro_lister(const struct kernel_set *kernels, void (*add)(const struct micro *micro));

@@ -16,6 +16,7 @@ void register_at_size(const micro &sized) {
     if (sized.has_type) name += std::string("/") + format_of(sized.type).name;
     if (sized.width) name += "/width:" + std::to_string(sized.width);
     if (sized.rows) name += "/rows:" + std::to_string(sized.rows);
+    name += name_of_variants(sized.variants, variants{});
     benchmark::RegisterBenchmark(name.c_str(), [sized](benchmark::State &state) {
         IN_OUR_FLOAT_MODE;
         stopwatch watch{state, levels().l1};
@@ -26,13 +27,18 @@ void register_at_size(const micro &sized) {
 
 /* operands.h has room for widths up to CACHE_WIDTH. */
 void register_sizes(const micro *listed) {
-    const std::vector<int> widths{64, 128, 256}, row_counts{1, 4, 8}, none{0};
+    const std::vector<int> widths{64, 128, 256, 576}, row_counts{1, 4, 8}, none{0};
     micro sized = *listed;
     for (const int width : listed->sizes &BY_WIDTH ? widths : none) {
         for (const int rows : listed->sizes &BY_ROWS ? row_counts : none) {
             sized.width = width;
             sized.rows = rows;
-            register_at_size(sized);
+            for (int pick = 0; pick < value_count(VARIANT_REGISTER_ROWS); pick++) {
+                sized.variants.picks[VARIANT_REGISTER_ROWS] = uint8_t(pick);
+                const bool binds = listed->sizes & BY_REGISTER_TILE &&
+                                   value_of(sized.variants, VARIANT_REGISTER_ROWS) < rows;
+                if (pick == 0 || binds) register_at_size(sized);
+            }
         }
     }
 }

@@ -7,10 +7,9 @@
 
 #include "kernels/formats/convert.h"
 #include "kernels/prefill/engine.h"
-#include "kernels/stream/engines/panel.h"
-#include "kernels/stream/state.h"
+#include "kernels/stream/decode.h"
 
-enum { CACHE_KEYS = 64, CACHE_WIDTH = 256 }; /* at most */
+enum { CACHE_KEYS = 64, CACHE_WIDTH = 576 }; /* at most */
 
 /* Between the rows of floats that operands are made from. */
 static inline int64_t source_stride(int64_t width) {
@@ -38,17 +37,12 @@ static inline void fill_cache(struct cache *cache, lowtri_type type, int64_t wid
 
 /* ---- The stream ---- */
 
-/* The algorithms keep their own engines to themselves. */
-static const struct decode_engine decode_products = {.scores = row_scores, .values = row_values};
-static const struct decode_engine few_rows_products = {
-    .uses_panel = true, .scores = panel_scores, .values = panel_values};
-
 /* Both sets of rows are `stride` apart, unless the engine interleaves them. */
 static inline void place_queries(const struct decode_engine *engine, float *placed,
                                  const float *queries, int rows, int64_t width, int64_t stride) {
     for (int row = 0; row < rows; row++, queries += stride) {
         if (!engine->uses_panel)
-            interleave_query(placed, row, rows, queries, width);
+            interleave_query(placed, row, rows, queries, 1, width);
         else if (engine->pack_query)
             engine->pack_query(placed + row * stride, queries, width);
         else

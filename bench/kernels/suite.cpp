@@ -92,3 +92,13 @@ void set_counters(const stopwatch &watch, work each, const kernel_set *kernels, 
         std::max(flops / peak_flops(kernels, engine == ENGINE_BF16, watch.level.threads),
                  bytes / bandwidth(watch.level));
 }
+
+std::string name_of_variants(variants picked, variants usual) {
+    std::string name;
+    for (int row = 0; row < VARIANT_COUNT; row++) {
+        if (picked.picks[row] != usual.picks[row])
+            name += std::string("/") + variant_table[row].name + ":" +
+                    std::to_string(value_of(picked, variant(row)));
+    }
+    return name;
+}

@@ -34,6 +34,9 @@ struct stopwatch {
 /* The limit is the tier's peak or the level's bandwidth, whichever the work comes nearer to. */
 void set_counters(const stopwatch &watch, work each, const kernel_set *kernels, engine_id engine);
 
+/* Such as "/slice_kib:36", for each that is not as usual. */
+std::string name_of_variants(variants picked, variants usual);
+
 /* Registering allocates no data and probes nothing. */
 void register_micros(const kernel_set *kernels);
 void register_calls(const kernel_set *kernels);

@@ -61,14 +61,15 @@ def add_list(parser: argparse.ArgumentParser, flag: str, names: Iterable[str], n
 def parse_flags() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run peers", description=__doc__)
     rows = [*native.suite(), *comparisons.EXTRA_ROWS, *section_sweep.AXES, *section_llama.ROWS]
-    add_list(parser, "--sections", SECTIONS, "default: all but llama.cpp; with a list below, suite")
+    sections = SECTIONS | section_against.SECTIONS
+    add_list(parser, "--sections", sections, "default: all but llama.cpp; with a list below, suite")
     add_list(parser, "--rows", rows, "the first column of a table; default: all")
     add_list(
         parser, "--types", native.CACHE_TYPES, "for --against, suite, memory, sweep and llama.cpp"
     )
     add_list(parser, "--peers", [*peer.NAMES, "none"], "default: all")
     parser.add_argument(
-        "--against", metavar="COMMIT", help="time the suite beside that commit, in place of peers"
+        "--against", metavar="COMMIT", help="time suite, hot or steps beside that commit"
     )
     parser.add_argument("--effort", type=float, default=1, help="multiplies the number of samples")
     parser.add_argument("--chart", type=Path, default=native.BUILD / "sweep.html", metavar="FILE")
@@ -81,9 +82,11 @@ def parse_flags() -> argparse.Namespace:
     if flags.chart.is_dir() or not flags.chart.parent.is_dir():
         parser.error(f"--chart is {flags.chart}, not a file in a folder that exists")
     if flags.against is not None:
-        if flags.sections or flags.peers:
-            parser.error("--against times the suite alone, so takes no --sections or --peers")
-        flags.sections, flags.peers = ["suite"], ["none"]
+        if flags.peers or not set(flags.sections or ()) <= set(section_against.SECTIONS):
+            parser.error("--against takes no --peers, and only the sections suite, hot and steps")
+        flags.sections, flags.peers = flags.sections or ["suite"], ["none"]
+    elif not set(flags.sections or ()) <= set(SECTIONS):
+        parser.error("the sections hot and steps need --against")
     if not flags.sections:
         narrowed = flags.rows or flags.types or flags.peers
         flags.sections = ["suite"] if narrowed else [s for s in SECTIONS if s != "llama.cpp"]
@@ -103,7 +106,7 @@ def main() -> None:
         flags.rows, flags.types, flags.peers, flags.effort, flags.chart, flags.verbose
     )
     if flags.against is not None:
-        section_against.run(builds.resolve(flags.against), settings)
+        section_against.run(builds.resolve(flags.against), flags.sections, settings)
         return
     info = lowtri.info()
     print(

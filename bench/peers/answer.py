@@ -24,7 +24,7 @@ class Answer:
         softcap: float | None = None,
         row_count: int = CHECKED_ROWS,
     ) -> None:
-        batch, heads, _, width = q.shape
+        batch, heads, *_ = q.shape
         live = np.flatnonzero(seen.any(-1))
         self._rows = live[np.unique(np.linspace(0, len(live) - 1, row_count).round().astype(int))]
         masks = {
@@ -35,7 +35,7 @@ class Answer:
         call = data.describe(q, k, v, softcap=softcap or 0, **masks)
         places = [(batch - 1, head, row) for head in range(heads) for row in self._rows]
         rows = np.array(places, np.int64)
-        self._values = np.empty((heads, len(self._rows), width), np.float64)
+        self._values = np.empty((heads, len(self._rows), call.value_width), np.float64)
         exact_rows = native.shim("lowtri_exact_rows", None, c_void_p, c_void_p, c_int64, c_void_p)
         exact_rows(byref(call), rows.ctypes.data, len(rows), self._values.ctypes.data)
 

@@ -32,12 +32,12 @@ class Call:
         rules: Mapping[str, Any] | None = None,
         visibility: data.Visibility | None = None,
         layout: Layout = "head-major",
-        rotates: bool = False,
+        rotates: bool | None = None,
         precision: str | None = None,
     ) -> None:
         self.shape, self.kind = shape, kind
         self._layout = "token-major" if shape.token_major else layout
-        self.rotates = rotates or shape.is_step
+        self.rotates = shape.is_step if rotates is None else rotates
         window = (shape.window - 1, 0) if shape.window else None
         own: dict[str, Any] = {"causal": shape.causal, "window": window}
         own["bias"] = self.bias = data.bias_of(shape, kind)
@@ -47,7 +47,8 @@ class Call:
         axes = (0, 2, 1, 3) if shape.token_major else (0, 1, 2, 3)
         extents = tuple((shape.batch, shape.heads, shape.queries, shape.width)[i] for i in axes)
         q = data.normal(math.prod(extents), data.query_kind(kind), True).reshape(extents)
-        self.q, self.out = q.transpose(axes), data.aligned(extents, q.dtype).transpose(axes)
+        out = data.aligned((*extents[:3], shape.value_width), q.dtype)
+        self.q, self.out = q.transpose(axes), out.transpose(axes)
 
         cache = self.k, self.v = self._next_cache()
         self._caches: Iterator[tuple[Array, Array]] = repeat(cache)
@@ -60,8 +61,8 @@ class Call:
 
         seen = data.visible_pairs(shape, visibility or data.visibility_of(shape))
         self.pairs = shape.batch * shape.heads * int(seen.sum())
-        self.flops = 4 * shape.width * self.pairs
-        self.cache_bytes = self.k.nbytes + self.v.nbytes
+        self.flops = 2 * (shape.width + shape.value_width) * self.pairs
+        self.cache_bytes = self.k.nbytes + (0 if shape.latent_width else self.v.nbytes)
         bias, softcap = self._rules.get("bias"), self._rules.get("softcap")
         self.answer = Answer(self.q, self.k, self.v, seen, bias=bias, softcap=softcap)
         described = self.descriptor()
@@ -88,7 +89,10 @@ class Call:
         return take(shape.batch, shape.kv_heads, shape.keys, width)
 
     def _next_cache(self) -> tuple[Array, Array]:
-        return self._take(), self._take()
+        keys, shape = self._take(), self.shape
+        if shape.latent_width:
+            return keys, keys[..., : keys.shape[-1] * shape.latent_width // shape.width]
+        return keys, self._take()
 
     def _run(self, cache: tuple[Array, Array]) -> None:
         lowtri.attention(self.q, *cache, out=self.out, **self._rules)

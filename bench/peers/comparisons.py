@@ -115,6 +115,10 @@ def caches() -> Iterator[Group]:
             Variant("q8_0", partial(Call, _at(row), "q8_0")),
             Variant("f16 in shuffled pages of 16", paged),
         )
+    masked = {"bias": np.zeros(_at("dec-8b").keys, np.float16)}
+    for kind in ("f16", "q8_0"):
+        as_llama_cpp = partial(Call, _at("dec-8b"), kind, layout="token-major", rules=masked)
+        yield _plain("dec-8b", kind, Variant("token-major, with an f16 mask", as_llama_cpp))
     for row in ("1b-1k", "8b-2k", "dec-8b"):
         smaller = ("q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl", "fp8")
         yield _plain(row, "q8_0", *(Variant(k, partial(Call, _at(row), k)) for k in smaller))

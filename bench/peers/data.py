@@ -63,7 +63,7 @@ def tensor(array: Array) -> Tensor:
 def describe(q: Array, k: Array, v: Array, **fields: Any) -> Attention:
     batch, heads, queries, width = q.shape
     _, kv_heads, keys, _ = k.shape
-    extents = (batch, heads, kv_heads, queries, keys, width, width)
+    extents = (batch, heads, kv_heads, queries, keys, width, width * v.shape[-1] // k.shape[-1])
     return Attention(ctypes.sizeof(Attention), *extents, *map(tensor, (q, k, v)), **fields)
 
 

@@ -57,6 +57,7 @@ class Shape(NamedTuple):
     queries: int
     keys: int
     window: int = 0
+    latent_width: int = 0  # V is then that many of K's first columns, as in MLA
     batch: int = 1
     causal: bool = True
     biased: bool = False  # by a dense bias for each head, which the batch shares
@@ -65,6 +66,10 @@ class Shape(NamedTuple):
     @property
     def group(self) -> int:
         return self.heads // self.kv_heads
+
+    @property
+    def value_width(self) -> int:
+        return self.latent_width or self.width
 
     @property
     def is_step(self) -> bool:
@@ -87,7 +92,7 @@ ENCODER_ROWS = {
 def suite() -> dict[str, Shape]:
     """The encoders, and then the causal rows that the tuner shares."""
     read = shim("lowtri_shim_suite_row", c_char_p, c_int, c_void_p)
-    extents = (c_int64 * (Shape._fields.index("window") + 1))()
+    extents = (c_int64 * (Shape._fields.index("latent_width") + 1))()
     rows = {read(row, extents).decode(): Shape(*extents) for row in range(constant("suite_size"))}
     return ENCODER_ROWS | rows
 

@@ -1,7 +1,11 @@
 """The checkout beside another commit: the same calls on the same memory, in turns."""
 
+import random
 import statistics
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice, product
+from typing import NamedTuple
 
 import builds
 import data
@@ -10,12 +14,25 @@ import output
 import timing
 from builds import Build
 from calls import Call
+from native import Shape
 from settings import Settings
 
 # A row runs until the top of its interval is this near the bottom, or its seconds are up.
 WANTED_SPREAD = 0.03
 ROW_SECONDS = 12
+SHAPE_SECONDS = 0.5
 MIN_ROUNDS = 24
+
+HOT_ROWS = ("dec-8b", "dec-qwen", "dec-mha")
+HOT_KEYS = (64, 128, 256, 512)
+STEP_TYPES = ("f32", "f16", "f16", "bf16", "q8_0", "q4_0")
+STEP_COUNT = 200
+LISTED = 8
+
+
+class Measured(NamedTuple):
+    speed: float
+    cells: list[str]
 
 
 def _checked_output(build: Build, call: Call) -> bytes:
@@ -25,8 +42,7 @@ def _checked_output(build: Build, call: Call) -> bytes:
     return call.out.tobytes()
 
 
-def print_row(row: str, kind: str, theirs: Build, ours: Build, effort: float) -> None:
-    call = Call(native.suite()[row], kind)
+def _measure(call: Call, theirs: Build, ours: Build, seconds: float, effort: float) -> Measured:
     is_equal = _checked_output(theirs, call) == _checked_output(ours, call)
     samplers = {
         build: partial(timing.sample, build.attend, call.descriptors()) for build in (theirs, ours)
@@ -37,23 +53,86 @@ def print_row(row: str, kind: str, theirs: Build, ours: Build, effort: float) ->
         return bool(speed.high <= speed.low * (1 + WANTED_SPREAD / effort**0.5))
 
     rounds = max(native.MIN_ROUNDS, round(MIN_ROUNDS * effort))
-    samples = timing.interleave(samplers, ROW_SECONDS * effort, rounds, is_narrow)
-    output.row(
-        *(row, kind),
-        *(f"{statistics.median(seconds) * 1e3:.4g}" for seconds in samples.values()),
-        *output.ratio_cells(native.paired_ratio(samples[theirs], samples[ours])),
-        "equal" if is_equal else "differ",
-    )
+    samples = timing.interleave(samplers, seconds * effort, rounds, is_narrow)
+    speed = native.paired_ratio(samples[theirs], samples[ours])
+    times = (f"{statistics.median(each) * 1e3:.4g}" for each in samples.values())
+    cells = [call.kind, *times, *output.ratio_cells(speed), "equal" if is_equal else "differ"]
+    return Measured(speed.median, cells)
 
 
-def run(commit: str, settings: Settings) -> None:
-    theirs = Build(commit[:7], builds.library_of(commit))
-    ours = Build("the checkout", native.BUILD / builds.LIBRARY)
-    print(f"{ours.info.cpu.decode()}: {theirs}; {ours}.")
-    output.heading(
-        f"The checkout's speed over that of {theirs.name}",
-        *("Row", "Type", f"{theirs.name} ms", "Checkout ms", "Speed", "99% interval", "Bits"),
-    )
+def print_row(row: str, kind: str, theirs: Build, ours: Build, effort: float) -> None:
+    call = Call(native.suite()[row], kind)
+    output.row(row, *_measure(call, theirs, ours, ROW_SECONDS, effort).cells)
+
+
+def _heading(title: str, theirs: Build) -> None:
+    columns = ("Row", "Type", f"{theirs.name} ms", "Checkout ms", "Speed", "99% interval", "Bits")
+    output.heading(title, *columns)
+
+
+def _suite(theirs: Build, ours: Build, settings: Settings) -> None:
+    _heading(f"The checkout's speed over that of {theirs.name}", theirs)
     for row in filter(settings.wants, native.suite()):
         for kind in settings.types or native.SUITE_TYPES:
             print_row(row, kind, theirs, ours, settings.effort)
+
+
+def _hot(theirs: Build, ours: Build, settings: Settings) -> None:
+    _heading("Short caches that stay in L2 or L3", theirs)
+    for row in filter(settings.wants, HOT_ROWS):
+        for kind, keys in product(settings.types or ("f16",), HOT_KEYS):
+            call = Call(native.suite()[row]._replace(keys=keys), kind, rotates=False)
+            measured = _measure(call, theirs, ours, SHAPE_SECONDS, settings.effort)
+            output.row(f"{row}, {keys} keys", *measured.cells)
+
+
+def _draw_step(rng: random.Random) -> Shape:
+    kv_heads = rng.choice((1, 2, 3, 4, 8, 8, 12, 16, 32))
+    return Shape(
+        heads=kv_heads * rng.choice((1, 1, 2, 3, 4, 4, 6, 7, 8)[: 4 if kv_heads > 8 else None]),
+        kv_heads=kv_heads,
+        width=rng.choice((64, 64, 64, 80, 96, 128, 128, 128, 192, 256)),
+        queries=rng.choice((1, 1, 1, 1, 2, 4)),
+        keys=round(2 ** rng.uniform(7, 13)),
+        batch=rng.choice((1, 1, 1, 4)),
+        token_major=rng.random() < 0.5,
+    )
+
+
+def _random_steps(kinds: Sequence[str]) -> Iterator[Call]:
+    rng = random.Random(0)
+    while True:
+        shape, kind = _draw_step(rng), rng.choice(kinds)
+        cache_bytes = 8 * shape.batch * shape.kv_heads * shape.keys * shape.width
+        is_whole = shape.width % native.FORMATS[kind].unit_elements == 0
+        if is_whole and cache_bytes <= data.ROTATION_BYTES // 4:
+            yield Call(shape, kind)
+
+
+def _steps(theirs: Build, ours: Build, settings: Settings) -> None:
+    rows = []
+    for call in islice(_random_steps(settings.types or STEP_TYPES), STEP_COUNT):
+        shape = call.shape
+        name = (
+            f"{shape.batch} x {shape.heads} / {shape.kv_heads} heads, width {shape.width}, "
+            f"{shape.queries} x {shape.keys}{', token-major' if shape.token_major else ''}"
+        )
+        rows.append((_measure(call, theirs, ours, SHAPE_SECONDS, settings.effort), name))
+    rows.sort()
+    median = statistics.median(measured.speed for measured, _ in rows)
+    _heading(
+        f"The worst of {STEP_COUNT} random decode steps, whose median is {median:.2f}x", theirs
+    )
+    for measured, name in rows if settings.verbose else rows[:LISTED]:
+        output.row(name, *measured.cells)
+
+
+SECTIONS = {"suite": _suite, "hot": _hot, "steps": _steps}
+
+
+def run(commit: str, sections: Sequence[str], settings: Settings) -> None:
+    theirs = Build(commit[:7], builds.library_of(commit))
+    ours = Build("the checkout", native.BUILD / builds.LIBRARY)
+    print(f"{ours.info.cpu.decode()}: {theirs}; {ours}.")
+    for section in sections:
+        SECTIONS[section](theirs, ours, settings)

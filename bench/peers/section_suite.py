@@ -35,6 +35,8 @@ class Row:
         call = self._call
         if call.kind not in peer.types:
             return "no such type"
+        if call.shape.latent_width:
+            return "not compared"
         threads = lowtri.info()["threads"]
         timing.wait_until_asleep()
         choice = peer.choose(

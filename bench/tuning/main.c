@@ -50,7 +50,7 @@ static const struct {
     const char *name, *title;
     void (*run)(lowtri_context *context);
 } rows[] = {
-    {"search", "time after tuning from bad tiles, over an exhaustive search's",
+    {"search", "time after tuning from a bad start, over an exhaustive search's",
      lowtri_bench_search},
     {"suite", "time with the profile, over the default's", lowtri_bench_suite},
     {"scaling", "gain from a second thread, over the FMA probe's", lowtri_bench_scaling},

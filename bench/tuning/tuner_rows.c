@@ -19,37 +19,36 @@ struct entrant {
     double seconds;
 };
 
-/* Every legal tile that differs, or every 32nd prefetch distance. */
-static int add_sizes(struct trial trial, const struct problem *problem, struct entrant *entrants,
+/* Every legal tile that differs. */
+static int add_tiles(struct trial trial, const struct problem *problem, struct entrant *entrants,
                      int count) {
     const int query_steps = (int)divide_up(min64(folded_rows(problem), MAX_QUERY_TILE), TILE_STEP);
     const int key_steps = MAX_KEY_TILE / TILE_STEP;
-    const bool decodes = algorithm_for(&trial.tiling, problem)->streams_cache;
-    const int sizes = decodes ? MAX_PREFETCH / 32 + 1 : query_steps * key_steps;
-    for (int i = 0; i < 2 * sizes && count < MAX_TILINGS; i++) {
-        if (decodes) {
-            trial.tiling.threads = i % 2 * (lowtri_context_threads(trial.context) / 2);
-            trial.tiling.prefetch = i / 2 * 32;
-        } else {
-            trial.tiling.prefetch = i % 2 * PREFILL_PREFETCH;
-            trial.tiling.query_tile = (i / 2 % query_steps + 1) * TILE_STEP;
-            trial.tiling.key_tile = (i / 2 / query_steps + 1) * TILE_STEP;
-        }
+    for (int i = 0; i < query_steps * key_steps && count < MAX_TILINGS; i++) {
+        trial.tiling.query_tile = (i % query_steps + 1) * TILE_STEP;
+        trial.tiling.key_tile = (i / query_steps + 1) * TILE_STEP;
         entrants[count++].trial = trial;
     }
     return count;
 }
 
-/* Every combination along these axes, in each of those sizes. */
+/* Every combination along the axes from `axis` on, with prefill in each of its tiles. */
 static int list_all(struct trial trial, const struct problem *problem, struct entrant *entrants,
-                    int count, size_t depth) {
-    static const enum axis axes[] = {AXIS_KERNELS, AXIS_ALGORITHM, AXIS_ENGINE, AXIS_KEY_PARTS};
-    if (depth == sizeof axes / sizeof *axes) return add_sizes(trial, problem, entrants, count);
+                    int count, enum axis axis) {
+    const bool streams = algorithm_for(&trial.tiling, problem)->streams_cache;
+    if (axis == AXIS_THREADS) {
+        if (!streams) return add_tiles(trial, problem, entrants, count);
+        if (count < MAX_TILINGS) entrants[count++].trial = trial;
+        return count;
+    }
+    if (axis == AXIS_KEY_TILE || axis == AXIS_QUERY_TILE || axis == AXIS_JOB_HEADS ||
+        (axis >= AXIS_VARIANTS && !trial.tiling.prefetch))
+        return list_all(trial, problem, entrants, count, axis + 1);
     const struct candidates candidates =
-        lowtri_candidates(trial.context, problem, &trial.tiling, axes[depth]);
+        lowtri_candidates(trial.context, problem, &trial.tiling, axis);
     for (int i = 0; i < candidates.count; i++) {
         trial.tiling = candidates.tilings[i];
-        count = list_all(trial, problem, entrants, count, depth + 1);
+        count = list_all(trial, problem, entrants, count, axis + 1);
     }
     return count;
 }
@@ -65,7 +64,7 @@ static struct trial search_exhaustively(struct trial start, const struct problem
     static struct trial trials[MAX_TILINGS];
     static struct series series[MAX_TILINGS];
     struct timing_budget budget = {.seconds = 2, .min_rounds = 2};
-    const int all = list_all(start, problem, entrants, 0, 0);
+    const int all = list_all(start, problem, entrants, 0, AXIS_ALGORITHM);
     for (int count = all; count > 1; count = (count + 3) / 4, budget.min_rounds++) {
         for (int i = 0; i < count; i++) trials[i] = entrants[i].trial;
         const int rounds = lowtri_time_trials(trials, series, count, budget, NULL);
@@ -78,17 +77,39 @@ static struct trial search_exhaustively(struct trial start, const struct problem
     return entrants[0].trial;
 }
 
+static struct tiling wrong_method(lowtri_context *context, enum algorithm_id wrong) {
+    return (struct tiling){.kernels = lowtri_context_kernels(context),
+                           .query_tile = TILE_STEP,
+                           .key_tile = MAX_KEY_TILE,
+                           .threads = lowtri_context_threads(context) > 1,
+                           .overrules_algorithm = true,
+                           .algorithm = wrong,
+                           .overrules_engine = true,
+                           .engine = ENGINE_F32};
+}
+
+/* The slowest value of each variant in turn. */
+static struct tiling worst_variants(lowtri_context *context, const struct shape *shape) {
+    const struct problem problem = lowtri_shape_problem(shape);
+    struct workload workload = lowtri_bench_workload(context, shape);
+    struct trial worst = {context, &workload,
+                          lowtri_default_tiling(lowtri_context_chooser(context), &problem), false};
+    for (enum axis axis = AXIS_VARIANTS; axis < AXIS_THREADS; axis++) {
+        const struct candidates candidates =
+            lowtri_candidates(context, &problem, &worst.tiling, axis);
+        for (int i = 1; i < candidates.count; i++) {
+            const struct trial other = {context, &workload, candidates.tilings[i], false};
+            if (lowtri_bench_cost(other, worst, 0.2).median > 1) worst = other;
+        }
+    }
+    lowtri_workload_destroy(&workload);
+    worst.tiling.prefetch = false;
+    return worst.tiling;
+}
+
 /* The tuner gets the bad tiling as its default too, so it has nothing better to fall back on. */
-static void compare_searches(lowtri_context *context, struct shape shape, enum algorithm_id wrong) {
+static void compare_searches(lowtri_context *context, struct shape shape, struct tiling bad) {
     const struct problem problem = lowtri_shape_problem(&shape);
-    const struct tiling bad = {.kernels = lowtri_context_kernels(context),
-                               .query_tile = TILE_STEP,
-                               .key_tile = MAX_KEY_TILE,
-                               .threads = lowtri_context_threads(context) > 1,
-                               .overrules_algorithm = true,
-                               .algorithm = wrong,
-                               .overrules_engine = true,
-                               .engine = ENGINE_F32};
     const double peak = lowtri_probe_peak(context, lowtri_context_threads(context),
                                           lowtri_context_kernels(context)->name, PEAK_FMA, 0.01);
     const struct search search = {context, shape, bad, bad, peak, .seconds = 3};
@@ -121,11 +142,15 @@ void lowtri_bench_search(lowtri_context *context) {
     prefill.queries = prefill.keys = 768;
     prefill.key_type = LOWTRI_F16;
     prefill.precision = LOWTRI_PRECISION_FAST;
-    compare_searches(context, prefill, ALGORITHM_DECODE);
+    compare_searches(context, prefill, wrong_method(context, ALGORITHM_DECODE));
     struct shape decode = lowtri_bench_shape("dec-qwen");
     decode.key_type = LOWTRI_Q8_0;
     decode.precision = LOWTRI_PRECISION_FAST;
-    compare_searches(context, decode, ALGORITHM_PREFILL);
+    compare_searches(context, decode, wrong_method(context, ALGORITHM_PREFILL));
+    struct shape step = lowtri_bench_shape("dec-8b");
+    step.keys = 2048;
+    step.key_type = LOWTRI_F16;
+    compare_searches(context, step, worst_variants(context, &step));
 }
 
 void lowtri_bench_suite(lowtri_context *context) {

@@ -44,13 +44,8 @@ static lowtri_status choose_kernels(lowtri_context *context, const char *option,
         TRY(lowtri_find_kernels(name, name == option ? "options.isa" : "LOWTRI_ISA",
                                 &settings->kernels, error));
 
-    /* Intel's bf16 dot products are reported slower than its FMA, so there they must win a tuning.
-     */
-    const bool avoids_dots = !name && context->topology.is_intel;
-    settings->bf16_kernels = settings->kernels;
-    for (int i = 1; avoids_dots && i < count && prefills_in(settings->bf16_kernels, ENGINE_BF16);
-         i++)
-        settings->bf16_kernels = usable[i];
+    settings->bf16_kernels =
+        name ? settings->kernels : lowtri_bf16_kernels(usable, count, context->topology.is_intel);
     return LOWTRI_OK;
 }
 

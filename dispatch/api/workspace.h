@@ -9,7 +9,7 @@ enum {
     WORKSPACE_SLOTS = 64,
     /* Made with the context, so that a small call needs neither the heap nor much of the stack. */
     READY_WORKSPACES = 16,
-    READY_WORKSPACE_BYTES = 32 * 1024,
+    READY_WORKSPACE_BYTES = 160 * 1024,
 };
 
 /* Atomic slots: no lock for callers to queue on, or for a fork to catch. They start out zero. */

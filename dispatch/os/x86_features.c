@@ -26,14 +26,27 @@ static unsigned saved_state(void) {
     return low;
 }
 
+enum { ZEN_3_AND_4 = 0x19, ZEN_5 = 0x1a };
+
+static unsigned cpu_family(void) {
+    const unsigned signature = cpuid(1, 0).eax;
+    return (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+}
+
+/* As measured on a Zen 3 and a Zen 5. Only Zen 4 has AVX-512 in its family. */
+static unsigned memory_features(void) {
+    if (cpuid(0, 0).ebx != signature_AMD_ebx) return 0;
+    if (cpu_family() >= ZEN_5) return FEATURE_MANY_L1_MISSES;
+    const bool is_zen_3 = cpu_family() == ZEN_3_AND_4 && !has_all(cpuid(7, 0).ebx, bit_AVX512F);
+    return is_zen_3 ? FEATURE_SHALLOW_STREAMS : 0;
+}
+
 /* Haswell, Broadwell, Zen 1 and Zen 2 multiply words on half as many pipes as floats. Skylake has
  * a third pipe for the additions, but not while it runs 512 bits. */
 static unsigned quick_words(void) {
-    const unsigned zen_3 = 0x19, signature = cpuid(1, 0).eax;
-    const unsigned family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
     if (cpuid(0, 0).ebx == signature_INTEL_ebx)
         return has_all(cpuid(7, 0).ebx, bit_CLFLUSHOPT) ? FEATURE_QUICK_AVX2_WORDS : 0;
-    return family >= zen_3 ? FEATURE_QUICK_AVX2_WORDS | FEATURE_QUICK_AVX512_WORDS : 0;
+    return cpu_family() >= ZEN_3_AND_4 ? FEATURE_QUICK_AVX2_WORDS | FEATURE_QUICK_AVX512_WORDS : 0;
 }
 
 unsigned lowtri_cpu_features(void) {
@@ -45,6 +58,7 @@ unsigned lowtri_cpu_features(void) {
     const struct cpuid extended = cpuid(7, 0);
     const unsigned newest = extended.eax >= 1 ? cpuid(7, 1).eax : 0;
     unsigned features = has_all(extended.ebx, bit_AVX2) ? FEATURE_AVX2 | quick_words() : 0;
+    features |= memory_features();
     if (has_all(newest, bit_AVXVNNI)) features |= FEATURE_AVX_VNNI;
     if (!has_all(saved_state(), zmm_state)) return features;
     if (has_all(extended.ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL))

@@ -2,16 +2,6 @@
 
 #include "kernels/contract/range.h"
 
-enum {
-    KIB = 1024,
-    ASSUMED_L2_BYTES = 512 * KIB,
-    MAX_DEFAULT_QUERY_TILE = 512,
-    LARGE_L1_BYTES = 64 * KIB, /* holds a panel's Q and scores beside a packed tile of 128 keys */
-    PREFETCH_BYTES = 12 * KIB, /* what one core reads in a few memory latencies */
-    MIN_DEFAULT_PREFETCH = 24,
-    MAX_DEFAULT_PREFETCH = 64,
-};
-
 void lowtri_allow_engines(struct problem *problem, lowtri_precision precision,
                           lowtri_type value_type, lowtri_type output_type) {
     const bool is_fast = precision == LOWTRI_PRECISION_FAST,
@@ -40,15 +30,13 @@ static bool allows(const struct problem *problem, enum engine_id engine) {
 enum engine_id lowtri_choose_engine(const struct chooser *chooser, const struct tiling *tiling,
                                     const struct algorithm *algorithm,
                                     const struct problem *problem) {
-    const struct kernel_set *kernels = tiling->kernels;
     const bool overrules = tiling->overrules_engine;
     for (enum engine_id engine = overrules ? tiling->engine : ENGINE_COUNT - 1; engine > ENGINE_F32;
          engine--) {
         if (!allows(problem, engine)) continue;
-        const enum offer offer = algorithm->offers(kernels, engine, problem);
-        const bool is_slow_here =
-            engine == ENGINE_INT16 && kernels->int16_pays_with & ~chooser->features;
-        if (overrules ? offer != NOT_OFFERED : offer == OFFERED && !is_slow_here) return engine;
+        const enum offer offer =
+            lowtri_engine_offer(tiling->kernels, chooser->features, algorithm, engine, problem);
+        if (overrules ? offer != NOT_OFFERED : offer == OFFERED) return engine;
     }
     return ENGINE_F32;
 }
@@ -65,13 +53,12 @@ static int32_t rows_in_l2(const struct topology *topology, const struct problem 
 
 struct tiling lowtri_default_tiling(const struct chooser *chooser, const struct problem *problem) {
     const struct topology *topology = chooser->topology;
-    const int64_t key_bytes = max64(bytes_in(problem->key_type, problem->width), 1);
     struct tiling tiling = {
         .kernels = default_kernels(&chooser->index.user, problem),
         .query_tile = rows_in_l2(topology, problem, sizeof(float), MAX_DEFAULT_QUERY_TILE),
         .key_tile = topology->l1_bytes >= LARGE_L1_BYTES ? 2 * TILE_STEP : TILE_STEP,
-        .prefetch = (int32_t)clamp64(PREFETCH_BYTES / key_bytes, MIN_DEFAULT_PREFETCH,
-                                     MAX_DEFAULT_PREFETCH),
+        .prefetch = true,
+        .variants = default_variants(chooser->features),
         .placement = PLACEMENT_SPREAD,
     };
     /* Narrower numbers take half the room, and longer to pack and to finish. */

@@ -32,7 +32,7 @@ static void run_job(const struct call *call, const struct sequence_plan *plan, i
 
     _Atomic int32_t *finished =
         &plan->finished_parts[place.kv_head * plan->strip_count + place.strip];
-    if (!is_last_to_finish(finished, plan->part_count)) return;
+    if (!is_last_to_finish(finished, plan->part_sets)) return;
     for (int64_t head = 0; head < job.head_count; head++) {
         const struct job share = job_of_head(&job, head);
         merge_rows(plan, &share, plan->part_count, scratch);

@@ -11,7 +11,13 @@ enum {
     MEMORY_BOUND_ROWS = 4,      /* fewer rows take no less time */
     ROW_OVERHEAD_KEYS = 16,     /* starting and finishing a row takes as long as this many keys */
     HEAD_OVERHEAD_WORK = 16384, /* the multiply-adds that take as long as setting a KV head up */
+    SHORT_HEAD_KEYS = 256,      /* so short that heads stream together in any layout */
+    SHORT_JOB_ROWS = 32, /* of all those heads, so that their scratch fits a ready workspace */
     TINY_CACHE_BYTES = 64 << 10,
+    /* Of the cache that a job streams. A short job spends a tenth of its time on starting, and a
+     * long one leaves other workers idle at the end. */
+    LEAST_JOB_BYTES = 256 << 10,
+    MOST_JOB_BYTES = 1 << 20,
 };
 
 /* Heads share a job up to this many multiply-adds, about a tenth of a millisecond. */
@@ -75,7 +81,8 @@ static void choose_method(const struct request *request, struct sequence_plan *p
         .computes_hidden = tiling->computes_hidden && !args->pages.table,
         .key_tile = algorithm->key_tile ? algorithm->key_tile : tiling->key_tile,
         .prefetch =
-            algorithm->streams_cache && is_tiny(request->call, problem.keys) ? 0 : tiling->prefetch,
+            tiling->prefetch && !(algorithm->streams_cache && is_tiny(request->call, problem.keys)),
+        .variants = tiling->variants,
     };
     if (args->reproducible) make_reproducible(&plan->sequence, &plan->method);
 }
@@ -129,37 +136,59 @@ static int64_t strip_rows(const struct request *request, const struct sequence_p
     return min64(round_up(divide_up(plan->rows, strips), step), plan->most_strip_rows);
 }
 
+/* How many parts, of one head or of several, a job that streams should take. */
+static int64_t parts_to_stream(const struct request *request, const struct sequence_plan *plan,
+                               int64_t reached_keys) {
+    const struct call *call = request->call;
+    const double head_bytes =
+        (double)reached_keys * (double)(row_bytes(&call->cache.k) + row_bytes(&call->cache.v));
+    const double worker_bytes = head_bytes * (double)call->args.kv_heads *
+                                (double)call->args.batch / (double)request->workers;
+    const double job_bytes = request->workers == 1
+                                 ? MOST_JOB_BYTES
+                                 : fmin(fmax(worker_bytes / TASKS_PER_WORKER, LEAST_JOB_BYTES),
+                                        fmin(worker_bytes, MOST_JOB_BYTES));
+    return (int64_t)fmax(job_bytes * (double)plan->part_count / head_bytes, 1);
+}
+
 /* Jobs as large as the tiling allows, unless that leaves the workers too few tasks. */
-static void split_rows(const struct request *request, struct sequence_plan *plan) {
+static void split_rows(const struct request *request, int64_t reached_keys,
+                       struct sequence_plan *plan) {
     const struct call *call = request->call;
     const struct algorithm *algorithm = plan->method.algorithm;
     const int64_t kv_heads = call->args.kv_heads, workers = request->workers;
     const int64_t wanted_tasks = workers > 1 ? workers * TASKS_PER_WORKER : 1;
+    const int64_t streamed_parts =
+        algorithm->streams_cache ? parts_to_stream(request, plan, reached_keys) : 1;
     int64_t most_heads = min64(kv_heads, algorithm->most_heads);
-    int64_t heads_to_share = kv_heads * plan->part_count * call->args.batch;
+    int64_t heads = kv_heads * plan->part_count * call->args.batch;
     if (plan->tiling.job_heads && !masks_differ_by_head(&call->args)) {
         most_heads = min64(most_heads, plan->tiling.job_heads);
-        heads_to_share *= TASKS_PER_WORKER; /* so that only an idle worker makes them fewer */
+        heads = heads * TASKS_PER_WORKER / wanted_tasks; /* only an idle worker makes them fewer */
     } else if (!algorithm->streams_cache) {
         most_heads =
             (int64_t)fmin((double)most_heads, SHARED_JOB_WORK * (double)kv_heads / plan->work);
+        heads /= wanted_tasks;
     } else if (gains_from_streaming_together(call, plan)) {
-        heads_to_share *= 2; /* that gain outweighs an even finish */
+        heads = max64(2 * heads / wanted_tasks, streamed_parts); /* that outweighs an even finish */
     } else {
-        most_heads = 1;
+        if (masks_differ_by_head(&call->args) || reached_keys > SHORT_HEAD_KEYS) most_heads = 1;
+        most_heads = min64(most_heads, SHORT_JOB_ROWS / max64(plan->rows, MEMORY_BOUND_ROWS));
+        heads = streamed_parts;
     }
     plan->most_job_heads = max64(most_heads, 1);
-    const int64_t head_sets =
-        divide_up(kv_heads, clamp64(heads_to_share / wanted_tasks, 1, plan->most_job_heads));
+    const int64_t head_sets = divide_up(kv_heads, clamp64(heads, 1, plan->most_job_heads));
     plan->job_heads = divide_up(kv_heads, head_sets);
+    plan->part_sets = divide_up(plan->part_count, max64(streamed_parts / plan->job_heads, 1));
+    plan->job_parts = divide_up(plan->part_count, plan->part_sets);
 
-    plan->strip_rows = strip_rows(request, plan, head_sets * plan->part_count, wanted_tasks);
+    plan->strip_rows = strip_rows(request, plan, head_sets * plan->part_sets, wanted_tasks);
     plan->strip_count = divide_up(plan->rows, plan->strip_rows);
 
     /* A wave runs its longest jobs first, and under a causal rule those take twice the mean. With
      * two jobs for each worker of a cache domain, the short ones even out the ends of the long. */
     const int64_t domains = max64(request->chooser->topology->usable.domain_count, 1);
-    const int64_t set_jobs = plan->strip_count * plan->part_count;
+    const int64_t set_jobs = plan->strip_count * plan->part_sets;
     plan->wave_size =
         min64(divide_up(2 * divide_up(workers, domains), set_jobs), divide_up(head_sets, domains));
     plan->job_count = head_sets * set_jobs;
@@ -191,7 +220,7 @@ struct sequence_plan lowtri_plan_sequence(const struct request *request, int64_t
         (double)padded_rows;
     plan.work = (pairs * (double)(args->width + args->value_width) + HEAD_OVERHEAD_WORK) *
                 (double)args->kv_heads;
-    if (plan.rows > 0) split_rows(request, &plan);
+    if (plan.rows > 0) split_rows(request, reached_keys, &plan);
     plan.task_count = plan.job_count + (padded_rows ? args->kv_heads : 0);
     return plan;
 }
@@ -206,8 +235,8 @@ struct job_place lowtri_place_job(const struct call *call, const struct sequence
     const int64_t turn = within / sets;
     return (struct job_place){
         .kv_head = (first_set + within % sets) * plan->job_heads,
-        .strip = plan->strip_count - 1 - turn / plan->part_count,
-        .part = turn % plan->part_count,
+        .strip = plan->strip_count - 1 - turn / plan->part_sets,
+        .part = turn % plan->part_sets * plan->job_parts,
     };
 }
 
@@ -222,7 +251,11 @@ struct job lowtri_job_at(const struct call *call, const struct sequence_plan *pl
     job.keys = sequence->live_keys;
     const int64_t split = plan->first_split + place.part * plan->part_keys;
     if (place.part > 0) job.keys.begin = split;
-    if (place.part < plan->part_count - 1) job.keys.end = split + plan->part_keys;
+    job.part_count = min64(plan->job_parts, plan->part_count - place.part);
+    job.part_keys = plan->part_keys;
+    job.first_cut = split + plan->part_keys;
+    if (place.part + job.part_count < plan->part_count)
+        job.keys.end = split + job.part_count * plan->part_keys;
 
     if (!plan->method.computes_hidden) {
         const struct range queries = {first_row / group, divide_up(job.rows.end, group)};
@@ -231,6 +264,7 @@ struct job lowtri_job_at(const struct call *call, const struct sequence_plan *pl
     if (plan->parts) {
         const int64_t part = place.kv_head * plan->part_count + place.part;
         job.parts = state_at(plan->parts, part * plan->rows + first_row, call->args.value_width);
+        job.rows_per_part = plan->rows;
         job.parts_per_head = plan->part_count * plan->rows;
     }
     return job;

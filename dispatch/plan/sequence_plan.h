@@ -21,7 +21,7 @@ struct request {
     const struct gradient_view *gradients; /* for the backward pass */
 };
 
-/* A job is one strip of the rows, for one set of KV heads, against one part of the keys. */
+/* A job is one strip of the rows, for one set of KV heads, against some parts of the keys. */
 struct sequence_plan {
     struct sequence sequence;
     struct tiling tiling;
@@ -31,6 +31,7 @@ struct sequence_plan {
     int64_t rows; /* live and folded, for each KV head */
     int64_t strip_rows, most_strip_rows, strip_count;
     int64_t first_split, part_keys, part_count;
+    int64_t job_parts, part_sets; /* the parts in a job, and the jobs that share them all out */
     int64_t job_heads, most_job_heads; /* each "most" holds for any number of workers */
     int64_t wave_size; /* sets of heads whose jobs take turns, so that the long ones come early */
 
@@ -58,7 +59,7 @@ struct sequence_plan lowtri_plan_sequence(const struct request *request, int64_t
 
 /* Runs of this many jobs share K and V. */
 static inline int64_t jobs_per_wave(const struct sequence_plan *plan) {
-    return plan->wave_size * plan->strip_count * plan->part_count;
+    return plan->wave_size * plan->strip_count * plan->part_sets;
 }
 
 struct job_place lowtri_place_job(const struct call *call, const struct sequence_plan *plan,

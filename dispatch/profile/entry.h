@@ -5,7 +5,7 @@
 #include "dispatch/profile/tiling.h"
 
 struct profile_entry {
-    bool is_stale; /* tuned for another revision of the kernels; the rest is then left unread */
+    bool is_stale; /* tuned for another revision of the kernels; the rest may then be unread */
     struct problem problem;
     struct tiling tiling;
     int cores, pool_threads; /* what the tuner could use, and what it was told to */

@@ -84,6 +84,23 @@ int lowtri_choice_field(struct fields *fields, const char *name, int value,
     return 0;
 }
 
+int lowtri_listed_field(struct fields *fields, const char *name, int index, const int *numbers) {
+    if (fields->writes) {
+        put(fields, name, json_object_new_int(numbers[index]));
+        return index;
+    }
+    json_object *found = json_object_object_get(fields->object, name);
+    char expected[64] = "one of";
+    for (int i = 0; numbers[i]; i++) {
+        if (json_object_is_type(found, json_type_int) && json_object_get_int64(found) == numbers[i])
+            return i;
+        const size_t used = strlen(expected);
+        (void)snprintf(expected + used, sizeof expected - used, "%s %d", i ? "," : "", numbers[i]);
+    }
+    reject(fields, name, expected);
+    return 0;
+}
+
 lowtri_type lowtri_type_field(struct fields *fields, const char *name, lowtri_type type,
                               int types) {
     return (lowtri_type)lowtri_choice_field(fields, name, (int)type, names_of_types(types).names,

@@ -31,6 +31,9 @@ bool lowtri_boolean_field(struct fields *fields, const char *name, bool value);
 int lowtri_choice_field(struct fields *fields, const char *name, int value,
                         const char *const *choices, int count);
 
+/* An index into `numbers`, which are ended by zero. */
+int lowtri_listed_field(struct fields *fields, const char *name, int index, const int *numbers);
+
 /* `types` is a set, such as CACHE_TYPES. */
 lowtri_type lowtri_type_field(struct fields *fields, const char *name, lowtri_type type, int types);
 

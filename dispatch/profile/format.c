@@ -7,6 +7,8 @@
 #include "dispatch/profile/fields.h"
 #include "dispatch/profile/names.h"
 
+enum { MOST_STORED_PREFETCH = 256 }; /* any but zero is on */
+
 /* Found once for a whole profile, since asking the CPU is slow in a virtual machine. */
 struct usable_tiers {
     const struct kernel_set *kernels[TIER_COUNT];
@@ -56,10 +58,23 @@ static void method_fields(struct fields *fields, struct profile_entry *entry) {
         WHOLE(tiling, job_heads, 1, INT32_MAX);
 }
 
+/* Each is written for an entry that streams. Where one is missing, its first value stands. */
+static void variant_fields(struct fields *fields, struct profile_entry *entry) {
+    const bool streams =
+        fields->writes && algorithm_for(&entry->tiling, &entry->problem)->streams_cache;
+    uint8_t *picks = entry->tiling.variants.picks;
+    for (int i = 0; i < VARIANT_COUNT; i++) {
+        const struct variant_row *row = &variant_table[i];
+        if (lowtri_has_field(fields, row->name, streams))
+            picks[i] = (uint8_t)lowtri_listed_field(fields, row->name, picks[i], row->values);
+    }
+}
+
 static void entry_fields(struct fields *fields, const struct usable_tiers *tiers,
                          struct profile_entry *entry) {
-    entry->is_stale = lowtri_whole_field(fields, "kernel_revision", LOWTRI_KERNEL_REVISION, 1,
-                                         INT32_MAX) != LOWTRI_KERNEL_REVISION;
+    const int revision =
+        lowtri_whole_field(fields, "kernel_revision", LOWTRI_KERNEL_REVISION, 1, INT32_MAX);
+    entry->is_stale = revision < OLDEST_PREFILL_REVISION || revision > LOWTRI_KERNEL_REVISION;
     if (entry->is_stale) return;
     WHOLE(entry, cores, 1, LOWTRI_MAX_THREADS);
     WHOLE(entry, pool_threads, 1, LOWTRI_MAX_THREADS);
@@ -87,10 +102,16 @@ static void entry_fields(struct fields *fields, const struct usable_tiers *tiers
     tiling->kernels = tier_field(fields, tiers, tiling->kernels);
     TILE(tiling, query_tile, MAX_QUERY_TILE);
     TILE(tiling, key_tile, MAX_KEY_TILE);
-    WHOLE(tiling, prefetch, 0, MAX_PREFETCH);
+    tiling->prefetch =
+        lowtri_whole_field(fields, "prefetch", tiling->prefetch, 0, MOST_STORED_PREFETCH) != 0;
     WHOLE(tiling, threads, 0, entry->pool_threads);
     CHOICE(tiling, placement, placements);
     method_fields(fields, entry);
+    variant_fields(fields, entry);
+    /* An algorithm that overrules was timed against the stream. */
+    if (revision < LOWTRI_KERNEL_REVISION && fields->status == LOWTRI_OK)
+        entry->is_stale =
+            tiling->overrules_algorithm || algorithm_for(tiling, problem)->streams_cache;
 }
 
 /* Returns the list of entries, or NULL after a failure. */

@@ -27,7 +27,8 @@ struct indexed_entry {
 
 static struct problem_class classify(const struct profile_user *user,
                                      const struct problem *problem) {
-    const int algorithm = (int)fastest_algorithm(default_kernels(user, problem), problem)->id;
+    const int algorithm =
+        (int)lowtri_fastest_algorithm(default_kernels(user, problem), problem)->id;
     const int engine = problem->allows_bf16_dot    ? ENGINE_BF16
                        : problem->allows_int16_dot ? ENGINE_INT16
                                                    : ENGINE_F32;

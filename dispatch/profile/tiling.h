@@ -3,7 +3,7 @@
 #define LOWTRI_DISPATCH_PROFILE_TILING_H
 
 #include "dispatch/machine/placement.h"
-#include "kernels/contract/kernel_set.h"
+#include "dispatch/profile/crossovers.h"
 
 enum {
     MAX_SPLIT_QUERIES = 64, /* with more, the rows give enough tasks, and keys are not split */
@@ -16,8 +16,9 @@ struct tiling {
     /* For an algorithm without sizes of its own: the most folded rows in a job, which share each
      * packed key tile, and the keys in that tile. */
     int32_t query_tile, key_tile;
-    int32_t prefetch; /* in keys; zero is off. Prefill fetches one tile ahead for any other value */
-    int32_t threads;  /* the most that the context's pool should use; zero is no limit */
+    bool prefetch;
+    struct variants variants; /* of the stream */
+    int32_t threads;          /* the most that the context's pool should use; zero is no limit */
     enum placement placement;
 
     /* These overrule the planner's own choices. */
@@ -36,7 +37,7 @@ struct tiling {
 static inline const struct algorithm *algorithm_for(const struct tiling *tiling,
                                                     const struct problem *problem) {
     return tiling->overrules_algorithm ? tiling->kernels->algorithms[tiling->algorithm]
-                                       : fastest_algorithm(tiling->kernels, problem);
+                                       : lowtri_fastest_algorithm(tiling->kernels, problem);
 }
 
 #endif

@@ -47,6 +47,7 @@ static inline struct job job_in(const struct call *call, const struct sequence *
         .sequence = sequence,
         .method = method,
         .head_count = 1,
+        .part_count = 1,
     };
 }
 

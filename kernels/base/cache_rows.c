@@ -1,10 +1,34 @@
 #include "kernels/base/cache_rows.h"
 
+#include "sizes.h"
+
 const alignas(CACHE_LINE) char zero_row[LOWTRI_MAX_WIDTH * sizeof(float)] = {0};
+
+INLINE void list_run(const char **rows, const char *first, int64_t stride, int64_t count) {
+    typedef intptr_t addresses __attribute__((vector_size(LANES * 4), aligned(1), may_alias));
+    enum { AT_ONCE = sizeof(addresses) / sizeof(intptr_t) };
+    addresses next;
+    UNROLLED for (int i = 0; i < AT_ONCE; i++) next[i] = i;
+    next = next * stride + (intptr_t)first;
+    int64_t done = 0;
+    for (; done + AT_ONCE <= count; done += AT_ONCE, next += AT_ONCE * stride)
+        *(addresses *)(rows + done) = next;
+    for (; done < count; done++) {
+        KEEP_IN_LOOP(done); /* too few for vectors */
+        rows[done] = first + done * stride;
+    }
+}
 
 void locate_rows(const struct job *job, const lowtri_tensor *tensor, struct range columns,
                  const char **rows) {
     const struct sequence *sequence = job->sequence;
+    if (!sequence->page_table && tensor->data && contains(job->keys, columns)) {
+        list_run(
+            rows,
+            row_address(tensor, sequence->index, job->kv_head, sequence->first_key + columns.begin),
+            tensor->token_stride, length(columns));
+        return;
+    }
     const struct range live = tensor->data ? intersection(columns, job->keys) : (struct range){0};
     for (int64_t column = columns.begin; column < min64(live.begin, columns.end); column++)
         rows[column - columns.begin] = zero_row;
@@ -21,9 +45,7 @@ void locate_rows(const struct job *job, const lowtri_tensor *tensor, struct rang
         const int64_t batch = sequence->page_table ? sequence->page_table[page] : sequence->index;
         const char *first = row_address(tensor, batch, job->kv_head, token);
         const int64_t count = min64(live.end - column, page_size - token);
-        const char **listed = rows + (column - columns.begin);
-        for (int64_t i = 0, offset = 0; i < count; i++, offset += stride)
-            listed[i] = first + offset;
+        list_run(rows + (column - columns.begin), first, stride, count);
         column += count;
     }
 }

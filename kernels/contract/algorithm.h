@@ -7,7 +7,7 @@
 
 #include "lowtri.h"
 
-/* A problem gets the first that suits it. Each is defined in a file NAME.c. */
+/* Each is defined as NAME_algorithm. dispatch/profile/crossovers.c chooses among them. */
 #define FOR_EACH_ALGORITHM(X) \
     X(decode, ALGORITHM_DECODE) X(few_rows, ALGORITHM_FEW_ROWS) X(prefill, ALGORITHM_PREFILL)
 
@@ -16,9 +16,6 @@ enum algorithm_id { FOR_EACH_ALGORITHM(ALGORITHM_ID) ALGORITHM_COUNT };
 
 /* What the two products multiply in, slowest first. */
 enum engine_id { ENGINE_F32, ENGINE_INT16, ENGINE_BF16, ENGINE_INT8, ENGINE_COUNT };
-
-/* What an algorithm makes of an engine, for one problem on one tier. */
-enum offer { NOT_OFFERED, OFFERED_BUT_SLOWER, OFFERED };
 
 /* One sequence, by its own live lengths: nothing here depends on the batch or the threads. */
 struct problem {
@@ -39,21 +36,13 @@ enum {
     TILE_STEP = 64, /* tuned tiles are positive multiples of this */
     MAX_QUERY_TILE = 1024,
     MAX_KEY_TILE = 512,
-    MAX_PREFETCH = 256,
 };
 
 struct job;
-struct kernel_set;
 
 /* Any algorithm can compute any problem. */
 struct algorithm {
     enum algorithm_id id;
-    /* Whether it is faster than those after it. */
-    bool (*suits)(const struct kernel_set *kernels, const struct problem *problem);
-    /* Not asked about f32, which every algorithm has. */
-    enum offer (*offers)(const struct kernel_set *kernels, enum engine_id engine,
-                         const struct problem *problem);
-
     int query_tile, key_tile; /* the most rows in a job, and the keys in a tile; zero if tuned */
     int row_step;             /* jobs start at multiples of this many rows */
     int set_rows;             /* the rows that are classified and computed together */

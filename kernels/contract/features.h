@@ -1,4 +1,5 @@
-/* What a tier can need of the CPU and the operating system. */
+/* What a tier can need of the CPU and the operating system, and what the defaults ask of the CPU.
+ */
 #ifndef LOWTRI_KERNELS_CONTRACT_FEATURES_H
 #define LOWTRI_KERNELS_CONTRACT_FEATURES_H
 
@@ -16,6 +17,11 @@ enum feature {
     /* At that vector length, VPMADDWD and VPADDD together do more products than FMA. */
     FEATURE_QUICK_AVX2_WORDS = 1 << 9,
     FEATURE_QUICK_AVX512_WORDS = 1 << 10,
+
+    /* Prefetching into L1 keeps as many misses in flight as into L2, and spares a second trip. */
+    FEATURE_MANY_L1_MISSES = 1 << 11,
+    /* One sequential stream of reads does not get all of the core's bandwidth. */
+    FEATURE_SHALLOW_STREAMS = 1 << 12,
 };
 
 #endif

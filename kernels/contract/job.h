@@ -5,6 +5,7 @@
 #include "kernels/contract/kernel_set.h"
 #include "kernels/contract/softmax_state.h"
 #include "kernels/contract/trace.h"
+#include "kernels/contract/variants.h"
 
 _Static_assert(TILE_STEP % MASK_WORD_KEYS == 0, "a tile starts at a mask word");
 
@@ -15,7 +16,9 @@ struct method {
     enum engine_id engine;
     bool computes_hidden; /* no tile is skipped or trimmed */
     bool is_reproducible; /* every sum goes in prefill's order */
-    int32_t key_tile, prefetch;
+    bool prefetch;
+    struct variants variants;
+    int32_t key_tile;
     int32_t tile_origin; /* tiles start at multiples of `key_tile` from this column, at most zero */
 };
 
@@ -35,6 +38,9 @@ struct job {
     struct range rows, keys;
     struct softmax_state *parts; /* if set, rows go here unfinished, and not to the output */
     int64_t parts_per_head;
+    /* A job that streams may take neighbouring parts, which are `rows_per_part` apart there. Its
+     * keys are then cut at `first_cut`, and again after every `part_keys`. */
+    int64_t part_count, first_cut, part_keys, rows_per_part;
     struct kernel_trace *trace; /* may be NULL */
 };
 
@@ -46,6 +52,17 @@ INLINE struct job job_of_head(const struct job *job, int64_t index) {
     if (job->parts)
         share.parts = state_at(job->parts, index * job->parts_per_head, job->cache->v.width);
     return share;
+}
+
+INLINE struct job job_of_part(const struct job *job, int64_t index) {
+    struct job part = *job;
+    const int64_t cut = job->first_cut + index * job->part_keys;
+    part.part_count = 1;
+    if (index < job->part_count - 1) part.keys.end = min64(part.keys.end, cut);
+    if (index == 0) return part;
+    part.keys.begin = max64(part.keys.begin, cut - job->part_keys);
+    part.parts = state_at(job->parts, index * job->rows_per_part, job->cache->v.width);
+    return part;
 }
 
 INLINE float descale(const float *factors, const struct job *job) {

@@ -3,9 +3,12 @@
 #define LOWTRI_KERNELS_CONTRACT_KERNEL_SET_H
 
 #include "kernels/contract/algorithm.h"
+#include "kernels/contract/variants.h"
 
 /* Raise this when a change to the kernels makes recorded tunings stale. */
-#define LOWTRI_KERNEL_REVISION 1
+#define LOWTRI_KERNEL_REVISION 2
+/* Tunings of prefill still hold from this one on. */
+#define OLDEST_PREFILL_REVISION 1
 
 struct backward_kernels;
 struct decode_engine;
@@ -31,6 +34,15 @@ struct engine {
     const struct backward_engine *backward; /* NULL if it serves only the forward pass */
 };
 
+/* The products of the stream, which kernels/stream/state.h describes. */
+enum stream_engine_id {
+    STREAM_DECODE,   /* f32, widened in registers */
+    STREAM_FEW_ROWS, /* f32, through a panel */
+    STREAM_ORDERED,  /* f32, summed in prefill's order */
+    STREAM_INT8,
+    STREAM_ENGINE_COUNT,
+};
+
 /* Every function expects the mode of float_mode.h. Scratch and rows of floats are aligned to a
  * cache line, and such rows have room for a whole number of vectors. */
 struct kernel_set {
@@ -38,11 +50,11 @@ struct kernel_set {
     int lanes; /* floats in a vector */
     const struct algorithm *algorithms[ALGORITHM_COUNT];
 
-    /* NULL for what the tier lacks. Decode and few rows share their int8 engine. */
+    const struct thresholds *thresholds;
+
+    /* NULL for what the tier lacks. */
     struct engine prefill_engines[ENGINE_COUNT];
-    const struct decode_engine *int8_stream;
-    unsigned int16_pays_with; /* the features without which that engine is no faster than f32 */
-    const struct decode_engine *ordered_stream; /* f32 products that sum in prefill's order */
+    const struct decode_engine *stream_engines[STREAM_ENGINE_COUNT];
     const struct backward_kernels *backward;
 
     /* Summarises the mask words that hold any of `columns`, in a row of `key_count` entries. */
@@ -64,14 +76,6 @@ struct kernel_set {
 
 static inline bool prefills_in(const struct kernel_set *kernels, enum engine_id engine) {
     return kernels->prefill_engines[engine].qk != NULL;
-}
-
-/* The one chooser: the planner, the profile and the tools all ask it. */
-static inline const struct algorithm *fastest_algorithm(const struct kernel_set *kernels,
-                                                        const struct problem *problem) {
-    int id = 0;
-    while (id < ALGORITHM_COUNT - 1 && !kernels->algorithms[id]->suits(kernels, problem)) id++;
-    return kernels->algorithms[id];
 }
 
 #endif

@@ -10,6 +10,10 @@ struct kernel_trace {
     int64_t backward_pairs[ENGINE_COUNT];
     int64_t rescored_pairs[ENGINE_COUNT]; /* of those, handed to this finer engine's QK */
     int64_t mask_words;                   /* read from dense masks to classify tiles */
+
+    /* Of the stream. */
+    int64_t stream_starts, prefetched_bytes;
+    int64_t unrolled_tiles, two_stream_tiles;
 };
 
 /* Jobs on several threads share a trace, and most calls have none. */

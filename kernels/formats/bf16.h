@@ -5,7 +5,7 @@
 #include "kernels/formats/rounding.h"
 
 INLINE vec load_bf16(const char *address, int64_t first) {
-    return (vec)(vec_widen_u16(vec_load_u16(address + 2 * first)) << 16);
+    return vec_load_upper_halves(address + 2 * first);
 }
 
 INLINE void store_bf16(char *address, const float *floats) {

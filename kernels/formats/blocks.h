@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "kernels/contract/formats.h"
+#include "kernels/formats/lookup_tables.h"
 #include "vec.h"
 
 enum {
@@ -21,7 +22,7 @@ INLINE int64_t blocks_in(int64_t width) {
 INLINE vec load_block_scale(const char *block) {
     uint16_t scale = 0;
     memcpy(&scale, block, sizeof scale);
-    return vec_from_f16((vec_u16){0} + scale);
+    return vec_splat(lowtri_scale_table.floats[scale]);
 }
 
 INLINE void store_block_scale(char *block, float scale) {

@@ -5,51 +5,92 @@
 
 #include "code_table.h"
 #include "kernels/formats/blocks.h"
+#include "nibbles.h"
 
-enum { FIFTH_BITS_BYTES = QUANT_BLOCK / 8, FIFTH_BIT = 16 };
+enum { MINIMUM_BYTES = 2, FIFTH_BITS_BYTES = QUANT_BLOCK / 8, FIFTH_BIT = 16 };
 
+/* A code stands for a whole number: its level, or else the code less `zero`. That is multiplied by
+ * the scale, and a minimum may be added, which follows the scale as another f16. */
+struct coding {
+    const int8_t *levels;
+    int zero;
+    bool has_minimum;
+};
+
+INLINE const char *codes_of(struct coding coding, const char *block) {
+    return block + SCALE_BYTES + (coding.has_minimum ? MINIMUM_BYTES : 0);
+}
+
+/* The product is exact, so this rounds once on every tier. */
+INLINE vec apply_scale(struct coding coding, const char *block, vec whole) {
+    if (!coding.has_minimum) return whole * load_block_scale(block);
+    return vec_fma(whole, load_block_scale(block), load_block_scale(block + SCALE_BYTES));
+}
+
+#if LOOKS_UP_CODES
 /* In the low four bits of each lane. */
 INLINE vec_i32 load_raw_nibbles(const char *bytes, int64_t first) {
-    const int half = QUANT_BLOCK / 2;
-    return vec_load_i8(bytes + first % half) >> (first < half ? 0 : 4);
+    return vec_load_i8(bytes) >> (first ? 4 : 0);
 }
 
-INLINE vec_i32 load_nibbles(const char *bytes, int64_t first) {
-    return load_raw_nibbles(bytes, first) & 15;
+/* The whole numbers of the sixteen codes from `first` on. */
+INLINE vec whole_numbers(struct coding coding, int first) {
+    return vec_from_i32(coding.levels ? (vec)vec_load_i8((const char *)coding.levels)
+                                      : (vec)((vec_i32)vec_lane_numbers() + first - coding.zero));
 }
 
-/* What a format's codes stand for in one block. It is a plain inline function, since it is passed
- * by address. */
-typedef vec code_values(const char *block, vec_i32 codes);
-
-/* LANES elements of a block whose nibbles start `offset` bytes in. */
-INLINE vec load_four_bits(code_values *values, const char *block, int offset, int64_t first) {
-#if LOOKS_UP_CODES
-    return vec_look_up_nibbles(values(block, (vec_i32)vec_lane_numbers()),
-                               load_raw_nibbles(block + offset, first));
-#else
-    return values(block, load_nibbles(block + offset, first));
-#endif
+/* LANES elements of a block, from `first` on, before they are scaled. */
+INLINE vec load_whole_nibbles(struct coding coding, const char *block, int64_t first) {
+    return vec_look_up_nibbles(whole_numbers(coding, 0),
+                               load_raw_nibbles(codes_of(coding, block), first));
 }
 
-/* The same where the fifth bits start there, and the nibbles follow them. */
-INLINE vec load_five_bits(code_values *values, const char *block, int offset, int64_t first) {
-    const char *bytes = block + offset + FIFTH_BITS_BYTES;
-#if LOOKS_UP_CODES
+INLINE vec load_four_bits(struct coding coding, const char *block, int64_t first) {
+    return vec_look_up_nibbles(apply_scale(coding, block, whole_numbers(coding, 0)),
+                               load_raw_nibbles(codes_of(coding, block), first));
+}
+
+INLINE vec load_five_bits(struct coding coding, const char *block, int64_t first) {
+    const char *bits = codes_of(coding, block);
     uint16_t fifths = 0;
-    memcpy(&fifths, block + offset + first / 8, sizeof fifths);
-    const vec_i32 codes = (vec_i32)vec_lane_numbers();
-    return vec_look_up_five_bits(values(block, codes), values(block, codes + FIFTH_BIT),
-                                 load_raw_nibbles(bytes, first), fifths);
-#else
-    uint32_t fifths = 0;
-    memcpy(&fifths, block + offset, sizeof fifths);
-    const vec_i32 nibbles = load_nibbles(bytes, first);
-    return values(block,
-                  (vec_i32)vec_keep((vec)(nibbles + FIFTH_BIT), (vec_u32){0} + fifths,
-                                    1U << (vec_lane_numbers() + (uint32_t)first), (vec)nibbles));
-#endif
+    memcpy(&fifths, bits + first / 8, sizeof fifths);
+    return vec_look_up_five_bits(apply_scale(coding, block, whole_numbers(coding, 0)),
+                                 apply_scale(coding, block, whole_numbers(coding, FIFTH_BIT)),
+                                 load_raw_nibbles(bits + FIFTH_BITS_BYTES, first), fifths);
 }
+
+#else
+/* Two neighbouring vectors come of the same bytes, which the compiler then unpacks once. */
+INLINE int pair_of(int64_t first) {
+    return (int)(first & -(2 * LANES));
+}
+
+INLINE vec whole_numbers(vec_i8 bytes, int64_t first) {
+    return vec_from_i32((vec)vec_widen_i8(bytes, (first & LANES) != 0));
+}
+
+INLINE vec load_whole_nibbles(struct coding coding, const char *block, int64_t first) {
+    const vec_i8 codes = vec_load_nibbles(codes_of(coding, block), pair_of(first));
+    return whole_numbers(
+        coding.levels ? vec_look_up(coding.levels, codes) : codes - (int8_t)coding.zero, first);
+}
+
+INLINE vec load_four_bits(struct coding coding, const char *block, int64_t first) {
+    return apply_scale(coding, block, load_whole_nibbles(coding, block, first));
+}
+
+INLINE vec load_five_bits(struct coding coding, const char *block, int64_t first) {
+    typedef uint64_t eights __attribute__((vector_size(sizeof(vec_i8))));
+    const uint8_t *bits = (const uint8_t *)codes_of(coding, block);
+    eights fifths;
+    UNROLLED for (int i = 0; i < LANES / 4; i++) fifths[i] =
+        lowtri_fifth_bit_table[bits[(unsigned)pair_of(first) / 8 + i]];
+    const vec_i8 nibbles = vec_load_nibbles((const char *)bits + FIFTH_BITS_BYTES, pair_of(first));
+    return apply_scale(
+        coding, block,
+        whole_numbers(nibbles + (vec_i8)fifths + (int8_t)(FIFTH_BIT - coding.zero), first));
+}
+#endif
 
 INLINE void store_nibbles(char *bytes, const vec_i32 codes[BLOCK_VECTORS]) {
     UNROLLED for (int v = 0; v < BLOCK_VECTORS / 2; v++)

@@ -109,14 +109,15 @@ INLINE int64_t tail_column(int64_t width) {
     return max64(width - LANES, 0);
 }
 
-/* That vector, with zeros for all but the elements after the last whole vector. */
-INLINE vec load_tail(lowtri_type type, const char *row, int64_t width) {
+/* A vector of the elements from `column` on. If it holds the tail, it has zeros for the others. */
+INLINE vec load_rest(lowtri_type type, const char *row, int64_t column, int64_t width) {
     if (__builtin_expect(width < LANES, false)) {
         const vec bytes = vec_load_bytes(row, bytes_in(type, width));
         return load_vector(type, (const char *)&bytes, 0);
     }
-    const vec_i32 is_new = (vec_i32)vec_lane_numbers() >= (int32_t)(-width & (LANES - 1));
-    return (vec)((vec_i32)load_vector(type, row, width - LANES) & is_new);
+    const int64_t first = min64(column, width - LANES);
+    const vec_i32 is_new = (vec_i32)vec_lane_numbers() >= (int32_t)(column - first);
+    return (vec)((vec_i32)load_vector(type, row, first) & is_new);
 }
 
 /* Goes on `count` vectors at a time while they fit, and returns the column reached. */
@@ -137,8 +138,8 @@ INLINE void widen_contiguous(lowtri_type type, float *floats, const char *row, i
     column = widen_steps(type, count, floats, row, column, width);
     if (!has_tail(type, column, width)) return;
     vec_store(floats + column, vec_zero());
-    vec_store(floats + tail_column(width),
-              width < LANES ? load_tail(type, row, width) : load_vector(type, row, width - LANES));
+    vec_store(floats + tail_column(width), width < LANES ? load_rest(type, row, 0, width)
+                                                         : load_vector(type, row, width - LANES));
 }
 
 #endif

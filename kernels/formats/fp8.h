@@ -4,12 +4,22 @@
 
 #include "kernels/formats/rounding.h"
 
-/* Shifted into an f16, an e4m3 number is 2^8 too small, subnormals included. Only NaN, whose
- * magnitude is all ones, carries into the top bit of the exponent. */
+enum { FP8_SHORTFALL = 256 };
+
+/* Shifted into an f16, an e4m3 number is FP8_SHORTFALL times too small, subnormals included. The
+ * top bit of the exponent is then a copy of the sign, and the sum clears it. Only NaN, whose
+ * magnitude is all ones, carries into that bit, which leaves it set. */
+#define FP8_AS_F16(words) ((words) << 7 ^ ((((words) << 7) + 0x80) & 0x4000))
+
 INLINE vec load_fp8(const char *address, int64_t first) {
-    const vec_u16 shifted = vec_load_i8_as_u16(address + first) << 7;
-    const vec_u16 magnitude = shifted & 0x3f80;
-    return vec_from_f16((shifted & 0xbf80) | ((magnitude + 0x80) & 0x4000)) * 0x1p8F;
+    const vec_u16 words = vec_load_i8_as_u16(address + first);
+    return vec_from_f16(FP8_AS_F16(words)) * (float)FP8_SHORTFALL;
+}
+
+/* One of two neighbouring vectors, which share their integer work. It is left too small. */
+INLINE vec load_small_fp8(const char *pair, int half) {
+    const vec_words words = vec_words_from_i8(vec_load_half(pair));
+    return vec_from_f16(vec_half_of(FP8_AS_F16(words), half));
 }
 
 /* Saturates at 448. */

@@ -7,12 +7,8 @@
 static const int8_t iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                       1,    13,   25,  38,  53,  69,  89,  113};
 
-static inline vec values_iq4_nl(const char *block, vec_i32 codes) {
-    return vec_look_up(iq4_levels, codes) * load_block_scale(block);
-}
-
 INLINE vec load_iq4_nl(const char *block, int64_t first) {
-    return load_four_bits(values_iq4_nl, block, SCALE_BYTES, first);
+    return load_four_bits((struct coding){.levels = iq4_levels}, block, first);
 }
 
 /* A first guess, which puts the extreme element on the lowest level. */
@@ -33,9 +29,11 @@ INLINE vec_i32 nearest_level(vec steps) {
 INLINE float fit_scale(const float *floats, const vec_i32 codes[BLOCK_VECTORS]) {
     float products = 0, squares = 0;
     for (int v = 0; v < BLOCK_VECTORS; v++) {
-        const vec x = vec_load(floats + v * LANES), level = vec_look_up(iq4_levels, codes[v]);
-        const vec weighted = x * x * level, product = weighted * x, square = weighted * level;
-        UNROLLED for (int i = 0; i < LANES; i++) products += product[i], squares += square[i];
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            const float x = floats[v * LANES + i], level = iq4_levels[codes[v][i]];
+            products += x * x * level * x;
+            squares += x * x * level * level;
+        }
     }
     return products / squares;
 }

@@ -39,3 +39,8 @@ configure_file(
   output: 'headers.h',
   configuration: {'INCLUDES': '\n'.join(format_includes)},
 )
+
+lookup_tables = custom_target(
+  output: 'lookup_tables.c',
+  command: [find_program('python3'), files('write_tables.py'), '@OUTPUT@'],
+)

@@ -4,13 +4,7 @@
 
 #include "kernels/formats/codes.h"
 
-enum { MINIMUM_BYTES = 2 };
-
-/* A code times the scale is exact, so this rounds once on every tier. */
-static inline vec from_minimum(const char *block, vec_i32 codes) {
-    return vec_fma(vec_from_i32((vec)codes), load_block_scale(block),
-                   load_block_scale(block + SCALE_BYTES));
-}
+static const struct coding above_minimum = {.has_minimum = true};
 
 /* Of finite elements. It is the first of its value, which settles the sign of a zero. */
 INLINE float block_minimum(const float *floats) {

@@ -3,18 +3,13 @@
 #define LOWTRI_KERNELS_FORMATS_Q4_0_H
 
 #include "kernels/formats/codes.h"
-#include "nibbles.h"
 
 INLINE vec load_whole_q4_0(const char *block, int64_t first) {
-    return __builtin_convertvector(load_nibbles(block + SCALE_BYTES, first) - 8, vec);
-}
-
-static inline vec values_q4_0(const char *block, vec_i32 codes) {
-    return vec_from_i32((vec)(codes - 8)) * load_block_scale(block);
+    return load_whole_nibbles((struct coding){.zero = 8}, block, first);
 }
 
 INLINE vec load_q4_0(const char *block, int64_t first) {
-    return load_four_bits(values_q4_0, block, SCALE_BYTES, first);
+    return load_four_bits((struct coding){.zero = 8}, block, first);
 }
 
 INLINE float scale_q4_0(const float *floats) {

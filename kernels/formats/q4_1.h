@@ -5,7 +5,7 @@
 #include "kernels/formats/minimum.h"
 
 INLINE vec load_q4_1(const char *block, int64_t first) {
-    return load_four_bits(from_minimum, block, SCALE_BYTES + MINIMUM_BYTES, first);
+    return load_four_bits(above_minimum, block, first);
 }
 
 INLINE float scale_q4_1(const float *floats) {

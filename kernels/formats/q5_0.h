@@ -4,12 +4,8 @@
 
 #include "kernels/formats/codes.h"
 
-static inline vec values_q5_0(const char *block, vec_i32 codes) {
-    return vec_from_i32((vec)(codes - 16)) * load_block_scale(block);
-}
-
 INLINE vec load_q5_0(const char *block, int64_t first) {
-    return load_five_bits(values_q5_0, block, SCALE_BYTES, first);
+    return load_five_bits((struct coding){.zero = 16}, block, first);
 }
 
 INLINE float scale_q5_0(const float *floats) {

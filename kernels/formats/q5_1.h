@@ -5,7 +5,7 @@
 #include "kernels/formats/minimum.h"
 
 INLINE vec load_q5_1(const char *block, int64_t first) {
-    return load_five_bits(from_minimum, block, SCALE_BYTES + MINIMUM_BYTES, first);
+    return load_five_bits(above_minimum, block, first);
 }
 
 INLINE float scale_q5_1(const float *floats) {

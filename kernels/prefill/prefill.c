@@ -367,45 +367,8 @@ static size_t scratch_bytes(const struct job *job) {
     return measure.used;
 }
 
-static bool suits(UNUSED const struct kernel_set *kernels, UNUSED const struct problem *problem) {
-    return true;
-}
-
-/* Integers save on every product, and cost on every row of Q, K and V that is scaled to them. */
-static bool gains_from_integers(const struct kernel_set *kernels, enum engine_id engine,
-                                const struct problem *problem) {
-    const int64_t keys = problem->typical_keys ? problem->typical_keys : problem->keys;
-    const double rows = (double)folded_rows(problem),
-                 columns = problem->width + problem->value_width;
-    const double packed_rows = rows + (double)min64(problem->keys, problem->queries + keys);
-    const double products_per_row = rows * (double)keys * columns / packed_rows;
-    /* Without VNNI, a product takes two instructions and saves less. */
-    if (!prefills_in(kernels, ENGINE_INT8)) return columns >= 64 && products_per_row >= 8192;
-    if (engine == ENGINE_INT8 && prefills_in(kernels, ENGINE_BF16) && keys < 192) return false;
-    return columns >= 32 && products_per_row >= 3000;
-}
-
-/* On real activations, most rows that bf16 or int8 would round are handed to int16 anyway. */
-static bool yields_to_int16(const struct kernel_set *kernels, enum engine_id engine,
-                            const struct problem *problem) {
-    const bool is_exact = problem->query_type == LOWTRI_BF16 && problem->key_type == LOWTRI_BF16;
-    return engine > ENGINE_INT16 && !is_exact && prefills_in(kernels, ENGINE_INT16) &&
-           gains_from_integers(kernels, ENGINE_INT16, problem);
-}
-
-static enum offer offers(const struct kernel_set *kernels, enum engine_id engine,
-                         const struct problem *problem) {
-    if (!prefills_in(kernels, engine) ||
-        (engine == ENGINE_INT8 && !has_trait(problem->key_type, FORMAT_INT8)))
-        return NOT_OFFERED;
-    const bool gains = engine == ENGINE_BF16 || gains_from_integers(kernels, engine, problem);
-    return gains && !yields_to_int16(kernels, engine, problem) ? OFFERED : OFFERED_BUT_SLOWER;
-}
-
 const struct algorithm prefill_algorithm PER_SIMD(prefill_algorithm) = {
     .id = ALGORITHM_PREFILL,
-    .suits = suits,
-    .offers = offers,
     .row_step = PANEL_ROWS,
     .set_rows = PANEL_ROWS,
     .half_set_rows = PANEL_VECTORS >= 4 ? PANEL_ROWS / 2 : 0, /* one vector would idle the pipes */

@@ -2,29 +2,16 @@
 #   simd   the folder of its vector operations
 #   needs  the features of contract/features.h that the CPU must have, and the compiler may use
 #   dots   the dot products that it offers, from the table in ../meson.build
-#   int16_pays_with  a feature without which its int16 products are no faster than FMA
 tiers = {
   'portable': {'simd': 'portable', 'needs': []},
-  'avx2': {
-    'arch': 'x86_64',
-    'simd': 'avx2',
-    'needs': ['avx2'],
-    'dots': ['int16', 'int8'],
-    'int16_pays_with': 'quick_avx2_words',
-  },
+  'avx2': {'arch': 'x86_64', 'simd': 'avx2', 'needs': ['avx2'], 'dots': ['int16', 'int8']},
   'avxvnni': {
     'arch': 'x86_64',
     'simd': 'avx2',
     'needs': ['avx2', 'avx_vnni'],
     'dots': ['int16', 'int8', 'quick_int8'],
   },
-  'avx512': {
-    'arch': 'x86_64',
-    'simd': 'avx512',
-    'needs': ['avx2', 'avx512'],
-    'dots': ['int16', 'int8'],
-    'int16_pays_with': 'quick_avx512_words',
-  },
+  'avx512': {'arch': 'x86_64', 'simd': 'avx512', 'needs': ['avx2', 'avx512'], 'dots': ['int16', 'int8']},
   'avx512vnni': {
     'arch': 'x86_64',
     'simd': 'avx512',

@@ -1,4 +1,4 @@
-/* Decode's passage through the cache: which rows are read, in what order, and what is prefetched.
+/* Decode's passage through the cache: which rows are read, and in what order.
  *
  * The order is a tile's K, its V, then the next tile's K. Each goes in slices that stay in L1, and
  * the job's heads take turns at every slice, so a token-major cache is read nearly in sequence. */
@@ -7,11 +7,11 @@
 
 #include "kernels/stream/state.h"
 
-/* Nothing has fetched a job's first keys ahead of time, so this asks for them all at once. */
-void prefetch_first_keys(const struct decode *state) PER_SIMD(prefetch_first_keys);
+/* Sets the job's slices and its lead. */
+void choose_reading(struct decode *state) PER_SIMD(choose_reading);
 
 /* QK of every head over the tile. It also lists the rows that PV then reads. */
-void stream_keys(const struct decode *state) PER_SIMD(stream_keys);
-void stream_values(const struct decode *state) PER_SIMD(stream_values);
+void stream_keys(struct decode *state) PER_SIMD(stream_keys);
+void stream_values(struct decode *state) PER_SIMD(stream_values);
 
 #endif

@@ -109,7 +109,7 @@ static void force_plain_tiles(void) {
     forced = (struct tiling){.kernels = lowtri_context_kernels(context),
                              .query_tile = 4 * TILE_STEP,
                              .key_tile = TILE_STEP,
-                             .prefetch = 32};
+                             .prefetch = true};
 }
 
 void force_algorithm(enum algorithm_id algorithm) {

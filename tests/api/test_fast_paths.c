@@ -140,10 +140,19 @@ TEST(one_row_decodes_and_many_prefill) {
     attend_by(&many, ALGORITHM_PREFILL, ENGINE_F32);
 }
 
+TEST(a_few_drafted_tokens_decode_unless_the_cache_is_short) {
+    const bool decodes = lowtri_context_kernels(context)->thresholds->halves_rows >= 16;
+    const lowtri_attention on_long = plain_call(16, 300, 128, LOWTRI_F16);
+    const lowtri_attention on_short = plain_call(16, 200, 128, LOWTRI_F16);
+    attend_by(&on_long, decodes ? ALGORITHM_DECODE : ALGORITHM_PREFILL, ENGINE_F32);
+    attend_by(&on_short, ALGORITHM_PREFILL, ENGINE_F32);
+}
+
 TEST(rows_that_would_leave_lanes_idle_take_the_third_algorithm) {
-    const int rows = 2 * lowtri_context_kernels(context)->lanes + 1;
+    const struct kernel_set *kernels = lowtri_context_kernels(context);
     for (int64_t width = 32; width <= 35; width += 3) {
-        const lowtri_type cache = width % QUANT_BLOCK ? LOWTRI_F16 : LOWTRI_Q8_0;
+        const lowtri_type cache = width % QUANT_BLOCK ? LOWTRI_F32 : LOWTRI_Q8_0;
+        const int rows = 2 * kernels->lanes + 1;
         const lowtri_attention call = plain_call(rows < 12 ? 13 : rows, 300, width, cache);
         attend_by(&call, ALGORITHM_FEW_ROWS, ENGINE_F32);
     }
@@ -164,8 +173,8 @@ static void check_engine(lowtri_attention call, lowtri_precision precision,
 
 static enum engine_id prefill_engine_or(enum engine_id wanted, enum engine_id otherwise) {
     const struct kernel_set *kernels = lowtri_context_kernels(context);
-    const bool is_slow =
-        wanted == ENGINE_INT16 && kernels->int16_pays_with & ~lowtri_cpu_features();
+    const bool is_slow = wanted == ENGINE_INT16 && !prefills_in(kernels, ENGINE_INT8) &&
+                         kernels->thresholds->int16_needs & ~lowtri_cpu_features();
     return prefills_in(kernels, wanted) && !is_slow ? wanted : otherwise;
 }
 
@@ -176,7 +185,8 @@ TEST(fast_takes_the_dot_products_that_the_tier_has) {
                  floats);
     for (lowtri_type type = LOWTRI_Q8_0; type <= LOWTRI_Q4_0; type++) {
         check_engine(plain_call(2, 200, 96, type), LOWTRI_PRECISION_FAST, ALGORITHM_DECODE,
-                     lowtri_context_kernels(context)->int8_stream ? ENGINE_INT8 : ENGINE_F32);
+                     lowtri_context_kernels(context)->stream_engines[STREAM_INT8] ? ENGINE_INT8
+                                                                                  : ENGINE_F32);
         check_engine(plain_call(128, 200, 96, type), LOWTRI_PRECISION_FAST, ALGORITHM_PREFILL,
                      prefill_engine_or(ENGINE_INT16, prefill_engine_or(ENGINE_INT8, floats)));
     }
@@ -210,6 +220,7 @@ int main(int argc, char **argv) {
         CASE(a_mask_is_scanned_only_where_it_can_matter),
         CASE(a_window_given_by_positions_or_blocks_looks_at_few_more_tiles),
         CASE(one_row_decodes_and_many_prefill),
+        CASE(a_few_drafted_tokens_decode_unless_the_cache_is_short),
         CASE(rows_that_would_leave_lanes_idle_take_the_third_algorithm),
         CASE(fast_takes_the_dot_products_that_the_tier_has),
         CASE(half_takes_int16_only_where_that_is_faster),

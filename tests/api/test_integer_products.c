@@ -164,7 +164,7 @@ TEST(no_int16_sum_overflows) {
 /* Under `fast` with keys in blocks, each algorithm that has int8 products must use them. */
 static void check_int8(const lowtri_attention *call) {
     const struct kernel_set *kernels = lowtri_context_kernels(context);
-    if (!kernels->int8_stream) skip();
+    if (!kernels->stream_engines[STREAM_INT8]) skip();
     force_engine(ENGINE_INT8);
     FOR_EACH_FORCED_ALGORITHM(algorithm) {
         assert_matches_reference(call);

@@ -251,7 +251,7 @@ TEST(fast_keeps_its_bound_on_outlier_channels_and_offsets) {
 }
 
 TEST(a_stream_of_blocks_takes_large_outliers_in_integers_and_huge_ones_in_f32) {
-    if (!lowtri_context_kernels(context)->int8_stream) skip();
+    if (!lowtri_context_kernels(context)->stream_engines[STREAM_INT8]) skip();
     force_algorithm(ALGORITHM_DECODE);
     force_engine(ENGINE_INT8);
     for (int size = 10; size <= 1000; size *= 100) {

@@ -12,7 +12,8 @@ static void check_entry(const struct profile_entry *entry) {
     const struct problem *problem = &entry->problem;
     REQUIRE(tiling->kernels && !tiling->computes_hidden);
     REQUIRE(is_tile(tiling->query_tile, MAX_QUERY_TILE) && is_tile(tiling->key_tile, MAX_KEY_TILE));
-    REQUIRE(tiling->prefetch >= 0 && tiling->prefetch <= MAX_PREFETCH);
+    for (enum variant i = 0; i < VARIANT_COUNT; i++)
+        REQUIRE(tiling->variants.picks[i] < value_count(i));
     REQUIRE(tiling->threads >= 0 && tiling->threads <= LOWTRI_MAX_THREADS);
     REQUIRE(tiling->placement == PLACEMENT_SPREAD || tiling->placement == PLACEMENT_COMPACT);
     REQUIRE((FLOAT_TYPES >> problem->query_type & 1) && (CACHE_TYPES >> problem->key_type & 1));

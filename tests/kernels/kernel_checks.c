@@ -3,6 +3,7 @@
 
 #include "bench/kernels/operands.h"
 #include "kernels/masks/dense.h"
+#include "kernels/stream/engines/panel.h"
 #include "tests/kernels/checks.h"
 #if HAS_INT8_DOT
 #include "kernels/stream/engines/int8.h"
@@ -49,24 +50,55 @@ static void check_mask_words(struct check_run *run) {
 
 /* ---- Decode and few rows: 1 to 8 rows, and so every height of register tile ---- */
 
-enum { MOST_ROWS = 8, ALL_ROWS = MOST_ROWS * (MOST_ROWS + 1) / 2 };
+enum {
+    MOST_ROWS = 8,
+    ALL_ROWS = MOST_ROWS * (MOST_ROWS + 1) / 2,
+    PANEL_WIDTH = 3 * QUANT_BLOCK,
+    RESULTS = ALL_ROWS * MOST_WIDTH,
+};
 
+/* The general loop with its tail, then two that are unrolled. Each takes other variants. */
+static const int64_t decode_widths[MAX_VARIANT_VALUES] = {0, 64, 96};
+
+/* It runs round the cache itself. */
+static struct lookahead lookahead_of(struct variants variants, const struct cache *cache) {
+    static struct byte_span span;
+    const intptr_t first = (intptr_t)cache->memory;
+    span = (struct byte_span){first, first + 4096, INT64_MAX / 2, &span};
+    return (struct lookahead){.span = &span,
+                              .at = first,
+                              .apart = value_of(variants, VARIANT_PREFETCH_STREAMS) == 2 ? 4096 : 0,
+                              .pace = 1 << PACE_BITS,
+                              .level = value_of(variants, VARIANT_PREFETCH_LEVEL)};
+}
+
+/* `width` is zero for the cache's own, and the count of keys is then not whole vectors either. */
 static void run_rows(struct check_run *run, void (*multiply)(const struct row_product *),
-                     bool takes_whole_vectors, float *vectors, float *scores) {
+                     int64_t width, struct variants variants, float *vectors, float *scores) {
     static float panel[MOST_WIDTH * PANEL_ROWS];
     const struct cache *cache = cache_of(run->type, run->a);
-    const struct slice all = {run->type, cache->matrix.width, KEYS, cache->rows};
-    const struct slice whole_vectors = {run->type, 3 * (int64_t)QUANT_BLOCK, 32, cache->rows};
+    struct lookahead ahead = lookahead_of(variants, cache);
     for (int rows = 1, first = 0; rows <= MOST_ROWS; first += rows++) {
         multiply(&(struct row_product){
-            .cache = takes_whole_vectors ? whole_vectors : all,
+            .cache = {run->type, width ? width : cache->matrix.width, width ? 32 : KEYS,
+                      cache->rows},
             .panel = panel,
             .row_count = rows,
+            .register_rows = value_of(variants, VARIANT_REGISTER_ROWS),
+            .ahead = &ahead,
             .vectors = vectors + first * MOST_WIDTH,
             .stride = MOST_WIDTH,
             .scores = scores + first * DECODE_KEY_TILE,
         });
     }
+}
+
+/* Pick `index` of every variant, as far as it has that many. */
+static struct variants variants_at(int index) {
+    struct variants variants;
+    for (enum variant i = 0; i < VARIANT_COUNT; i++)
+        variants.picks[i] = (uint8_t)(index % value_count(i));
+    return variants;
 }
 
 /* Whole numbers that reach 127 in every block, which int8 holds exactly. */
@@ -91,20 +123,26 @@ static float *placed(const struct decode_engine *engine, const float *queries, i
 }
 
 static void check_decode_qk(struct check_run *run) {
-    float *queries = placed(&decode_products, whole_queries(run), width_of(run->type));
-    run_rows(run, row_scores, false, queries, run->out);
+    for (int i = 0; i < MAX_VARIANT_VALUES; i++) {
+        const int64_t width = decode_widths[i];
+        float *queries =
+            placed(&decode_stream, whole_queries(run), width ? width : width_of(run->type));
+        run_rows(run, row_scores, width, variants_at(i), queries, run->out + i * RESULTS);
+    }
 }
 
 static void check_decode_pv(struct check_run *run) {
-    run_rows(run, row_values, false, run->out, weights_of(run));
+    for (int i = 0; i < MAX_VARIANT_VALUES; i++)
+        run_rows(run, row_values, decode_widths[i], variants_at(i), run->out + i * RESULTS,
+                 weights_of(run));
 }
 
 static void check_few_rows_qk(struct check_run *run) {
-    run_rows(run, panel_scores, true, whole_queries(run), run->out);
+    run_rows(run, panel_scores, PANEL_WIDTH, variants_at(0), whole_queries(run), run->out);
 }
 
 static void check_few_rows_pv(struct check_run *run) {
-    run_rows(run, panel_values, true, run->out, weights_of(run));
+    run_rows(run, panel_values, PANEL_WIDTH, variants_at(1), run->out, weights_of(run));
 }
 
 #if HAS_INT8_DOT
@@ -112,8 +150,8 @@ static void check_int8_qk(struct check_run *run) {
     float *queries = whole_queries(run);
     /* Scaled down, or their scores would be too large to be trusted to 16 bits. */
     for (int i = 0; i < ALL_ROWS * MOST_WIDTH; i++) queries[i] /= 128;
-    queries = placed(&int8_stream, queries, 3 * (int64_t)QUANT_BLOCK);
-    run_rows(run, int8_row_scores, true, queries, run->out);
+    queries = placed(&int8_stream, queries, PANEL_WIDTH);
+    run_rows(run, int8_row_scores, PANEL_WIDTH, variants_at(0), queries, run->out);
     for (int i = 0; i < ALL_ROWS * DECODE_KEY_TILE; i++) run->out[i] *= 128;
 }
 
@@ -122,7 +160,7 @@ static void int8_values(const struct row_product *product) {
 }
 
 static void check_int8_pv(struct check_run *run) {
-    run_rows(run, int8_values, true, run->out, weights_of(run));
+    run_rows(run, int8_values, PANEL_WIDTH, variants_at(1), run->out, weights_of(run));
 }
 #endif
 

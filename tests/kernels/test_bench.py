@@ -55,7 +55,7 @@ def test_every_micro_kernel_runs_and_counts_its_work():
 
 
 def test_decode_counts_its_work_at_each_level():
-    rows = report("^decode/portable/f32/f16/dec-8b/")
+    rows = report("^decode/portable/f32/f16/dec-8b/.*keys:[0-9]+$")
     assert {tuple(row["name"].split("/")[5:7]) for row in rows} >= {
         (layout, level) for layout in ("head_major", "token_major") for level in ("L1", "memory")
     }
@@ -63,6 +63,16 @@ def test_decode_counts_its_work_at_each_level():
         # Four heads multiply and add each element of two bytes.
         assert row["FLOP/s"] == pytest.approx(4 * row["bytes/s"]), row
         assert 0 < row["of_limit"] < float("inf"), row
+
+
+def test_every_variant_is_timed():
+    table = (BENCH.parents[3] / "kernels/contract/variants.h").read_text()
+    variants = re.findall(r'X\(\w+, "(\w+)", \w+, ([\d, ]+)\)', table)
+    rows = report("^decode/portable/f32/f16/dec-8b/head_major/L1/")
+    timed = [row["name"].rpartition("/")[2].partition(":")[0] for row in rows]
+    assert variants
+    for name, values in variants:
+        assert timed.count(name) == values.count(",")
 
 
 @pytest.mark.parametrize(
@@ -87,5 +97,5 @@ def test_a_benchmark_that_lacks_memory_fails_the_run():
         return bench(f"--benchmark_filter={pattern}", preexec_fn=limit)
 
     assert within_little_memory("^plan/portable/").returncode == 0
-    done = within_little_memory("^decode/portable/f32/f16/dec-8b/head_major/memory/")
+    done = within_little_memory("^decode/portable/f32/f16/dec-8b/head_major/memory/keys:8192$")
     assert done.returncode == 1 and "GiB" in done.stderr

@@ -52,6 +52,12 @@ LANE_BY_LANE(check_tanh, vec_tanh(a * 4))
 LANE_BY_LANE(check_widen_u16, FLOATS(vec_widen_u16(vec_load_u16(run->bytes + 2 * i))))
 LANE_BY_LANE(check_load_i8, FLOATS(vec_load_i8(run->bytes + i)))
 LANE_BY_LANE(check_load_i8_as_u16, FLOATS(vec_widen_u16(vec_load_i8_as_u16(run->bytes + i))))
+LANE_BY_LANE(check_load_upper_halves,
+             FLOATS((vec_u32)vec_load_upper_halves(run->bytes + 2 * i) >> 8))
+LANE_BY_LANE(check_words_from_i8,
+             FLOATS(vec_widen_u16(vec_half_of(vec_words_from_i8(vec_load_half(run->bytes +
+                                                                              (i & -(2 * LANES)))),
+                                              (i & LANES) != 0))))
 LANE_BY_LANE(check_from_f16, vec_from_f16(vec_load_u16(run->bytes + 2 * i) & 0xbfff))
 LANE_BY_LANE(check_to_f16, FLOATS(vec_widen_u16(vec_to_f16(a *b * 1e4F))))
 
@@ -200,6 +206,8 @@ static const struct check vector_checks[] = {
     EXACT(load_i8),
     EXACT(store_i8),
     EXACT(load_i8_as_u16),
+    EXACT(load_upper_halves),
+    EXACT(words_from_i8),
     EXACT(from_f16),
     EXACT(to_f16),
     EXACT(nonzero_bytes),

@@ -50,9 +50,8 @@ static void assert_rejected(size_t length, const char *reason) {
 }
 
 TEST(a_version_1_profile_loads) {
-    assert_int_equal(only_entry(read_file(STORED_PROFILE)).is_stale, LOWTRI_KERNEL_REVISION != 1);
-    start_afresh();
-    const struct profile_entry entry = only_entry(text);
+    const struct profile_entry entry = only_entry(read_file(STORED_PROFILE));
+    assert_false(entry.is_stale);
     const struct problem *problem = &entry.problem;
     const struct tiling *tiling = &entry.tiling;
     assert_true(entry.cores == 8 && entry.pool_threads == 6 && !entry.isa_is_fixed);
@@ -62,7 +61,7 @@ TEST(a_version_1_profile_loads) {
     assert_true(problem->kv_heads == 2 && problem->group == 7);
     assert_true(problem->queries == 256 && problem->keys == 8192);
     assert_string_equal(tiling->kernels->name, "portable");
-    assert_true(tiling->query_tile == 384 && tiling->key_tile == 256 && tiling->prefetch == 16);
+    assert_true(tiling->query_tile == 384 && tiling->key_tile == 256 && tiling->prefetch);
     assert_true(tiling->threads == 3 && tiling->placement == PLACEMENT_COMPACT);
 }
 
@@ -96,11 +95,42 @@ TEST(another_revisions_entry_is_passed_over) {
     assert_true(only_entry(text).is_stale);
 }
 
+TEST(an_older_tuning_of_the_stream_is_passed_over) {
+    static const char *const edits[][2] = {
+        {"\"queries\": 256,\n      \"keys\"", "\"queries\": 1, \"group\": 1, \"keys\""},
+        {"\"prefetch\"",
+         "\"algorithm\": \"prefill\", \"least_rows\": 1, \"most_rows\": 9, \"prefetch\""}};
+    for (size_t i = 0; i < sizeof edits / sizeof *edits; i++) {
+        start_afresh();
+        replace(edits[i][0], edits[i][1]);
+        assert_false(only_entry(text).is_stale);
+        replace(REVISION(LOWTRI_KERNEL_REVISION), REVISION(1));
+        assert_true(only_entry(text).is_stale);
+    }
+}
+
+TEST(variants_are_stored_by_their_values) {
+    start_afresh();
+    replace("\"prefetch\"", "\"prefetch_level\": 1, \"slice_kib\": 5, \"prefetch\"");
+    struct profile_entry entry = only_entry(text);
+    assert_int_equal(value_of(entry.tiling.variants, VARIANT_PREFETCH_LEVEL), 1);
+    assert_int_equal(value_of(entry.tiling.variants, VARIANT_SLICE_KIB), 5);
+    assert_int_equal(entry.tiling.variants.picks[VARIANT_PREFETCH_KIB], 0);
+
+    entry.problem.queries = entry.problem.group = 1;
+    json_object *encoded = lowtri_encode_entry(&entry);
+    for (enum variant i = 0; i < VARIANT_COUNT; i++)
+        assert_int_equal(
+            json_object_get_int(json_object_object_get(encoded, variant_table[i].name)),
+            value_of(entry.tiling.variants, i));
+    json_object_put(encoded);
+}
+
 TEST(notes_and_windows_line_ends_do_no_harm) {
     start_afresh();
     replace("\"prefetch\"", "\"note\": \"caf\xc3\xa9\",\r\n\t\"prefetch\"");
     replace("]\n}\n", "]\r\n}\r\n\r\n");
-    assert_int_equal(only_entry(text).tiling.prefetch, 16);
+    assert_int_equal(only_entry(text).tiling.key_tile, 256);
 }
 
 TEST(each_fault_is_named) {
@@ -133,6 +163,8 @@ TEST(each_fault_is_named) {
         {"\"key_tile\": 256", "\"key_tile\": 576", "key_tile is 576"},
         {"\"prefetch\": 16", "\"prefetch\": -1", "prefetch is -1"},
         {"\"prefetch\": 16", "\"prefetch\": 257", "prefetch is 257"},
+        {"\"prefetch\"", "\"prefetch_level\": 3, \"prefetch\"",
+         "prefetch_level is 3; expected one of 2, 1"},
         {"\"threads\": 3", "\"threads\": 7", "threads is 7; expected a whole number from 0 to 6"},
         {"\"cores\": 8", "\"cores\": 4097", "cores is 4097"},
         {"\"group\": 7", "\"group\": 0", "group is 0"},
@@ -176,6 +208,8 @@ int main(void) {
         ISOLATED_TEST(its_file_name_never_changes),
         cmocka_unit_test(the_best_tier_is_no_part_of_a_machine),
         cmocka_unit_test(another_revisions_entry_is_passed_over),
+        cmocka_unit_test(an_older_tuning_of_the_stream_is_passed_over),
+        cmocka_unit_test(variants_are_stored_by_their_values),
         cmocka_unit_test(notes_and_windows_line_ends_do_no_harm),
         cmocka_unit_test(each_fault_is_named),
         cmocka_unit_test(every_truncation_is_rejected),

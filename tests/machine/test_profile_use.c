@@ -108,8 +108,8 @@ TEST(an_entry_serves_only_the_algorithm_that_it_was_tuned_on) {
             served++;
             assert_ptr_equal(algorithm_for(&tiling, &problem),
                              algorithm_for(&tiling, &stored->problem));
-            assert_ptr_equal(fastest_algorithm(kernels, &problem),
-                             fastest_algorithm(kernels, &stored->problem));
+            assert_ptr_equal(lowtri_fastest_algorithm(kernels, &problem),
+                             lowtri_fastest_algorithm(kernels, &stored->problem));
         }
         assert_true(served > 0);
         lowtri_context_destroy(context);

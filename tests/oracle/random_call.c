@@ -197,7 +197,11 @@ struct tiling random_tiling(struct scene *scene, const struct kernel_set *kernel
     tiling.query_tile =
         (int32_t)PICK(scene, TILE_STEP, 2 * TILE_STEP, 3 * TILE_STEP, MAX_QUERY_TILE);
     tiling.key_tile = (int32_t)PICK(scene, TILE_STEP, 2 * TILE_STEP, 3 * TILE_STEP, MAX_KEY_TILE);
-    tiling.prefetch = (int32_t)PICK(scene, 0, 1, 16, MAX_PREFETCH);
+    const int64_t byte = choose(scene, 0, UINT8_MAX); /* one, as the kept fuzz inputs have it */
+    tiling.prefetch = byte % 4 != 0;
+    int64_t picks = byte / 4 * 5;
+    for (enum variant i = 0; i < VARIANT_COUNT; picks /= value_count(i++))
+        tiling.variants.picks[i] = (uint8_t)(picks % value_count(i));
     tiling.threads = (int32_t)choose(scene, 0, 3);
     tiling.placement = PICK(scene, PLACEMENT_SPREAD, PLACEMENT_COMPACT);
     tiling.computes_hidden = one_in(scene, 4);

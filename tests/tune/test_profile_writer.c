@@ -32,7 +32,7 @@ static struct profile_entry numbered_entry(const lowtri_context *context, int nu
         .tiling = {.kernels = lowtri_context_kernels(context),
                    .query_tile = 192,
                    .key_tile = 320,
-                   .prefetch = 8,
+                   .prefetch = true,
                    .threads = 2,
                    .placement = PLACEMENT_COMPACT},
         .cores = 5,

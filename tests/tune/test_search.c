@@ -155,11 +155,12 @@ static double starved_of_bandwidth(const struct tiling *tiling, const struct sha
     const struct kernel_set *usable[TIER_COUNT];
     const int count = lowtri_usable_kernels(usable);
     return 1 + 0.2 * (tiling->kernels->lanes != usable[count > 1 ? count - 2 : 0]->lanes) +
-           0.2 * (tiling->prefetch != 128) + 0.2 * (tiling->threads != 4) +
-           0.2 * (tiling->placement != PLACEMENT_COMPACT);
+           0.2 * (value_of(tiling->variants, VARIANT_PREFETCH_KIB) != 16) +
+           0.2 * (value_of(tiling->variants, VARIANT_SLICE_KIB) != 5) +
+           0.2 * (tiling->threads != 4) + 0.2 * (tiling->placement != PLACEMENT_COMPACT);
 }
 
-TEST(it_searches_kernels_prefetch_threads_and_placement) {
+TEST(it_searches_kernels_variants_threads_and_placement) {
     pretend_machine("l3:4 core:4 pu:1");
     machine = (struct machine){.cost = starved_of_bandwidth, .noise = 0.1};
     lowtri_context *context = make_context((lowtri_options){.threads = 16});
@@ -223,7 +224,7 @@ int main(void) {
         ISOLATED_TEST(a_pick_must_win_again_on_the_whole_shape),
         ISOLATED_TEST(a_wrong_or_refused_candidate_never_wins),
         ISOLATED_TEST(a_stop_is_prompt_and_leaves_no_hasty_winner),
-        ISOLATED_TEST(it_searches_kernels_prefetch_threads_and_placement),
+        ISOLATED_TEST(it_searches_kernels_variants_threads_and_placement),
         ISOLATED_TEST(it_searches_the_algorithm_and_the_key_splits),
         ISOLATED_TEST(an_algorithm_is_kept_to_the_rows_where_it_wins),
         ISOLATED_TEST(no_engine_goes_beyond_the_precision),

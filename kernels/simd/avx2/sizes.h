@@ -7,9 +7,9 @@ enum {
     PANEL_VECTORS = 2,
     PANEL_ROWS = PANEL_VECTORS * LANES,
     PANEL_SUMS = 12,
-    DECODE_TILE_ROWS = 8,
-    DECODE_ROWS = 12,
-    SLOW_DECODE_ROWS = 6,
+    DECODE_TILE_ROWS = 6,
 };
+
+#define OWN_THRESHOLDS avx2_thresholds
 
 #endif

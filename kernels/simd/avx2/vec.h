@@ -88,6 +88,11 @@ INLINE vec_u32 vec_widen_u16(vec_u16 x) {
     return (vec_u32)_mm256_cvtepu16_epi32((__m128i)x);
 }
 
+INLINE vec vec_load_upper_halves(const char *address) {
+    const __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i_u *)address));
+    return (vec)_mm256_shuffle_epi8(twice, (__m256i)(vec_lane_numbers() * 0x02020000 + 0x01008080));
+}
+
 INLINE vec_i32 vec_load_i8(const char *address) {
     return (vec_i32)_mm256_cvtepi8_epi32(_mm_loadu_si64(address));
 }
@@ -102,10 +107,8 @@ INLINE vec_u16 vec_load_i8_as_u16(const char *address) {
     return (vec_u16)_mm_cvtepi8_epi16(_mm_loadu_si64(address));
 }
 
-INLINE vec vec_look_up(const int8_t table[16], vec_i32 indices) {
-    const __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i_u *)table));
-    const __m256i low_bytes = _mm256_shuffle_epi8(twice, (__m256i)indices);
-    return _mm256_cvtepi32_ps(_mm256_srai_epi32(_mm256_slli_epi32(low_bytes, 24), 24));
+INLINE vec_words vec_words_from_i8(vec_i8 bytes) {
+    return (vec_words)_mm256_cvtepi8_epi16((__m128i)bytes);
 }
 
 INLINE vec vec_from_f16(vec_u16 halves) {

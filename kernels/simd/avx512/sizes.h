@@ -8,8 +8,8 @@ enum {
     PANEL_ROWS = PANEL_VECTORS * LANES,
     PANEL_SUMS = 24,
     DECODE_TILE_ROWS = 8,
-    DECODE_ROWS = 22,
-    SLOW_DECODE_ROWS = 12,
 };
+
+#define OWN_THRESHOLDS avx512_thresholds
 
 #endif

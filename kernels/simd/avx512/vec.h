@@ -80,6 +80,11 @@ INLINE vec_u32 vec_widen_u16(vec_u16 x) {
     return (vec_u32)_mm512_cvtepu16_epi32((__m256i)x);
 }
 
+INLINE vec vec_load_upper_halves(const char *address) {
+    return (vec)_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, (__m512i)(vec_lane_numbers() << 16),
+                                               _mm512_castsi256_si512(_mm256_loadu_epi8(address)));
+}
+
 INLINE vec_i32 vec_load_i8(const char *address) {
     return (vec_i32)_mm512_cvtepi8_epi32(_mm_loadu_epi8(address));
 }
@@ -92,9 +97,8 @@ INLINE vec_u16 vec_load_i8_as_u16(const char *address) {
     return (vec_u16)_mm256_cvtepi8_epi16(_mm_loadu_epi8(address));
 }
 
-INLINE vec vec_look_up(const int8_t table[16], vec_i32 indices) {
-    const vec entries = vec_from_i32((vec)vec_load_i8((const char *)table));
-    return _mm512_permutexvar_ps((__m512i)indices, entries);
+INLINE vec_words vec_words_from_i8(vec_i8 bytes) {
+    return (vec_words)_mm512_cvtepi8_epi16((__m256i)bytes);
 }
 
 INLINE vec vec_from_f16(vec_u16 halves) {

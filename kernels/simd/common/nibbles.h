@@ -6,8 +6,8 @@
 
 /* Of 16 bytes come their low nibbles, then their high ones. This gives those from `first` on. */
 INLINE vec_i8 vec_load_nibbles(const char *bytes, int first) {
-    const vec_u16 both = vec_load_u16(bytes + first % 16);
-    return (vec_i8)((first < 16 ? both : both >> 4) & 0x0f0f);
+    const vec_u16 both = vec_load_u16(bytes + (first & 15));
+    return (vec_i8)(both >> (first & 16) / 4 & 0x0f0f);
 }
 
 #endif

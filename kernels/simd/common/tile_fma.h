@@ -8,4 +8,9 @@ static inline vec tile_fma(vec rows, vec broadcast, vec sum) {
     return vec_fma(rows, broadcast, sum);
 }
 
+/* The same for whole vectors, on any tier. */
+INLINE vec add_product(vec sum, vec a, vec b) {
+    return vec_fma(a, b, sum);
+}
+
 #endif

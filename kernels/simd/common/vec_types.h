@@ -12,7 +12,8 @@ typedef float vec __attribute__((vector_size(LANES * 4)));
 typedef int32_t vec_i32 __attribute__((vector_size(LANES * 4)));
 typedef uint32_t vec_u32 __attribute__((vector_size(LANES * 4)));
 typedef uint16_t vec_u16 __attribute__((vector_size(LANES * 2)));
-typedef int8_t vec_i8 __attribute__((vector_size(LANES * 2))); /* half a vector of bytes */
+typedef uint16_t vec_words __attribute__((vector_size(LANES * 4))); /* two to a lane */
+typedef int8_t vec_i8 __attribute__((vector_size(LANES * 2)));      /* half a vector of bytes */
 
 /* Loads and stores need no alignment. */
 typedef float unaligned_vec __attribute__((vector_size(LANES * 4), aligned(1), may_alias));
@@ -37,6 +38,15 @@ INLINE void vec_store_u16(void *address, vec_u16 x) {
 
 INLINE vec_i8 vec_load_half(const void *address) {
     return (vec_i8)vec_load_u16(address);
+}
+
+/* The first or the second half. */
+INLINE vec_u16 vec_half_of(vec_words words, int half) {
+    const union {
+        vec_words whole;
+        vec_u16 halves[2];
+    } both = {words};
+    return both.halves[half];
 }
 
 /* Of lanes that hold int32 numbers. */

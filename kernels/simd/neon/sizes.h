@@ -8,8 +8,8 @@ enum {
     PANEL_ROWS = PANEL_VECTORS * LANES,
     PANEL_SUMS = 16,
     DECODE_TILE_ROWS = 8,
-    DECODE_ROWS = 11,
-    SLOW_DECODE_ROWS = 8,
 };
+
+#define OWN_THRESHOLDS neon_thresholds
 
 #endif

@@ -12,4 +12,9 @@ static inline vec tile_fma(vec rows, vec broadcasts, int lane, vec sum) {
                        : vfmaq_laneq_f32(sum, rows, broadcasts, 3);
 }
 
+/* The same for whole vectors, on any tier. */
+INLINE vec add_product(vec sum, vec a, vec b) {
+    return vec_fma(a, b, sum);
+}
+
 #endif

@@ -69,6 +69,10 @@ INLINE vec_u32 vec_widen_u16(vec_u16 x) {
     return (vec_u32)vmovl_u16((uint16x4_t)x);
 }
 
+INLINE vec vec_load_upper_halves(const char *address) {
+    return (vec)vshll_n_u16((uint16x4_t)vec_load_u16(address), 16);
+}
+
 INLINE vec_u16 vec_load_i8_as_u16(const char *address) {
     uint32_t bytes = 0;
     memcpy(&bytes, address, sizeof bytes);
@@ -85,9 +89,8 @@ INLINE void vec_store_i8(char *address, vec_i32 x) {
     memcpy(address, &bytes, LANES);
 }
 
-INLINE vec vec_look_up(const int8_t table[16], vec_i32 indices) {
-    const int8x16_t top_bytes = vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)(indices << 24 | 0xffffff));
-    return vcvtq_n_f32_s32(vreinterpretq_s32_s8(top_bytes), 24);
+INLINE vec_words vec_words_from_i8(vec_i8 bytes) {
+    return (vec_words)vmovl_s8((int8x8_t)bytes);
 }
 
 INLINE vec vec_from_f16(vec_u16 halves) {

@@ -8,8 +8,8 @@ enum {
     PANEL_ROWS = PANEL_VECTORS * LANES,
     PANEL_SUMS = 8,       /* the most accumulators in any register tile */
     DECODE_TILE_ROWS = 4, /* the most rows in a decode register tile */
-    DECODE_ROWS = 6,      /* with more folded rows, packing K and V pays */
-    SLOW_DECODE_ROWS = 4, /* the same for a format that is slow to widen */
 };
+
+#define OWN_THRESHOLDS portable_thresholds /* of contract/variants.h */
 
 #endif

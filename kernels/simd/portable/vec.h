@@ -72,6 +72,11 @@ INLINE vec_u32 vec_widen_u16(vec_u16 x) {
     return __builtin_convertvector(x, vec_u32);
 }
 
+/* Each of LANES 16-bit numbers, in the upper half of its lane. */
+INLINE vec vec_load_upper_halves(const char *address) {
+    return (vec)(vec_widen_u16(vec_load_u16(address)) << 16);
+}
+
 INLINE vec_i32 vec_load_i8(const char *address) {
     const int8_t *bytes = (const int8_t *)address;
     return (vec_i32){bytes[0], bytes[1], bytes[2], bytes[3]};
@@ -87,8 +92,9 @@ INLINE vec_u16 vec_load_i8_as_u16(const char *address) {
     return __builtin_convertvector(vec_load_i8(address), vec_u16);
 }
 
-INLINE vec vec_look_up(const int8_t table[16], vec_i32 indices) {
-    return (vec){table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+/* Sign-extended too. */
+INLINE vec_words vec_words_from_i8(vec_i8 bytes) {
+    return __builtin_convertvector(bytes, vec_words);
 }
 
 INLINE vec vec_from_f16(vec_u16 halves) {

@@ -10,4 +10,9 @@ static inline vec tile_fma(vec rows, vec broadcast, vec sum) {
     return sum;
 }
 
+/* The same for whole vectors, on any tier. */
+INLINE vec add_product(vec sum, vec a, vec b) {
+    return tile_fma(a, b, sum);
+}
+
 #endif

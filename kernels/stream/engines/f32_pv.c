@@ -6,7 +6,8 @@ INLINE void add_value(vec sums[][WIDEST_TILE], int rows, int vectors, const floa
     UNROLLED for (int i = 0; i < rows * vectors; i++) {
         const struct cell cell = cell_at(i, rows, vectors);
         vec *sum = &sums[cell.row][cell.across];
-        *sum = vec_fma(vec_splat(weights[cell.row * DECODE_KEY_TILE]), value[cell.across], *sum);
+        *sum =
+            add_product(*sum, vec_splat(weights[cell.row * DECODE_KEY_TILE]), value[cell.across]);
     }
 }
 
@@ -15,22 +16,22 @@ INLINE bool scales_weights(lowtri_type type) {
     return has_trait(type, FORMAT_INT8) && BLOCK_VECTORS >= 4;
 }
 
-INLINE void load_values(lowtri_type type, const char *row, int64_t column, int vectors, vec *out) {
-    if (!scales_weights(type)) {
-        load_vectors(type, row, column, vectors, out);
-        return;
-    }
+/* `column` is zero, or within the block at `start`. */
+INLINE void load_values(lowtri_type type, const char *start, int64_t column, int vectors,
+                        vec *out) {
     UNROLLED for (int v = 0; v < vectors; v++) out[v] =
-        load_whole(type, row + bytes_in(type, column), (column & (QUANT_BLOCK - 1)) + v * LANES);
+        scales_weights(type) ? load_whole(type, start, column + v * LANES)
+                             : load_in_pair(type, start, column + v * LANES);
 }
 
-/* Adds `vectors` vectors of columns, or under `tail` the last few columns, over all the keys. */
-INLINE void value_step(lowtri_type type, int rows, int vectors, bool tail,
+/* Adds `vectors` vectors of columns over all the keys. One that `may_be_tail` comes alone. */
+INLINE void value_step(lowtri_type type, int rows, int vectors, bool may_be_tail,
                        const struct row_product *product, int first_row, const float *weights,
-                       int64_t column, struct prefetcher *ahead) {
+                       int64_t column) {
     const struct slice cache = product->cache;
     const int64_t stride = product->stride;
-    float *results = product->vectors + first_row * stride + column;
+    float *results = product->vectors + first_row * stride +
+                     (may_be_tail ? min64(column, tail_column(cache.width)) : column);
     vec sums[DECODE_TILE_ROWS][WIDEST_TILE];
     UNROLLED for (int row = 0; row < rows; row++) {
         UNROLLED for (int v = 0; v < vectors; v++) {
@@ -38,19 +39,29 @@ INLINE void value_step(lowtri_type type, int rows, int vectors, bool tail,
         }
     }
 
-    int64_t key = 0;
+    const int turn_keys = rows * vectors > 12 || may_be_tail ? STEP_KEYS / 2 : STEP_KEYS;
+    struct pacer pacer = start_pacing(
+        product->ahead, (int64_t)turn_keys * rows * vectors * LANES,
+        bytes_in(type, (int64_t)QUANT_BLOCK * turn_keys * vectors * LANES) / QUANT_BLOCK);
+    const int64_t within_block = is_quantised(type) && vectors < BLOCK_VECTORS
+                                     ? column & (QUANT_BLOCK - vectors * LANES)
+                                     : 0;
+    int64_t key = 0, byte = bytes_in(type, column);
     do {
-        prefetch_some(ahead, INTO_L2);
-        UNROLLED for (int i = 0; i < STEP_KEYS; i++, key++) {
+        take_turn(&pacer);
+        KEEP_IN_LOOP(byte); /* or each vector gets an index of its own */
+        UNROLLED for (int i = 0; i < turn_keys; i++, key++) {
             vec loaded[WIDEST_TILE];
-            if (tail)
-                loaded[0] = load_tail(type, cache.rows[key], cache.width);
+            if (may_be_tail)
+                loaded[0] = load_rest(type, cache.rows[key], column, cache.width);
             else
-                load_values(type, cache.rows[key], column, vectors, loaded);
+                load_values(type, cache.rows[key] + byte, within_block, vectors, loaded);
             add_value(sums, rows, vectors, weights + key, loaded);
         }
     } while (key < cache.count);
+    stop_pacing(&pacer);
 
+    KEEP_IN_LOOP(results); /* or every sum's address is kept from above */
     UNROLLED for (int row = 0; row < rows; row++) {
         UNROLLED for (int v = 0; v < vectors; v++) {
             vec_store(results + row * stride + v * LANES, sums[row][v]);
@@ -74,43 +85,59 @@ static void scale_weights(float *scaled, const float *weights, int rows, struct 
 }
 
 INLINE void weigh_blocks(int rows, int first_row, lowtri_type type,
-                         const struct row_product *product, const float *weights,
-                         struct prefetcher *ahead) {
+                         const struct row_product *product, const float *weights) {
     alignas(CACHE_LINE) float scaled[DECODE_TILE_ROWS * DECODE_KEY_TILE];
     const int vectors = (int)min64(tile_width(type, rows), BLOCK_VECTORS);
     for (int64_t column = 0; column < product->cache.width; column += QUANT_BLOCK) {
         scale_weights(scaled, weights, rows, product->cache, bytes_in(type, column));
-        UNROLLED for (int first = 0; first < QUANT_BLOCK; first += vectors * LANES) value_step(
-            type, rows, vectors, false, product, first_row, scaled, column + first, ahead);
+        UNROLLED for (int first = 0; first < QUANT_BLOCK; first += vectors * LANES)
+            value_step(type, rows, vectors, false, product, first_row, scaled, column + first);
     }
 }
 
-INLINE void weigh_rows(int rows, int first_row, lowtri_type type, const struct row_product *product,
-                       struct prefetcher *ahead) {
-    const float *weights = product->scores + first_row * DECODE_KEY_TILE;
+/* The products are then those of the true values, bit for bit. */
+static void enlarge_weights(float *enlarged, const float *weights, int rows, int64_t count,
+                            float factor) {
+    for (int64_t first = 0; first < rows * DECODE_KEY_TILE; first += DECODE_KEY_TILE) {
+        for (int64_t at = first; at < first + count; at += LANES)
+            vec_store(enlarged + at, vec_load(weights + at) * factor);
+    }
+}
+
+/* Twelve sums hide the latency of FMA, where eight only just match it. */
+INLINE int value_width(lowtri_type type, int rows) {
+    const bool takes_three = has_trait(type, FORMAT_FLOAT) && 3 * rows <= PANEL_SUMS;
+    return (int)max64(tile_width(type, rows), takes_three ? 3 : 1);
+}
+
+INLINE void weigh_rows(int rows, int first_row, lowtri_type type,
+                       const struct row_product *product) {
+    const float *weights = product->scores + first_row * DECODE_KEY_TILE, *for_pairs = weights;
     if (scales_weights(type)) {
-        weigh_blocks(rows, first_row, type, product, weights, ahead);
+        weigh_blocks(rows, first_row, type, product, weights);
         return;
     }
-    const int64_t width = product->cache.width;
-    const int widest = tile_width(type, rows);
-    int64_t column = 0;
-    UNROLLED for (int halvings = 0; halvings < 3; halvings++) {
-        const int vectors = widest >> halvings;
-        if (vectors < min64(widest, step_vectors(type))) continue;
-        for (; column + vectors * LANES <= width; column += vectors * LANES)
-            value_step(type, rows, vectors, false, product, first_row, weights, column, ahead);
+    alignas(CACHE_LINE) float enlarged[DECODE_TILE_ROWS * DECODE_KEY_TILE];
+    if (shortfall(type) != 1) {
+        enlarge_weights(enlarged, weights, rows, product->cache.count, shortfall(type));
+        for_pairs = enlarged;
     }
-    if (has_tail(type, column, width))
-        value_step(type, rows, 1, true, product, first_row, weights, tail_column(width), ahead);
+    const int64_t width = product->cache.width;
+    const int widest = value_width(type, rows);
+    int64_t column = 0;
+    /* Two tiles of two vectors beat one of three and one of one. */
+    for (; column + widest * LANES <= width && !(widest == 3 && column + 4 * LANES == width);
+         column += widest * LANES)
+        value_step(type, rows, widest, false, product, first_row, for_pairs, column);
+    const bool may_leave_pairs = widest > 2 && step_vectors(type) <= 2;
+    for (; may_leave_pairs && column + 2 * LANES <= width; column += 2 * LANES)
+        value_step(type, rows, 2, false, product, first_row, for_pairs, column);
+    for (; has_tail(type, column, width); column += LANES)
+        value_step(type, rows, 1, true, product, first_row, weights, column);
 }
 
-INLINE void weigh_slice(lowtri_type type, const struct row_product *product) {
-    struct prefetcher ahead =
-        prefetch_during(type, product, divide_up(product->cache.width, LANES));
-    FOR_EACH_ROW_TILE(weigh_rows, product->row_count, tallest_tile(type), type, product, &ahead)
-}
+INLINE void weigh_slice(lowtri_type type, const struct row_product *product){
+    FOR_EACH_ROW_TILE(weigh_rows, product, most_rows(type, product), tallest_tile(type), type,
+                      product)}
 
-void row_values(const struct row_product *product) {
-    SPECIALISE_BY_TYPE(weigh_slice, product->cache.type, product);
-}
+DEFINE_FOR_EACH_TYPE(row_values, weigh_slice)

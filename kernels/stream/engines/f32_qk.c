@@ -4,84 +4,120 @@
 /* Some rows of Q against some keys. */
 struct dot_tile {
     int rows, key_count;
-    const float *queries; /* at the columns to multiply next */
-    int64_t stride;       /* from there to the next vector of columns */
-    const char *const *keys;
+    const float *queries; /* at the step to multiply next */
+    int64_t stride;       /* from there to the one after */
+    const char *keys[WIDEST_TILE];
 };
 
-/* Adds one vector of columns. */
-INLINE void multiply_columns(vec sums[][STEP_KEYS], lowtri_type type, struct dot_tile tile,
-                             int64_t byte, int offset) {
-    vec loaded[STEP_KEYS];
-    UNROLLED for (int i = 0; i < tile.rows * tile.key_count; i++) {
-        const struct cell cell = cell_at(i, tile.rows, tile.key_count);
-        const int row = cell.row, key = cell.across;
-        if (row == 0) load_vectors(type, tile.keys[key] + byte, offset, 1, &loaded[key]);
-        const vec query = vec_load(tile.queries + row * LANES);
-        sums[row][key] = vec_fma(query, loaded[key], sums[row][key]);
+/* Adds the vector of columns at `offset` in the step, which `columns` holds for each key. */
+INLINE void multiply_columns(vec *sums, const struct dot_tile *tile, int64_t offset,
+                             const vec *columns) {
+    UNROLLED for (int i = 0; i < tile->rows * tile->key_count; i++) {
+        const struct cell cell = cell_at(i, tile->rows, tile->key_count);
+        const vec query = vec_load(tile->queries + cell.row * STEP_COLUMNS + offset);
+        vec *sum = &sums[cell.row * tile->key_count + cell.across];
+        *sum = add_product(*sum, query, columns[cell.across]);
     }
 }
 
-/* Columns and bytes are counted apart, to spare a division in each turn. */
-INLINE void sum_over_width(vec sums[][STEP_KEYS], lowtri_type type, struct dot_tile tile,
-                           int64_t width) {
-    UNROLLED for (int row = 0; row < tile.rows; row++) {
-        UNROLLED for (int key = 0; key < tile.key_count; key++) sums[row][key] = vec_zero();
+INLINE void multiply_step(vec *sums, lowtri_type type, struct dot_tile *tile, int64_t byte,
+                          struct pacer *pacer) {
+    take_turn(pacer);
+    UNROLLED for (int offset = 0; offset < STEP_COLUMNS; offset += LANES) {
+        vec columns[WIDEST_TILE];
+        UNROLLED for (int key = 0; key < tile->key_count; key++) columns[key] =
+            load_in_pair(type, tile->keys[key] + byte, offset);
+        multiply_columns(sums, tile, offset, columns);
     }
-    int64_t column = 0, byte = 0;
-    const int step = step_vectors(type) * LANES;
-    for (; column + step <= width; column += step) {
-        UNROLLED for (int offset = 0; offset < step; offset += LANES) {
-            multiply_columns(sums, type, tile, byte, offset);
-            tile.queries += tile.stride;
-        }
-        byte += bytes_in(type, step);
+    tile->queries += tile->stride;
+    KEEP_IN_LOOP(tile->queries);
+}
+
+/* With a constant width, the steps run straight through. Each load then has a constant stride,
+ * which the CPU prefetches along. */
+INLINE void sum_whole_steps(vec *sums, lowtri_type type, struct dot_tile *tile, int64_t width,
+                            bool is_constant, struct pacer *pacer) {
+    const int64_t step_bytes = bytes_in(type, STEP_COLUMNS),
+                  end = width / STEP_COLUMNS * step_bytes;
+    if (is_constant) {
+        UNROLLED for (int64_t byte = 0; byte < end; byte += step_bytes)
+            multiply_step(sums, type, tile, byte, pacer);
+        return;
     }
-    if (!has_tail(type, column, width)) return;
-    UNROLLED for (int key = 0; key < tile.key_count; key++) {
-        const vec tail = load_tail(type, tile.keys[key], width);
-        UNROLLED for (int row = 0; row < tile.rows; row++) {
-            const vec query = vec_load(tile.queries + row * LANES);
-            sums[row][key] = vec_fma(query, tail, sums[row][key]);
-        }
+    for (int64_t byte = 0; byte < end; byte += step_bytes) {
+        KEEP_IN_LOOP(byte); /* one index then serves all the keys */
+        multiply_step(sums, type, tile, byte, pacer);
     }
 }
 
-/* Narrow tiles leave their sums in memory until there are STEP_KEYS to add across at once. */
-INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct row_product *product,
-                       struct prefetcher *ahead) {
+INLINE void sum_last_columns(vec *sums, lowtri_type type, const struct dot_tile *tile,
+                             int64_t width) {
+    for (int64_t column = width & -STEP_COLUMNS; has_tail(type, column, width); column += LANES) {
+        vec columns[WIDEST_TILE];
+        UNROLLED for (int key = 0; key < tile->key_count; key++) columns[key] =
+            load_rest(type, tile->keys[key], column, width) / shortfall(type);
+        multiply_columns(sums, tile, column & (STEP_COLUMNS - 1), columns);
+    }
+}
+
+/* Sums are added across their lanes four at a time, whichever rows they are of. */
+INLINE void store_scores(float *scores, const vec *sums, int rows, int key_count, float factor) {
+    const int count = rows * key_count, rows_of_four = 4 / key_count;
+    UNROLLED for (int row = 0; row < rows; row += rows_of_four) {
+        vec four[4];
+        float totals[4];
+        UNROLLED for (int i = 0; i < 4; i++) four[i] = sums[min64(row * key_count + i, count - 1)];
+        vec_store_sums(totals, four);
+        UNROLLED for (int i = 0; factor != 1 && i < 4; i++) totals[i] *= factor;
+        UNROLLED for (int i = 0; i < min64(rows_of_four, rows - row); i++)
+            memcpy(scores + (row + i) * DECODE_KEY_TILE, totals + i * key_count,
+                   (size_t)key_count * sizeof(float));
+    }
+}
+
+/* `constant_width` is the slice's, or zero. */
+INLINE void score_rows(int rows, int first_row, lowtri_type type, int constant_width,
+                       const struct row_product *product) {
     const struct slice cache = product->cache;
+    const int64_t width = constant_width ? constant_width : cache.width;
     const int at_once = tile_width(type, rows);
-    struct dot_tile tile = {rows, at_once, product->vectors + first_row * LANES,
-                            (int64_t)product->row_count * LANES, cache.rows};
+    const float *queries = product->vectors + first_row * STEP_COLUMNS;
     float *scores = product->scores + first_row * DECODE_KEY_TILE;
-    vec sums[DECODE_TILE_ROWS][STEP_KEYS], waiting[DECODE_TILE_ROWS][STEP_KEYS];
-    for (int64_t first = 0; first < cache.count; first += at_once, tile.keys += at_once) {
-        prefetch_some(ahead, INTO_L2);
-        sum_over_width(sums, type, tile, cache.width);
-        const int64_t place = at_once == STEP_KEYS ? 0 : first & (STEP_KEYS - 1);
-        UNROLLED for (int row = 0; row < rows; row++) {
-            UNROLLED for (int key = 0; key < at_once; key++) waiting[row][place + key] =
-                sums[row][key];
-        }
-        if (place + at_once < STEP_KEYS) continue;
-        UNROLLED for (int row = 0; row < rows; row++)
-            vec_store_sums(scores + row * DECODE_KEY_TILE + first - place, waiting[row]);
+    struct pacer pacer = start_pacing(product->ahead, (int64_t)STEP_COLUMNS * rows * at_once,
+                                      at_once * bytes_in(type, STEP_COLUMNS));
+    struct dot_tile tile = {rows, at_once, .stride = (int64_t)product->row_count * STEP_COLUMNS};
+    for (int64_t first = 0; first < cache.count; first += at_once) {
+        vec sums[DECODE_TILE_ROWS * WIDEST_TILE];
+        UNROLLED for (int i = 0; i < rows * at_once; i++) sums[i] = vec_zero();
+        UNROLLED for (int key = 0; key < at_once; key++) tile.keys[key] = cache.rows[first + key];
+        tile.queries = queries;
+        sum_whole_steps(sums, type, &tile, width, constant_width, &pacer);
+        sum_last_columns(sums, type, &tile, width);
+        store_scores(scores + first, sums, rows, at_once, shortfall(type));
     }
+    stop_pacing(&pacer);
 }
+
+INLINE void score_width(lowtri_type type, int constant_width, const struct row_product *product){
+    FOR_EACH_ROW_TILE(score_rows, product, most_rows(type, product), tallest_tile(type), type,
+                      constant_width, product)}
 
 INLINE void score_slice(lowtri_type type, const struct row_product *product) {
-    struct prefetcher ahead = prefetch_during(type, product, STEP_KEYS);
-    FOR_EACH_ROW_TILE(score_rows, product->row_count, tallest_tile(type), type, product, &ahead)
-}
-
-void interleave_query(float *queries, int row, int row_count, const float *query, int64_t width) {
-    for (int64_t column = 0; column < width; column += LANES) {
-        vec_store(queries + column * row_count + row * LANES,
-                  vec_load(query + min64(column, tail_column(width))));
+    switch (unrolled_width(type, product->cache.width)) {
+    case 64: score_width(type, 64, product); break;
+    case 96: score_width(type, 96, product); break;
+    case 128: score_width(type, 128, product); break;
+    default: score_width(type, 0, product); break;
     }
 }
 
-void row_scores(const struct row_product *product) {
-    SPECIALISE_BY_TYPE(score_slice, product->cache.type, product);
+DEFINE_FOR_EACH_TYPE(row_scores, score_slice)
+
+void interleave_query(float *queries, int row, int row_count, const float *query, float scale,
+                      int64_t width) {
+    for (int64_t column = 0; column < width; column += LANES) {
+        const int64_t offset = column & (STEP_COLUMNS - 1);
+        vec_store(queries + (column - offset) * row_count + row * STEP_COLUMNS + offset,
+                  vec_load(query + min64(column, tail_column(width))) * scale);
+    }
 }

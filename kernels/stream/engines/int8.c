@@ -9,6 +9,7 @@ static void values(const struct row_product *product) {
 }
 
 const struct decode_engine int8_stream = {
+    .name = "int8",
     .id = ENGINE_INT8,
     .uses_panel = true,
     .has_limits = true,

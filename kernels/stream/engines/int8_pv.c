@@ -13,7 +13,6 @@ _Static_assert(128LL * MOST_WEIGHT * MAX_SLICE_KEYS < INT32_MAX, "a sum fits");
 
 struct weighing {
     const struct row_product *product;
-    struct prefetcher ahead;
     alignas(CACHE_LINE) uint16_t scales[MOST_BLOCKS * MAX_SLICE_KEYS]; /* [block][key], as f16 */
     float units[MAX_SET_ROWS], factors[MAX_SET_ROWS];
 };
@@ -79,12 +78,12 @@ INLINE void round_weights(whole_weights *whole, int rows, int first_row,
 
 /* Two vectors of columns, from element `first` on of the block at `byte`, over all the keys. */
 INLINE void sum_columns(vec sums[][ROW_SUMS], lowtri_type type, int rows, struct slice cache,
-                        int64_t byte, int first, whole_weights *whole, struct prefetcher *ahead) {
+                        int64_t byte, int first, whole_weights *whole, struct lookahead *ahead) {
     UNROLLED for (int row = 0; row < rows; row++) {
         UNROLLED for (int i = 0; i < ROW_SUMS; i++) sums[row][i] = vec_zero();
     }
     for (int64_t key = 0, lane = 0; key < cache.count;) {
-        prefetch_some(ahead, INTO_L2);
+        catch_up(ahead, (int64_t)rows * 2 * LANES * LANES);
         UNROLLED for (int step = 0; step < LANES / LANE_VALUES; step++, lane += WEIGHT_LIMBS) {
             vec_i8 values[LANE_VALUES];
             vec mingled[2];
@@ -101,14 +100,13 @@ INLINE void sum_columns(vec sums[][ROW_SUMS], lowtri_type type, int rows, struct
 
 INLINE void weigh_rows(int rows, int first_row, lowtri_type type, struct weighing *state) {
     const struct row_product *product = state->product;
-    struct prefetcher ahead = state->ahead;
     for (int64_t column = 0; column < product->cache.width; column += QUANT_BLOCK) {
         alignas(CACHE_LINE) whole_weights whole[TILE_ROWS];
         round_weights(whole, rows, first_row, state, units_in(type, column));
         UNROLLED for (int first = 0; first < QUANT_BLOCK; first += 2 * LANES) {
             vec sums[TILE_ROWS][ROW_SUMS], columns[2];
             sum_columns(sums, type, rows, product->cache, bytes_in(type, column), first, whole,
-                        &ahead);
+                        product->ahead);
             UNROLLED for (int row = 0; row < rows; row++) {
                 float *results =
                     product->vectors + (first_row + row) * product->stride + column + first;
@@ -119,11 +117,10 @@ INLINE void weigh_rows(int rows, int first_row, lowtri_type type, struct weighin
             }
         }
     }
-    state->ahead = ahead;
 }
 
 INLINE void weigh_slice(lowtri_type type, struct weighing *state) {
-    FOR_EACH_ROW_TILE(weigh_rows, state->product->row_count, TILE_ROWS, type, state)
+    FOR_EACH_ROW_TILE(weigh_rows, state->product, TILE_ROWS, TILE_ROWS, type, state)
 }
 
 bool int8_row_values(const struct row_product *product) {
@@ -132,8 +129,6 @@ bool int8_row_values(const struct row_product *product) {
     state.product = product;
     gather_scales(&state);
     if (!find_units(&state)) return false;
-    state.ahead = prefetch_over(product, divide_up(product->row_count, TILE_ROWS) *
-                                             (cache.width / (2 * LANES)) * (cache.count / LANES));
     SPECIALISE_BY_INT8_TYPE(weigh_slice, cache.type, &state);
     return true;
 }

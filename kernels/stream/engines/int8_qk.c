@@ -69,8 +69,8 @@ INLINE float largest_whole(lowtri_type type) {
     return (float)(1 << ((unit_bytes(type) - SCALE_BYTES) * 8 / QUANT_BLOCK - 1));
 }
 
-INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct row_product *product,
-                       struct prefetcher *ahead) {
+INLINE void score_rows(int rows, int first_row, lowtri_type type,
+                       const struct row_product *product) {
     const struct slice cache = product->cache;
     const int64_t blocks = blocks_in(cache.width), scales = blocks * BLOCK_STEPS;
     const float *queries[TILE_ROWS];
@@ -81,7 +81,7 @@ INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct r
         UNROLLED for (int row = 0; row < rows; row++) scores[row] = vec_zero();
         for (int64_t block = 0; block < blocks; block++) {
             KEEP_IN_LOOP(block);
-            prefetch_some(ahead, INTO_L2);
+            catch_up(product->ahead, (int64_t)rows * LANES * QUANT_BLOCK);
             UNROLLED for (int i = 0; i < rows * WEIGHT_LIMBS; i++) sums[i % rows][i / rows] =
                 vec_zero();
             const vec key_scales =
@@ -99,10 +99,7 @@ INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct r
 }
 
 INLINE void score_slice(lowtri_type type, const struct row_product *product) {
-    const struct slice cache = product->cache;
-    struct prefetcher ahead = prefetch_over(product, cache.count / LANES * blocks_in(cache.width) *
-                                                         divide_up(product->row_count, TILE_ROWS));
-    FOR_EACH_ROW_TILE(score_rows, product->row_count, TILE_ROWS, type, product, &ahead)
+    FOR_EACH_ROW_TILE(score_rows, product, TILE_ROWS, TILE_ROWS, type, product)
 }
 
 void int8_row_scores(const struct row_product *product) {

@@ -1,9 +1,9 @@
 /* The engine of reproducible steps. It has the bits of few rows' products, and so of prefill's, but
  * spares a handful of rows the trip through a panel. */
 #include "halves.h"
+#include "kernels/stream/decode.h"
 #include "kernels/stream/engines/panel.h"
 #include "kernels/stream/engines/register_tiles.h"
-#include "kernels/stream/state.h"
 
 /* Two squares of keys take turns, so that their chains of FMAs overlap. */
 enum { MOST_ROWS = 4, SQUARES = 2, TURN_KEYS = SQUARES * LANES };
@@ -48,8 +48,8 @@ INLINE void multiply_squares(vec sums[SQUARES][MOST_ROWS], lowtri_type type, int
         multiply_square(sums[i], type, rows, queries, stride, keys[i], column);
 }
 
-INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct row_product *product,
-                       struct prefetcher *ahead) {
+INLINE void score_rows(int rows, int first_row, lowtri_type type,
+                       const struct row_product *product) {
     const struct slice cache = product->cache;
     const int64_t stride = product->stride;
     const float *queries = product->vectors + first_row * stride;
@@ -60,7 +60,7 @@ INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct r
         const char *const *const keys[SQUARES] = {cache.rows + firsts[0], cache.rows + firsts[1]};
         vec sums[SQUARES][MOST_ROWS] = {0};
         for (int64_t column = 0; column < cache.width; column += LANES) {
-            prefetch_some(ahead, INTO_L2);
+            catch_up(product->ahead, (int64_t)rows * LANES * min64(TURN_KEYS, cache.count - key));
             multiply_squares(sums, type, rows, queries + column, stride, keys, column);
         }
         UNROLLED for (int i = 0; i < SQUARES; i++) {
@@ -71,10 +71,7 @@ INLINE void score_rows(int rows, int first_row, lowtri_type type, const struct r
 }
 
 INLINE void score_slice(lowtri_type type, const struct row_product *product) {
-    const struct slice cache = product->cache;
-    struct prefetcher ahead =
-        prefetch_over(product, divide_up(cache.count, TURN_KEYS) * cache.width / LANES);
-    FOR_EACH_ROW_TILE(score_rows, product->row_count, MOST_ROWS, type, product, &ahead)
+    FOR_EACH_ROW_TILE(score_rows, product, MOST_ROWS, MOST_ROWS, type, product)
 }
 
 static void ordered_scores(const struct row_product *product) {
@@ -84,7 +81,8 @@ static void ordered_scores(const struct row_product *product) {
         SPECIALISE_AMONG(FOR_EACH_ELEMENT_FORMAT, score_slice, product->cache.type, product);
 }
 
-const struct decode_engine ordered_stream PER_SIMD(ordered_stream) = {
+const struct decode_engine ordered_stream = {
+    .name = "ordered",
     .id = ENGINE_F32,
     .uses_panel = true,
     .scores = ordered_scores,

@@ -12,7 +12,7 @@ struct panel_sweep {
     const float *panel, *scalars;
     float *results;
     int64_t scalar_stride, result_stride, depth;
-    struct prefetcher ahead;
+    const struct row_product *product;
 };
 
 /* PV goes on from the results of the slice before. */
@@ -20,7 +20,7 @@ INLINE void multiply_tile(int rows, int first_row, enum product_kind kind, int v
                           struct panel_sweep *sweep) {
     const int64_t stride = sweep->result_stride;
     float *results = sweep->results + first_row * stride;
-    prefetch_some(&sweep->ahead, INTO_L2);
+    catch_up(sweep->product->ahead, sweep->depth * rows * vectors * LANES);
     vec sums[TILE_ROWS][PANEL_VECTORS];
     UNROLLED for (int row = 0; row < rows; row++) {
         UNROLLED for (int v = 0; v < vectors; v++) {
@@ -37,17 +37,12 @@ INLINE void multiply_tile(int rows, int first_row, enum product_kind kind, int v
     }
 }
 
-INLINE void sweep_rows(enum product_kind kind, int vectors, int row_count,
-                       struct panel_sweep *sweep) {
+INLINE void sweep_rows(enum product_kind kind, int vectors, struct panel_sweep *sweep) {
     UNROLLED for (int width = 1; width <= PANEL_VECTORS; width++) {
         if (vectors == width)
-            FOR_EACH_ROW_TILE(multiply_tile, row_count, TILE_ROWS, kind, width, sweep)
+            FOR_EACH_ROW_TILE(multiply_tile, sweep->product, TILE_ROWS, TILE_ROWS, kind, width,
+                              sweep)
     }
-}
-
-INLINE struct prefetcher prefetch_over_panels(const struct row_product *product, int64_t lanes) {
-    return prefetch_over(product,
-                         divide_up(lanes, PANEL_ROWS) * divide_up(product->row_count, TILE_ROWS));
 }
 
 INLINE int vectors_from(int64_t first, int64_t end) {
@@ -78,7 +73,7 @@ void panel_scores(const struct row_product *product) {
         .scalar_stride = product->stride,
         .result_stride = DECODE_KEY_TILE,
         .depth = cache.width,
-        .ahead = prefetch_over_panels(product, cache.count),
+        .product = product,
     };
     for (int64_t key = 0; key < cache.count; key += PANEL_ROWS) {
         const int vectors = vectors_from(key, cache.count);
@@ -86,7 +81,7 @@ void panel_scores(const struct row_product *product) {
             SPECIALISE_BY_TYPE(transpose_keys, cache.type, product->panel + lane,
                                cache.rows + key + lane, cache.width);
         sweep.results = product->scores + key;
-        sweep_rows(QK, vectors, product->row_count, &sweep);
+        sweep_rows(QK, vectors, &sweep);
     }
 }
 
@@ -116,18 +111,18 @@ void panel_values(const struct row_product *product) {
         .scalar_stride = DECODE_KEY_TILE,
         .result_stride = product->stride,
         .depth = cache.count,
-        .ahead = prefetch_over_panels(product, cache.width),
+        .product = product,
     };
     for (int64_t column = 0; column < cache.width; column += PANEL_ROWS) {
         const int vectors = vectors_from(column, cache.width);
         SPECIALISE_BY_TYPE(widen_columns, cache.type, product->panel, cache, column, vectors);
         sweep.results = product->vectors + column;
-        sweep_rows(PV, vectors, product->row_count, &sweep);
+        sweep_rows(PV, vectors, &sweep);
     }
 }
 
 void ordered_values(const struct row_product *product) {
     const bool in_registers =
-        product->row_count <= DECODE_ROWS && !is_quantised(product->cache.type);
+        product->row_count <= OWN_THRESHOLDS.halves_rows && !is_quantised(product->cache.type);
     (in_registers ? row_values : panel_values)(product);
 }

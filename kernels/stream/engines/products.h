@@ -6,8 +6,14 @@
 
 #include "kernels/base/linkage.h"
 #include "kernels/contract/formats.h"
+#include "kernels/contract/variants.h"
+#include "kernels/stream/engines/pacer.h"
+#include "sizes.h"
 
-enum { DECODE_KEY_TILE = 128 };
+enum {
+    DECODE_KEY_TILE = 128,
+    STEP_COLUMNS = QUANT_BLOCK, /* QK's innermost loop takes this many, and Q is padded to them */
+};
 
 /* Some neighbouring keys of K or V, each a contiguous row. */
 struct slice {
@@ -16,26 +22,29 @@ struct slice {
     const char *const *rows;
 };
 
-/* What to prefetch during a product: `bytes` from the start of each row. */
-struct rows_ahead {
-    const char *const *rows;
-    int64_t count, bytes;
-};
-
 struct row_product {
     struct slice cache;
     int row_count;
-    struct rows_ahead ahead;
+    int register_rows; /* the most in a register tile */
+    struct lookahead *ahead;
     float *vectors; /* Q, or the sums of PV */
     int64_t stride; /* between their rows, unless those are interleaved */
     float *scores;  /* [row][DECODE_KEY_TILE]: what QK writes, and PV reads as weights */
     float *panel;   /* for an engine that uses one: PANEL_ROWS floats for each column or key */
 };
 
-/* Places one row of Q, which has zeros up to a whole vector, as [vector of columns][row]. One
- * pointer then reaches all the rows of a register tile. */
-void interleave_query(float *queries, int row, int row_count, const float *query, int64_t width)
-    PER_SIMD(interleave_query);
+/* Places one row of Q, which has zeros up to a whole vector, times `scale`, as [step of
+ * columns][row]. One pointer then reaches all that a register tile needs in a step. */
+void interleave_query(float *queries, int row, int row_count, const float *query, float scale,
+                      int64_t width) PER_SIMD(interleave_query);
+
+/* A width that QK has straight code for, or else zero. Wider rows, such as 256 and MLA's 576, loop
+ * for long enough that the loop costs nothing. So do the formats that take longest to widen. */
+INLINE int unrolled_width(lowtri_type type, int64_t width) {
+    const bool has_code = OWN_THRESHOLDS.unrolls_widths &&
+                          (has_trait(type, FORMAT_FLOAT) || has_trait(type, FORMAT_INT8));
+    return has_code && (width == 64 || width == 96 || width == 128) ? (int)width : 0;
+}
 
 /* scores[row][key] = vectors[row] . cache[key], for interleaved rows. */
 void row_scores(const struct row_product *product) PER_SIMD(row_scores);
