@@ -18,6 +18,7 @@ enum {
      * long one leaves other workers idle at the end. */
     LEAST_JOB_BYTES = 256 << 10,
     MOST_JOB_BYTES = 1 << 20,
+    MOST_TOKEN_BYTES = 8 << 10, /* of its K, so that the slices of all its heads stay in L2 */
 };
 
 /* Heads share a job up to this many multiply-adds, about a tenth of a millisecond. */
@@ -140,15 +141,28 @@ static int64_t strip_rows(const struct request *request, const struct sequence_p
 static int64_t parts_to_stream(const struct request *request, const struct sequence_plan *plan,
                                int64_t reached_keys) {
     const struct call *call = request->call;
-    const double head_bytes =
-        (double)reached_keys * (double)(row_bytes(&call->cache.k) + row_bytes(&call->cache.v));
-    const double worker_bytes = head_bytes * (double)call->args.kv_heads *
-                                (double)call->args.batch / (double)request->workers;
-    const double job_bytes = request->workers == 1
-                                 ? MOST_JOB_BYTES
-                                 : fmin(fmax(worker_bytes / TASKS_PER_WORKER, LEAST_JOB_BYTES),
-                                        fmin(worker_bytes, MOST_JOB_BYTES));
-    return (int64_t)fmax(job_bytes * (double)plan->part_count / head_bytes, 1);
+    const int64_t part_bytes = (plan->part_count > 1 ? plan->part_keys : reached_keys) *
+                               (row_bytes(&call->cache.k) + row_bytes(&call->cache.v));
+    const int64_t most = max64(MOST_JOB_BYTES / part_bytes, 1);
+    const int64_t worker_parts =
+        min64(call->args.kv_heads * plan->part_count * call->args.batch / request->workers,
+              most * TASKS_PER_WORKER);
+    if (request->workers == 1) return most;
+    const int64_t jobs = clamp64(worker_parts * part_bytes / LEAST_JOB_BYTES, 1, TASKS_PER_WORKER);
+    return clamp64(worker_parts / jobs, 1, most);
+}
+
+/* Whole tokens are read far faster than parts of them. So heads are shared out among the fewest
+ * jobs that leave the workers two each, or the same number. */
+static int64_t heads_to_stream_together(const struct request *request,
+                                        const struct sequence_plan *plan, int64_t most) {
+    const int64_t kv_heads = request->call->args.kv_heads, workers = request->workers;
+    for (int64_t heads = most; heads > 1; heads--) {
+        const int64_t jobs =
+            divide_up(kv_heads, heads) * plan->part_count * request->call->args.batch;
+        if (jobs >= 2 * workers || jobs % workers == 0) return heads;
+    }
+    return 1;
 }
 
 /* Jobs as large as the tiling allows, unless that leaves the workers too few tasks. */
@@ -170,7 +184,8 @@ static void split_rows(const struct request *request, int64_t reached_keys,
             (int64_t)fmin((double)most_heads, SHARED_JOB_WORK * (double)kv_heads / plan->work);
         heads /= wanted_tasks;
     } else if (gains_from_streaming_together(call, plan)) {
-        heads = max64(2 * heads / wanted_tasks, streamed_parts); /* that outweighs an even finish */
+        most_heads = clamp64(MOST_TOKEN_BYTES / row_bytes(&call->cache.k), 1, most_heads);
+        heads = heads_to_stream_together(request, plan, most_heads);
     } else {
         if (masks_differ_by_head(&call->args) || reached_keys > SHORT_HEAD_KEYS) most_heads = 1;
         most_heads = min64(most_heads, SHORT_JOB_ROWS / max64(plan->rows, MEMORY_BOUND_ROWS));

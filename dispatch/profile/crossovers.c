@@ -17,9 +17,14 @@ static bool prefills_in_bf16(const struct kernel_set *kernels, const struct prob
     return problem->allows_bf16_dot && prefills_in(kernels, ENGINE_BF16);
 }
 
+static bool has_codes(const struct problem *problem) {
+    return is_quantised(problem->key_type) && !has_trait(problem->key_type, FORMAT_INT8);
+}
+
 /* Each register tile of decode widens K and V anew. */
 static int64_t most_decode_rows(const struct kernel_set *kernels, const struct problem *problem) {
     const struct thresholds *most = kernels->thresholds;
+    if (has_codes(problem)) return most->code_rows;
     if (has_trait(problem->key_type, FORMAT_SLOW_TO_WIDEN) && !streams_in_int8(kernels, problem))
         return most->slow_format_rows;
     const int64_t rows = problem->key_type == LOWTRI_F32 ? most->f32_rows : most->halves_rows;
@@ -41,9 +46,10 @@ static bool is_for_prefill(const struct kernel_set *kernels, const struct proble
 }
 
 /* Past a vector and a half of rows, prefill wins if it fills five sixths of its lanes, or may use
- * dot products of one instruction. */
+ * dot products of one instruction. On codes it wins with one vector that is nearly full. */
 static bool suits_few_rows(const struct kernel_set *kernels, const struct problem *problem) {
     const int64_t rows = folded_rows(problem), lanes = kernels->lanes;
+    if (has_codes(problem) && rows <= lanes && 8 * rows >= 7 * lanes) return false;
     if (2 * rows <= 3 * lanes) return true;
     if (prefills_in_bf16(kernels, problem)) return false;
     if (problem->allows_int16_dot && prefills_in(kernels, ENGINE_INT16) &&

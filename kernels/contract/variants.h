@@ -68,6 +68,7 @@ INLINE struct variants default_variants(unsigned features) {
 struct thresholds {
     /* The most folded rows for which decode beats packing K and V, by their format. */
     int halves_rows, f32_rows, slow_format_rows;
+    int code_rows; /* for the blocks that have no int8 products, which are the slowest to widen */
     /* The most in rows under WIDE_COLUMNS, where summing across lanes weighs more. */
     int narrow_rows;
     /* Without VNNI, the features without which int16 products are no faster than FMA. */
@@ -75,11 +76,13 @@ struct thresholds {
     bool unrolls_widths; /* whether common head widths are worth code of their own */
 };
 
-static const struct thresholds portable_thresholds = {6, 6, 4, 6, 0, false};
-static const struct thresholds avx2_thresholds = {24, 12, 8, 24, FEATURE_QUICK_AVX2_WORDS, true};
-static const struct thresholds avx512_thresholds = {24,  24, 12, 22, FEATURE_QUICK_AVX512_WORDS,
-                                                    true};
-static const struct thresholds neon_thresholds = {11, 11, 8, 11, 0, true};
+/* clang-format off */
+static const struct thresholds
+    portable_thresholds = { 6,  6,  4,  4,  6, 0,                          false},
+    avx2_thresholds     = {24, 12,  8,  6, 24, FEATURE_QUICK_AVX2_WORDS,   true},
+    avx512_thresholds   = {24, 24, 12, 12, 22, FEATURE_QUICK_AVX512_WORDS, true},
+    neon_thresholds     = {11, 11,  8,  8, 11, 0,                          true};
+/* clang-format on */
 
 enum {
     WIDE_COLUMNS = 128,

@@ -2,7 +2,12 @@
 
 #include "kernels/base/cache_rows.h"
 
-enum { RUN_KEYS = 8 }; /* rows are tested for lying end to end in groups of this many */
+enum {
+    RUN_KEYS = 8,       /* rows are tested for lying end to end in groups of this many */
+    FIRST_BYTES = 2048, /* about as many lines as can be in flight */
+    COLD_BYTES = 6144,
+    MOST_GAP = 2 * CACHE_LINE, /* between rows that are fetched as a run, with what lies between */
+};
 
 /* As in a latent cache. QK has then read all that PV needs. */
 INLINE bool has_values_in_keys(const struct cache_view *cache) {
@@ -15,12 +20,29 @@ INLINE int64_t heads_side_by_side(const struct decode *state, const struct opera
     return operand->matrix->tensor.head_stride == operand->fetched_bytes ? state->head_count : 1;
 }
 
+static void prefetch_bytes(const char *first, int64_t bytes) {
+    for (int64_t byte = 0; byte < bytes; byte += CACHE_LINE) prefetch_line(first + byte, INTO_L2);
+}
+
+/* The first miss of a job walks the page tables too. It can do so while Q is being placed. */
+static void touch_first_rows(const struct decode *state) {
+    const struct job *job = state->job;
+    const struct range first = {job->keys.begin, job->keys.begin + 1};
+    const char *key = NULL, *value = NULL;
+    if (is_empty(job->keys)) return;
+    locate_rows(job, &job->cache->k.tensor, first, &key);
+    locate_rows(job, &job->cache->v.tensor, first, &value);
+    prefetch_bytes(key, FIRST_BYTES);
+    prefetch_bytes(value, CACHE_LINE);
+}
+
 void choose_lead(struct decode *state) {
     const struct method *method = &state->job->method;
     const struct cache_view *cache = state->job->cache;
     struct operand *keys = &state->operands[QK], *values = &state->operands[PV];
     state->ahead = no_lookahead();
     if (!method->prefetch) return;
+    touch_first_rows(state);
     state->ahead.level = value_of(method->variants, VARIANT_PREFETCH_LEVEL);
     keys->fetched_bytes = has_contiguous_rows(&cache->k.tensor) ? row_bytes(&cache->k) : 0;
     values->fetched_bytes = has_contiguous_rows(&cache->v.tensor) ? row_bytes(&cache->v) : 0;
@@ -40,8 +62,7 @@ void choose_lead(struct decode *state) {
     /* PV starts by reading from every key of its slice, so the distance counts from there. */
     const uint32_t distance = (uint32_t)value_of(method->variants, VARIANT_PREFETCH_KIB) << 10;
     const uint32_t key_bytes = (uint32_t)(heads_side_by_side(state, keys) * row_bytes(&cache->k));
-    const int64_t further = round_up((distance + key_bytes - 1) / key_bytes, RUN_KEYS);
-    state->lead_keys = min64(state->slice_keys + further, DECODE_KEY_TILE);
+    state->lead_keys = min64(state->slice_keys + distance / key_bytes, DECODE_KEY_TILE);
     state->lead_bytes = state->lead_keys * key_bytes;
 }
 
@@ -49,8 +70,8 @@ void choose_lead(struct decode *state) {
 
 struct span_list {
     struct byte_span *next, *full;
-    intptr_t begin, end;      /* the rows that lie end to end so far */
-    int64_t bytes, row_bytes; /* of the finished spans, and of all the rows */
+    intptr_t begin, end; /* the rows that lie end to end so far */
+    int64_t bytes;       /* of the finished spans */
 };
 
 INLINE void finish_span(struct span_list *list) {
@@ -68,7 +89,6 @@ INLINE void add_bytes(struct span_list *list, const char *first, int64_t bytes) 
         list->begin = list->end = (intptr_t)first;
     }
     list->end += bytes;
-    list->row_bytes += bytes;
 }
 
 /* A guess from the ends, which costs only speed if it is wrong. */
@@ -98,7 +118,10 @@ __attribute__((noinline)) static void add_entries(struct span_list *list,
                                                   int64_t count) {
     const struct operand *operand = &state->operands[kind];
     const int64_t together = heads_side_by_side(state, operand);
-    const int64_t bytes = together * operand->fetched_bytes;
+    const int64_t own_bytes = together * operand->fetched_bytes,
+                  stride = operand->matrix->tensor.token_stride;
+    const int64_t bytes =
+        own_bytes && stride > own_bytes && stride <= own_bytes + MOST_GAP ? stride : own_bytes;
     const int64_t step = together == state->head_count ? count : state->slice_keys;
     for (int64_t first = 0; bytes && first < count; first += step) {
         const int64_t keys = min64(step, count - first);
@@ -124,10 +147,13 @@ static void follow_reading(struct decode *state, bool is_cold) {
     const intptr_t at_hand = (intptr_t)state->heads->cache_rows;
     *list.next = (struct byte_span){at_hand, at_hand + 2048, INT64_MAX / 2, list.next};
 
-    /* Spans are whole lines, so short ones have more to fetch than their rows. */
-    state->haste = list.bytes > list.row_bytes ? (float)list.bytes / (float)list.row_bytes : 1;
+    /* Spans are whole lines and may hold gaps, so they can have more to fetch than their rows. */
+    const int64_t row_bytes = state->head_count * ((count + length(next_keys(state))) *
+                                                       state->operands[QK].fetched_bytes +
+                                                   count * state->operands[PV].fetched_bytes);
+    state->haste = list.bytes > row_bytes ? (float)list.bytes / (float)row_bytes : 1;
     struct lookahead *ahead = &state->ahead;
-    const int64_t lead = state->lead_bytes;
+    const int64_t lead = (int64_t)((float)state->lead_bytes * state->haste);
     const struct byte_span *span = state->spans;
     while (!is_cold && span < list.next && span->bytes_before + span->end - span->begin <= lead)
         span++;
@@ -135,8 +161,10 @@ static void follow_reading(struct decode *state, bool is_cold) {
     ahead->at = span->begin + (is_cold || span == list.next ? 0 : lead - span->bytes_before);
     ahead->apart = 0;
     state->skipped_bytes = is_cold ? 0 : min64(lead, list.bytes);
-    ahead->due = lead << PACE_BITS;
+    /* QK reads in order, so it can start before all of the lead is asked for. */
+    ahead->due = min64(lead, state->head_count * COLD_BYTES) << PACE_BITS;
     if (is_cold) catch_up(ahead, 0);
+    ahead->due = lead << PACE_BITS;
 }
 
 /* ---- Two streams, along K and V ---- */
@@ -148,10 +176,6 @@ INLINE bool suits_two_streams(const struct decode *state) {
            keys->fetched_bytes == values->fetched_bytes &&
            keys->fetched_bytes == keys->matrix->tensor.token_stride &&
            values->fetched_bytes == values->matrix->tensor.token_stride;
-}
-
-static void prefetch_bytes(const char *first, int64_t bytes) {
-    for (int64_t byte = 0; byte < bytes; byte += CACHE_LINE) prefetch_line(first + byte, INTO_L2);
 }
 
 /* Each goes at half the speed of reading, so K needs half a tile's start on V. */

@@ -7,7 +7,7 @@
 
 enum {
     MIN_SLICE_KEYS = 8,
-    SPAN_OVER_SLICE = 4, /* with the gaps: at a wide stride, rows crowd into a few of L1's sets */
+    ROUND_OVER_SLICE = 8, /* all the heads' slices, which wait in L2 */
 };
 
 /* Sums in f32 run on from one slice to the next, so there its length changes no result. Integer
@@ -15,12 +15,11 @@ enum {
 static int64_t slice_keys(const struct decode *state) {
     if (state->engine->uses_panel) return MAX_SLICE_KEYS;
     const struct cache_view *cache = state->job->cache;
-    const int64_t stride = max64(cache->k.tensor.token_stride, cache->v.tensor.token_stride);
     const int64_t bytes = max64(row_bytes(&cache->k), row_bytes(&cache->v));
     const int64_t room = (int64_t)value_of(state->job->method.variants, VARIANT_SLICE_KIB) << 10;
     int64_t keys = MAX_SLICE_KEYS;
-    while (keys > MIN_SLICE_KEYS &&
-           max64(bytes, min64(stride / SPAN_OVER_SLICE, room)) * keys > room)
+    while (keys > MIN_SLICE_KEYS && bytes * keys > room) keys /= 2;
+    while (keys > 2 * MIN_SLICE_KEYS && state->head_count * bytes * keys > ROUND_OVER_SLICE * room)
         keys /= 2;
     return keys;
 }

@@ -88,9 +88,9 @@ INLINE vec_u32 vec_widen_u16(vec_u16 x) {
     return (vec_u32)_mm256_cvtepu16_epi32((__m128i)x);
 }
 
+/* One shuffle could do it, but its constant would take a register that full tiles do not have. */
 INLINE vec vec_load_upper_halves(const char *address) {
-    const __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i_u *)address));
-    return (vec)_mm256_shuffle_epi8(twice, (__m256i)(vec_lane_numbers() * 0x02020000 + 0x01008080));
+    return (vec)(vec_widen_u16(vec_load_u16(address)) << 16);
 }
 
 INLINE vec_i32 vec_load_i8(const char *address) {

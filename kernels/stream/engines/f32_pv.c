@@ -1,27 +1,31 @@
 /* Decode's PV. Each weight is broadcast against a few vectors of its key's value. */
 #include "kernels/stream/engines/register_tiles.h"
 
-INLINE void add_value(vec sums[][WIDEST_TILE], int rows, int vectors, const float *weights,
-                      const vec *value) {
+/* Where a block is four vectors or more, it is cheaper to scale its weights than its values. */
+INLINE bool scales_weights(lowtri_type type) {
+    return has_trait(type, FORMAT_INT8) && BLOCK_VECTORS >= 4;
+}
+
+/* From `column` on, which is zero or within the block at `start`. A vector is loaded when its first
+ * row needs it, or the fullest tiles would spill. */
+INLINE void add_value(vec sums[][WIDEST_TILE], lowtri_type type, int rows, int vectors,
+                      const float *weights, const char *start, int64_t column) {
+    vec value[WIDEST_TILE];
     UNROLLED for (int i = 0; i < rows * vectors; i++) {
         const struct cell cell = cell_at(i, rows, vectors);
+        const int64_t first = column + cell.across * LANES;
+        if (cell.row == 0)
+            value[cell.across] = scales_weights(type) ? load_whole(type, start, first)
+                                                      : load_in_pair(type, start, first);
         vec *sum = &sums[cell.row][cell.across];
         *sum =
             add_product(*sum, vec_splat(weights[cell.row * DECODE_KEY_TILE]), value[cell.across]);
     }
 }
 
-/* Where a block is four vectors or more, it is cheaper to scale its weights than its values. */
-INLINE bool scales_weights(lowtri_type type) {
-    return has_trait(type, FORMAT_INT8) && BLOCK_VECTORS >= 4;
-}
-
-/* `column` is zero, or within the block at `start`. */
-INLINE void load_values(lowtri_type type, const char *start, int64_t column, int vectors,
-                        vec *out) {
-    UNROLLED for (int v = 0; v < vectors; v++) out[v] =
-        scales_weights(type) ? load_whole(type, start, column + v * LANES)
-                             : load_in_pair(type, start, column + v * LANES);
+INLINE void add_rest(vec sums[][WIDEST_TILE], int rows, const float *weights, vec value) {
+    UNROLLED for (int row = 0; row < rows; row++) sums[row][0] =
+        add_product(sums[row][0], vec_splat(weights[row * DECODE_KEY_TILE]), value);
 }
 
 /* Adds `vectors` vectors of columns over all the keys. One that `may_be_tail` comes alone. */
@@ -51,12 +55,12 @@ INLINE void value_step(lowtri_type type, int rows, int vectors, bool may_be_tail
         take_turn(&pacer);
         KEEP_IN_LOOP(byte); /* or each vector gets an index of its own */
         UNROLLED for (int i = 0; i < turn_keys; i++, key++) {
-            vec loaded[WIDEST_TILE];
             if (may_be_tail)
-                loaded[0] = load_rest(type, cache.rows[key], column, cache.width);
+                add_rest(sums, rows, weights + key,
+                         load_rest(type, cache.rows[key], column, cache.width));
             else
-                load_values(type, cache.rows[key] + byte, within_block, vectors, loaded);
-            add_value(sums, rows, vectors, weights + key, loaded);
+                add_value(sums, type, rows, vectors, weights + key, cache.rows[key] + byte,
+                          within_block);
         }
     } while (key < cache.count);
     stop_pacing(&pacer);

@@ -9,25 +9,24 @@ struct dot_tile {
     const char *keys[WIDEST_TILE];
 };
 
-/* Adds the vector of columns at `offset` in the step, which `columns` holds for each key. */
-INLINE void multiply_columns(vec *sums, const struct dot_tile *tile, int64_t offset,
-                             const vec *columns) {
-    UNROLLED for (int i = 0; i < tile->rows * tile->key_count; i++) {
-        const struct cell cell = cell_at(i, tile->rows, tile->key_count);
-        const vec query = vec_load(tile->queries + cell.row * STEP_COLUMNS + offset);
-        vec *sum = &sums[cell.row * tile->key_count + cell.across];
-        *sum = add_product(*sum, query, columns[cell.across]);
-    }
+INLINE void add_cell(vec *sums, const struct dot_tile *tile, struct cell cell, int64_t offset,
+                     vec columns) {
+    vec *sum = &sums[cell.row * tile->key_count + cell.across];
+    *sum = add_product(*sum, vec_load(tile->queries + cell.row * STEP_COLUMNS + offset), columns);
 }
 
+/* A key's vector is loaded when its first row needs it, or the fullest tiles would spill. */
 INLINE void multiply_step(vec *sums, lowtri_type type, struct dot_tile *tile, int64_t byte,
                           struct pacer *pacer) {
     take_turn(pacer);
     UNROLLED for (int offset = 0; offset < STEP_COLUMNS; offset += LANES) {
         vec columns[WIDEST_TILE];
-        UNROLLED for (int key = 0; key < tile->key_count; key++) columns[key] =
-            load_in_pair(type, tile->keys[key] + byte, offset);
-        multiply_columns(sums, tile, offset, columns);
+        UNROLLED for (int i = 0; i < tile->rows * tile->key_count; i++) {
+            const struct cell cell = cell_at(i, tile->rows, tile->key_count);
+            if (cell.row == 0)
+                columns[cell.across] = load_in_pair(type, tile->keys[cell.across] + byte, offset);
+            add_cell(sums, tile, cell, offset, columns[cell.across]);
+        }
     }
     tile->queries += tile->stride;
     KEEP_IN_LOOP(tile->queries);
@@ -53,10 +52,11 @@ INLINE void sum_whole_steps(vec *sums, lowtri_type type, struct dot_tile *tile, 
 INLINE void sum_last_columns(vec *sums, lowtri_type type, const struct dot_tile *tile,
                              int64_t width) {
     for (int64_t column = width & -STEP_COLUMNS; has_tail(type, column, width); column += LANES) {
-        vec columns[WIDEST_TILE];
-        UNROLLED for (int key = 0; key < tile->key_count; key++) columns[key] =
-            load_rest(type, tile->keys[key], column, width) / shortfall(type);
-        multiply_columns(sums, tile, column & (STEP_COLUMNS - 1), columns);
+        UNROLLED for (int key = 0; key < tile->key_count; key++) {
+            const vec columns = load_rest(type, tile->keys[key], column, width) / shortfall(type);
+            UNROLLED for (int row = 0; row < tile->rows; row++)
+                add_cell(sums, tile, (struct cell){row, key}, column & (STEP_COLUMNS - 1), columns);
+        }
     }
 }
 

@@ -15,12 +15,17 @@ struct panel_sweep {
     const struct row_product *product;
 };
 
+/* Inline, it would take registers from the tile. */
+__attribute__((noinline)) static void prefetch_for(const struct panel_sweep *sweep, int sums) {
+    catch_up(sweep->product->ahead, sweep->depth * sums * LANES);
+}
+
 /* PV goes on from the results of the slice before. */
 INLINE void multiply_tile(int rows, int first_row, enum product_kind kind, int vectors,
                           struct panel_sweep *sweep) {
     const int64_t stride = sweep->result_stride;
     float *results = sweep->results + first_row * stride;
-    catch_up(sweep->product->ahead, sweep->depth * rows * vectors * LANES);
+    prefetch_for(sweep, rows * vectors);
     vec sums[TILE_ROWS][PANEL_VECTORS];
     UNROLLED for (int row = 0; row < rows; row++) {
         UNROLLED for (int v = 0; v < vectors; v++) {
@@ -65,6 +70,14 @@ INLINE void transpose_keys(lowtri_type type, float *panel, const char *const *ke
     }
 }
 
+/* Inline, the constants of each format would keep their registers during the products. */
+__attribute__((noinline)) static void fill_with_keys(float *panel, struct slice cache,
+                                                     int64_t first, int vectors) {
+    for (int lane = 0; lane < vectors * LANES; lane += LANES)
+        SPECIALISE_BY_TYPE(transpose_keys, cache.type, panel + lane, cache.rows + first + lane,
+                           cache.width);
+}
+
 void panel_scores(const struct row_product *product) {
     const struct slice cache = product->cache;
     struct panel_sweep sweep = {
@@ -77,9 +90,7 @@ void panel_scores(const struct row_product *product) {
     };
     for (int64_t key = 0; key < cache.count; key += PANEL_ROWS) {
         const int vectors = vectors_from(key, cache.count);
-        for (int lane = 0; lane < vectors * LANES; lane += LANES)
-            SPECIALISE_BY_TYPE(transpose_keys, cache.type, product->panel + lane,
-                               cache.rows + key + lane, cache.width);
+        fill_with_keys(product->panel, cache, key, vectors);
         sweep.results = product->scores + key;
         sweep_rows(QK, vectors, &sweep);
     }
@@ -103,6 +114,11 @@ INLINE void widen_columns(lowtri_type type, float *panel, struct slice cache, in
     }
 }
 
+__attribute__((noinline)) static void fill_with_values(float *panel, struct slice cache,
+                                                       int64_t column, int vectors) {
+    SPECIALISE_BY_TYPE(widen_columns, cache.type, panel, cache, column, vectors);
+}
+
 void panel_values(const struct row_product *product) {
     const struct slice cache = product->cache;
     struct panel_sweep sweep = {
@@ -115,7 +131,7 @@ void panel_values(const struct row_product *product) {
     };
     for (int64_t column = 0; column < cache.width; column += PANEL_ROWS) {
         const int vectors = vectors_from(column, cache.width);
-        SPECIALISE_BY_TYPE(widen_columns, cache.type, product->panel, cache, column, vectors);
+        fill_with_values(product->panel, cache, column, vectors);
         sweep.results = product->vectors + column;
         sweep_rows(PV, vectors, &sweep);
     }
