@@ -40,8 +40,10 @@ static bool is_for_prefill(const struct kernel_set *kernels, const struct proble
         return true;
     if (rows < LEAST_PREFILL_ROWS || streams_in_int8(kernels, problem)) return false;
     if (prefills_in_bf16(kernels, problem)) return true;
-    const bool decodes_faster = rows <= most_decode_rows(kernels, problem) &&
-                                problem->keys > SHORT_CACHE_KEYS && problem->width >= TILE_STEP;
+    const bool decodes_faster =
+        rows <= most_decode_rows(kernels, problem) && problem->keys > SHORT_CACHE_KEYS &&
+        problem->width >= TILE_STEP &&
+        bytes_in(problem->key_type, problem->width) <= MOST_DECODE_ROW_BYTES;
     return rows % lanes == 0 && !decodes_faster;
 }
 

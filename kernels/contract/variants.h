@@ -87,9 +87,10 @@ static const struct thresholds
 enum {
     WIDE_COLUMNS = 128,
     /* From this many rows on, prefill may win if they fill its lanes. Against decode, it does so
-     * only up to that many keys. */
+     * only up to that many keys, or on rows so wide that a slice and Q overflow L1. */
     LEAST_PREFILL_ROWS = 16,
     SHORT_CACHE_KEYS = 256,
+    MOST_DECODE_ROW_BYTES = 2048,
 
     /* What integer products need to pay for scaling the rows of Q, K and V: columns in Q and V
      * together, and products for each row that is scaled. Without VNNI they save less. */

@@ -18,7 +18,9 @@ static int64_t slice_keys(const struct decode *state) {
     const int64_t bytes = max64(row_bytes(&cache->k), row_bytes(&cache->v));
     const int64_t room = (int64_t)value_of(state->job->method.variants, VARIANT_SLICE_KIB) << 10;
     int64_t keys = MAX_SLICE_KEYS;
-    while (keys > MIN_SLICE_KEYS && bytes * keys > room) keys /= 2;
+    /* Each slice reads Q and the sums once more, so it is not cut finer than those. */
+    const int64_t least = clamp64(2 * length(state->job->rows), MIN_SLICE_KEYS, MAX_SLICE_KEYS / 2);
+    while (keys / 2 >= least && bytes * keys > room) keys /= 2;
     while (keys > 2 * MIN_SLICE_KEYS && state->head_count * bytes * keys > ROUND_OVER_SLICE * room)
         keys /= 2;
     return keys;

@@ -43,10 +43,13 @@ INLINE void value_step(lowtri_type type, int rows, int vectors, bool may_be_tail
         }
     }
 
-    const int turn_keys = rows * vectors > 12 || may_be_tail ? STEP_KEYS / 2 : STEP_KEYS;
-    struct pacer pacer = start_pacing(
-        product->ahead, (int64_t)turn_keys * rows * vectors * LANES,
-        bytes_in(type, (int64_t)QUANT_BLOCK * turn_keys * vectors * LANES) / QUANT_BLOCK);
+    const int64_t four_keys_bytes =
+        bytes_in(type, (int64_t)QUANT_BLOCK * STEP_KEYS * vectors * LANES) / QUANT_BLOCK;
+    const bool is_long =
+        may_be_tail || (rows * vectors > 12 && four_keys_bytes > 5 * (int64_t)CACHE_LINE);
+    const int turn_keys = is_long ? STEP_KEYS / 2 : STEP_KEYS;
+    struct pacer pacer = start_pacing(product->ahead, (int64_t)turn_keys * rows * vectors * LANES,
+                                      four_keys_bytes * turn_keys / STEP_KEYS);
     const int64_t within_block = is_quantised(type) && vectors < BLOCK_VECTORS
                                      ? column & (QUANT_BLOCK - vectors * LANES)
                                      : 0;

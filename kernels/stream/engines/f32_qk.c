@@ -1,6 +1,8 @@
 /* Decode's QK. Each pair of a query and a key is summed in a vector, and then across its lanes. */
 #include "kernels/stream/engines/register_tiles.h"
 
+enum { MOST_TURN_BYTES = 288 };
+
 /* Some rows of Q against some keys. */
 struct dot_tile {
     int rows, key_count;
@@ -9,43 +11,55 @@ struct dot_tile {
     const char *keys[WIDEST_TILE];
 };
 
+/* The first product of a sum spares clearing it. */
 INLINE void add_cell(vec *sums, const struct dot_tile *tile, struct cell cell, int64_t offset,
-                     vec columns) {
+                     vec columns, bool is_first) {
+    const vec query = vec_load(tile->queries + cell.row * STEP_COLUMNS + offset);
     vec *sum = &sums[cell.row * tile->key_count + cell.across];
-    *sum = add_product(*sum, vec_load(tile->queries + cell.row * STEP_COLUMNS + offset), columns);
+    *sum = is_first ? query * columns : add_product(*sum, query, columns);
 }
 
 /* A key's vector is loaded when its first row needs it, or the fullest tiles would spill. */
 INLINE void multiply_step(vec *sums, lowtri_type type, struct dot_tile *tile, int64_t byte,
-                          struct pacer *pacer) {
-    take_turn(pacer);
+                          bool is_first) {
     UNROLLED for (int offset = 0; offset < STEP_COLUMNS; offset += LANES) {
         vec columns[WIDEST_TILE];
         UNROLLED for (int i = 0; i < tile->rows * tile->key_count; i++) {
             const struct cell cell = cell_at(i, tile->rows, tile->key_count);
             if (cell.row == 0)
                 columns[cell.across] = load_in_pair(type, tile->keys[cell.across] + byte, offset);
-            add_cell(sums, tile, cell, offset, columns[cell.across]);
+            add_cell(sums, tile, cell, offset, columns[cell.across], is_first && offset == 0);
         }
     }
     tile->queries += tile->stride;
     KEEP_IN_LOOP(tile->queries);
 }
 
+/* Narrow steps share a turn of prefetching, which then has several lines to fetch. */
+INLINE int steps_in_turn(lowtri_type type, int key_count, int constant_width) {
+    const int steps = constant_width / STEP_COLUMNS;
+    const int most = (int)(MOST_TURN_BYTES / (key_count * bytes_in(type, STEP_COLUMNS)));
+    return steps && steps <= most ? steps : steps == 4 && most >= 2 ? 2 : 1;
+}
+
 /* With a constant width, the steps run straight through. Each load then has a constant stride,
  * which the CPU prefetches along. */
-INLINE void sum_whole_steps(vec *sums, lowtri_type type, struct dot_tile *tile, int64_t width,
-                            bool is_constant, struct pacer *pacer) {
-    const int64_t step_bytes = bytes_in(type, STEP_COLUMNS),
-                  end = width / STEP_COLUMNS * step_bytes;
-    if (is_constant) {
-        UNROLLED for (int64_t byte = 0; byte < end; byte += step_bytes)
-            multiply_step(sums, type, tile, byte, pacer);
-        return;
+INLINE void sum_straight(vec *sums, lowtri_type type, struct dot_tile *tile, int width,
+                         struct pacer *pacer) {
+    UNROLLED for (int step = 0; step < width / STEP_COLUMNS; step++) {
+        if (step % steps_in_turn(type, tile->key_count, width) == 0) take_turn(pacer);
+        multiply_step(sums, type, tile, step * bytes_in(type, STEP_COLUMNS), step == 0);
     }
-    for (int64_t byte = 0; byte < end; byte += step_bytes) {
+}
+
+INLINE void sum_whole_steps(vec *sums, lowtri_type type, struct dot_tile *tile, int64_t width,
+                            struct pacer *pacer) {
+    const int64_t end = bytes_in(type, width & -STEP_COLUMNS);
+    UNROLLED for (int i = 0; i < tile->rows * tile->key_count; i++) sums[i] = vec_zero();
+    for (int64_t byte = 0; byte < end; byte += bytes_in(type, STEP_COLUMNS)) {
         KEEP_IN_LOOP(byte); /* one index then serves all the keys */
-        multiply_step(sums, type, tile, byte, pacer);
+        take_turn(pacer);
+        multiply_step(sums, type, tile, byte, false);
     }
 }
 
@@ -54,8 +68,8 @@ INLINE void sum_last_columns(vec *sums, lowtri_type type, const struct dot_tile 
     for (int64_t column = width & -STEP_COLUMNS; has_tail(type, column, width); column += LANES) {
         UNROLLED for (int key = 0; key < tile->key_count; key++) {
             const vec columns = load_rest(type, tile->keys[key], column, width) / shortfall(type);
-            UNROLLED for (int row = 0; row < tile->rows; row++)
-                add_cell(sums, tile, (struct cell){row, key}, column & (STEP_COLUMNS - 1), columns);
+            UNROLLED for (int row = 0; row < tile->rows; row++) add_cell(
+                sums, tile, (struct cell){row, key}, column & (STEP_COLUMNS - 1), columns, false);
         }
     }
 }
@@ -79,20 +93,24 @@ INLINE void store_scores(float *scores, const vec *sums, int rows, int key_count
 INLINE void score_rows(int rows, int first_row, lowtri_type type, int constant_width,
                        const struct row_product *product) {
     const struct slice cache = product->cache;
-    const int64_t width = constant_width ? constant_width : cache.width;
     const int at_once = tile_width(type, rows);
     const float *queries = product->vectors + first_row * STEP_COLUMNS;
     float *scores = product->scores + first_row * DECODE_KEY_TILE;
-    struct pacer pacer = start_pacing(product->ahead, (int64_t)STEP_COLUMNS * rows * at_once,
-                                      at_once * bytes_in(type, STEP_COLUMNS));
+    const int64_t turn_columns =
+        (int64_t)steps_in_turn(type, at_once, constant_width) * STEP_COLUMNS;
+    struct pacer pacer = start_pacing(product->ahead, turn_columns * rows * at_once,
+                                      at_once * bytes_in(type, turn_columns));
     struct dot_tile tile = {rows, at_once, .stride = (int64_t)product->row_count * STEP_COLUMNS};
     for (int64_t first = 0; first < cache.count; first += at_once) {
         vec sums[DECODE_TILE_ROWS * WIDEST_TILE];
-        UNROLLED for (int i = 0; i < rows * at_once; i++) sums[i] = vec_zero();
         UNROLLED for (int key = 0; key < at_once; key++) tile.keys[key] = cache.rows[first + key];
         tile.queries = queries;
-        sum_whole_steps(sums, type, &tile, width, constant_width, &pacer);
-        sum_last_columns(sums, type, &tile, width);
+        if (constant_width) {
+            sum_straight(sums, type, &tile, constant_width, &pacer);
+        } else {
+            sum_whole_steps(sums, type, &tile, cache.width, &pacer);
+            sum_last_columns(sums, type, &tile, cache.width);
+        }
         store_scores(scores + first, sums, rows, at_once, shortfall(type));
     }
     stop_pacing(&pacer);
