@@ -109,10 +109,16 @@ static void vary_tile(struct candidates *candidates, struct tiling *tiling, int3
     }
 }
 
-/* A limit on a register tile that the rows do not reach is no change. */
-static void vary_variant(struct candidates *candidates, const struct problem *problem,
-                         enum variant variant) {
+/* Panels have register tiles and slices of their own, and a limit that the rows do not reach is no
+ * change. */
+static void vary_variant(struct candidates *candidates, const struct chooser *chooser,
+                         const struct problem *problem, enum variant variant) {
     struct tiling tiling = candidates->tilings[0];
+    const struct algorithm *algorithm = algorithm_for(&tiling, problem);
+    const bool uses_panel =
+        algorithm->id != ALGORITHM_DECODE ||
+        lowtri_choose_engine(chooser, &tiling, algorithm, problem) != ENGINE_F32;
+    if (uses_panel && (variant == VARIANT_REGISTER_ROWS || variant == VARIANT_SLICE_KIB)) return;
     const int current = value_of(tiling.variants, variant);
     for (int pick = 0; pick < value_count(variant); pick++) {
         tiling.variants.picks[variant] = (uint8_t)pick;
@@ -160,7 +166,8 @@ struct candidates lowtri_candidates(const lowtri_context *context, const struct 
         offer(&candidates, &tiling);
     }
     if (axis >= AXIS_VARIANTS && axis < AXIS_THREADS && decodes)
-        vary_variant(&candidates, problem, (enum variant)(axis - AXIS_VARIANTS));
+        vary_variant(&candidates, lowtri_context_chooser(context), problem,
+                     (enum variant)(axis - AXIS_VARIANTS));
     if (axis == AXIS_THREADS) vary_threads(&candidates, lowtri_context_threads(context));
     /* Placement matters only to a team that has domains to choose from. */
     if (axis == AXIS_PLACEMENT && lowtri_context_topology(context)->usable.domain_count > 1 &&

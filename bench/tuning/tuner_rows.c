@@ -14,6 +14,10 @@
 
 enum { MAX_TILINGS = 8192 };
 
+/* The search that is checked has the time of a run on many shapes, or a third of a run on one. Only
+ * the latter can tell variants apart, so only its exhaustive search tries them. */
+enum { SHORT_SECONDS = 3, LONG_SECONDS = 20 };
+
 struct entrant {
     struct trial trial;
     double seconds;
@@ -32,9 +36,10 @@ static int add_tiles(struct trial trial, const struct problem *problem, struct e
     return count;
 }
 
-/* Every combination along the axes from `axis` on, with prefill in each of its tiles. */
+/* Every combination along the axes from `axis` on, with prefill in each of its tiles. It tries
+ * either the methods or the variants. */
 static int list_all(struct trial trial, const struct problem *problem, struct entrant *entrants,
-                    int count, enum axis axis) {
+                    int count, enum axis axis, bool tries_variants) {
     const bool streams = algorithm_for(&trial.tiling, problem)->streams_cache;
     if (axis == AXIS_THREADS) {
         if (!streams) return add_tiles(trial, problem, entrants, count);
@@ -42,13 +47,14 @@ static int list_all(struct trial trial, const struct problem *problem, struct en
         return count;
     }
     if (axis == AXIS_KEY_TILE || axis == AXIS_QUERY_TILE || axis == AXIS_JOB_HEADS ||
-        (axis >= AXIS_VARIANTS && !trial.tiling.prefetch))
-        return list_all(trial, problem, entrants, count, axis + 1);
+        (axis >= AXIS_VARIANTS && !(tries_variants && trial.tiling.prefetch)) ||
+        (axis < AXIS_KEY_PARTS && tries_variants))
+        return list_all(trial, problem, entrants, count, axis + 1, tries_variants);
     const struct candidates candidates =
         lowtri_candidates(trial.context, problem, &trial.tiling, axis);
     for (int i = 0; i < candidates.count; i++) {
         trial.tiling = candidates.tilings[i];
-        count = list_all(trial, problem, entrants, count, axis + 1);
+        count = list_all(trial, problem, entrants, count, axis + 1, tries_variants);
     }
     return count;
 }
@@ -59,12 +65,13 @@ static int faster_first(const void *first, const void *second) {
 }
 
 /* Times them all, then the best quarter for longer, and so on. */
-static struct trial search_exhaustively(struct trial start, const struct problem *problem) {
+static struct trial search_exhaustively(struct trial start, const struct problem *problem,
+                                        bool tries_variants) {
     static struct entrant entrants[MAX_TILINGS];
     static struct trial trials[MAX_TILINGS];
     static struct series series[MAX_TILINGS];
     struct timing_budget budget = {.seconds = 2, .min_rounds = 2};
-    const int all = list_all(start, problem, entrants, 0, AXIS_ALGORITHM);
+    const int all = list_all(start, problem, entrants, 0, AXIS_ALGORITHM, tries_variants);
     for (int count = all; count > 1; count = (count + 3) / 4, budget.min_rounds++) {
         for (int i = 0; i < count; i++) trials[i] = entrants[i].trial;
         const int rounds = lowtri_time_trials(trials, series, count, budget, NULL);
@@ -108,11 +115,12 @@ static struct tiling worst_variants(lowtri_context *context, const struct shape 
 }
 
 /* The tuner gets the bad tiling as its default too, so it has nothing better to fall back on. */
-static void compare_searches(lowtri_context *context, struct shape shape, struct tiling bad) {
+static void compare_searches(lowtri_context *context, struct shape shape, struct tiling bad,
+                             double seconds) {
     const struct problem problem = lowtri_shape_problem(&shape);
     const double peak = lowtri_probe_peak(context, lowtri_context_threads(context),
                                           lowtri_context_kernels(context)->name, PEAK_FMA, 0.01);
-    const struct search search = {context, shape, bad, bad, peak, .seconds = 3};
+    const struct search search = {context, shape, bad, bad, peak, .seconds = seconds};
     struct finding finding;
     lowtri_error error;
     lowtri_bench_require(lowtri_search(&search, &finding, &error), &error);
@@ -124,7 +132,7 @@ static void compare_searches(lowtri_context *context, struct shape shape, struct
     const struct trial best = search_exhaustively(
         (struct trial){context, &workload,
                        lowtri_default_tiling(lowtri_context_chooser(context), &problem), false},
-        &problem);
+        &problem, seconds == LONG_SECONDS);
     struct trial start = best, tuned = best;
     start.tiling = bad;
     start.tiling.threads = 0;
@@ -142,15 +150,15 @@ void lowtri_bench_search(lowtri_context *context) {
     prefill.queries = prefill.keys = 768;
     prefill.key_type = LOWTRI_F16;
     prefill.precision = LOWTRI_PRECISION_FAST;
-    compare_searches(context, prefill, wrong_method(context, ALGORITHM_DECODE));
+    compare_searches(context, prefill, wrong_method(context, ALGORITHM_DECODE), SHORT_SECONDS);
     struct shape decode = lowtri_bench_shape("dec-qwen");
     decode.key_type = LOWTRI_Q8_0;
     decode.precision = LOWTRI_PRECISION_FAST;
-    compare_searches(context, decode, wrong_method(context, ALGORITHM_PREFILL));
+    compare_searches(context, decode, wrong_method(context, ALGORITHM_PREFILL), SHORT_SECONDS);
     struct shape step = lowtri_bench_shape("dec-8b");
     step.keys = 2048;
     step.key_type = LOWTRI_F16;
-    compare_searches(context, step, worst_variants(context, &step));
+    compare_searches(context, step, worst_variants(context, &step), LONG_SECONDS);
 }
 
 void lowtri_bench_suite(lowtri_context *context) {
