@@ -24,6 +24,10 @@ class Loop(NamedTuple):
 LOOPS = [
     Loop("Prefill QK", "neon", "f32_scores", "fmla"),
     Loop("Prefill PV", "neon", "f32_values", "fmla"),
+    Loop("Decode QK, f16", "neon", "score_slice_f16", "fmla"),
+    Loop("Decode PV, f16", "neon", "weigh_slice_f16", "fmla"),
+    Loop("Decode QK, q8_0", "neon", "score_slice_q8_0", "fmla"),
+    Loop("Decode PV, q8_0", "neon", "weigh_slice_q8_0", "fmla"),
     Loop("Prefill QK", "neondot", "int8_scores", "sdot"),
     Loop("Decode QK", "neondot", "int8_row_scores", "sdot"),
     Loop("Decode PV", "neondot", "int8_row_values", "sdot"),

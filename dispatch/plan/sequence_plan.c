@@ -16,7 +16,7 @@ enum {
     TINY_CACHE_BYTES = 64 << 10,
     /* Of the cache that a job streams. A short job spends a tenth of its time on starting, and a
      * long one leaves other workers idle at the end. */
-    LEAST_JOB_BYTES = 256 << 10,
+    LEAST_JOB_BYTES = 128 << 10,
     MOST_JOB_BYTES = 1 << 20,
     MOST_TOKEN_BYTES = 8 << 10, /* of its K, so that the slices of all its heads stay in L2 */
 };
