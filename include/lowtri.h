@@ -163,7 +163,9 @@ typedef enum lowtri_precision {
  * columns counted from `key_starts`, unless given outright. All visibility rules intersect.
  *
  * A row that sees nothing is zero, with an LSE of -inf or its sink. Hidden K and V never reach a
- * row, even as NaN. docs/c-api.md gives the error bounds, and says when results have the same bits.
+ * row, even as NaN. Nor do those of a weightless key, which is skipped since a bias such as -1e9
+ * provably leaves it no weight. docs/c-api.md gives the error bounds, and says when results have
+ * the same bits.
  */
 typedef struct lowtri_attention {
     size_t size;
@@ -401,7 +403,8 @@ typedef struct lowtri_counts {
     int64_t computed_tiles, skipped_tiles;
 } lowtri_counts;
 
-/* Counts what lowtri_attend would do. The data of q, k, v and out may be NULL. */
+/* Counts what lowtri_attend would do. The data of q, k, v and out may be NULL. Given a bias, it
+ * reads Q and K if both are there, to leave out of the computed pairs those of weightless keys. */
 LOWTRI_API lowtri_status lowtri_count(lowtri_context *context, const lowtri_attention *call,
                                       lowtri_counts *counts, lowtri_error *error);
 

@@ -16,6 +16,7 @@ simd_sources = files(
   'masks/count.c',
   'masks/dense.c',
   'masks/row_set.c',
+  'masks/weightless.c',
   'prefill/engines/f32.c',
   'prefill/guard.c',
   'prefill/judge.c',

@@ -81,8 +81,9 @@ static struct work mask_scan(const struct micro *micro, struct stopwatch *stopwa
                                     .hidden_at_most = -0.5F};
     const char *entries =
         random_cache(type == LOWTRI_BOOL ? LOWTRI_F32 : type, MASK_WORD_KEYS, CACHE_KEYS)->memory;
-    uint8_t summary[CACHE_KEYS];
-    TIMED micro->kernels->scan_mask(&mask, entries, (struct range){0, ENTRIES}, ENTRIES, summary);
+    uint8_t summary[CACHE_KEYS - WHOLE_ROW] = {0};
+    TIMED micro->kernels->scan_mask(&mask, entries, (struct range){0, ENTRIES}, ENTRIES,
+                                    summary - WHOLE_ROW);
     return (struct work){.bytes = (double)bytes_in(type, ENTRIES)};
 }
 

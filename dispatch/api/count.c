@@ -20,6 +20,20 @@ static void count_tile(void *visitor, const struct computed_tile *tile) {
     if (tally->visit) tally->visit(tally->visitor, tile);
 }
 
+static void count_allowed(void *pairs, const struct computed_tile *tile) {
+    *(int64_t *)pairs += tile->allowed_pairs;
+}
+
+/* A weightless key is allowed, yet in no computed tile. */
+static void count_head(struct job head, struct tally *tally) {
+    const int64_t allowed_before = tally->counts.allowed_pairs;
+    head.method.kernels->visit_tiles(&head, count_tile, tally);
+    if (!head.method.skips_weightless) return;
+    head.method.skips_weightless = false;
+    tally->counts.allowed_pairs = allowed_before;
+    head.method.kernels->visit_tiles(&head, count_allowed, &tally->counts.allowed_pairs);
+}
+
 /* Computed or not, for one KV head. Padded rows count as prefill would cut them. */
 static int64_t all_tiles(const struct sequence_plan *plan, int64_t rows) {
     const struct algorithm *own = plan->method.algorithm;
@@ -49,10 +63,8 @@ lowtri_status lowtri_visit_tiles(lowtri_context *context, const lowtri_attention
         const struct sequence_plan plan = lowtri_plan_sequence(&request, index);
         for (int64_t i = 0; i < plan.job_count; i++) {
             const struct job job = lowtri_job_at(&valid, &plan, lowtri_place_job(&valid, &plan, i));
-            for (int64_t head = 0; head < job.head_count; head++) {
-                const struct job share = job_of_head(&job, head);
-                plan.tiling.kernels->visit_tiles(&share, count_tile, &tally);
-            }
+            for (int64_t head = 0; head < job.head_count; head++)
+                count_head(job_of_head(&job, head), &tally);
         }
         const int64_t rows = plan.sequence.queries * valid.query.group;
         pairs += args->kv_heads * rows * plan.sequence.keys;

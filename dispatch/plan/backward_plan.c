@@ -74,6 +74,7 @@ static struct sequence_plan plan_sequence(const struct request *request, int64_t
         .kernels = plan.tiling.kernels,
         .algorithm = plan.tiling.kernels->algorithms[ALGORITHM_PREFILL],
         .engine = lowtri_choose_engine(request->chooser, &plan.tiling, forward, &problem),
+        .skips_weightless = lowtri_may_skip_weightless(call, &plan.sequence),
         .key_tile = BACKWARD_KEY_TILE,
     };
     plan.rows = folded_rows(&problem);

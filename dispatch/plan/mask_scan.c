@@ -7,6 +7,15 @@ enum {
     QUERIES_PER_RUN = 16, /* neighbours reach nearly the same keys, so those are found once */
 };
 
+/* Of a row: a byte for each word, after the one for them all. */
+static int64_t summary_bytes(const struct mask_scan *scan) {
+    return divide_up(scan->keys, MASK_WORD_KEYS) - WHOLE_ROW;
+}
+
+static size_t verdict_bytes(const struct call *call) {
+    return (size_t)(call->args.batch * call->args.kv_heads);
+}
+
 struct mask_scans lowtri_plan_scans(struct call *call, const struct kernel_set *kernels,
                                     int64_t queries, int64_t keys, struct arena *arena) {
     struct mask_scans scans = {.kernels = kernels};
@@ -25,12 +34,14 @@ struct mask_scans lowtri_plan_scans(struct call *call, const struct kernel_set *
         scan->task_count = divide_up(scan->run_count, scan->runs_per_task);
         scans.task_count += scan->task_count;
 
-        const int64_t words = divide_up(scan->keys, MASK_WORD_KEYS);
+        const int64_t bytes = summary_bytes(scan);
+        char *summary = arena_take(arena, (size_t)(all_heads * scan->queries * bytes));
+        if (entries->type != LOWTRI_BOOL) mask->verdicts = arena_take(arena, verdict_bytes(call));
         mask->summary = (lowtri_tensor){
-            .data = arena_take(arena, (size_t)(all_heads * scan->queries * words)),
-            .batch_stride = entries->batch_stride ? scan->heads * scan->queries * words : 0,
-            .head_stride = entries->head_stride ? scan->queries * words : 0,
-            .token_stride = entries->token_stride ? words : 0,
+            .data = summary ? summary - WHOLE_ROW : NULL,
+            .batch_stride = entries->batch_stride ? scan->heads * scan->queries * bytes : 0,
+            .head_stride = entries->head_stride ? scan->queries * bytes : 0,
+            .token_stride = entries->token_stride ? bytes : 0,
             .element_stride = entries->element_stride ? 1 : 0,
         };
     }
@@ -57,6 +68,8 @@ void lowtri_scan_rows(const struct call *call, const struct mask_scans *scans, i
     while (task >= scans->masks[which].task_count) task -= scans->masks[which++].task_count;
     const struct dense_mask *mask = &call->mask.dense[which];
     const struct mask_scan *scan = &scans->masks[which];
+    if (task == 0 && mask->verdicts)
+        memset(mask->verdicts, 0, verdict_bytes(call)); /* a plan may run again */
 
     /* Heads change fastest, since a permuted bias keeps them side by side. */
     const int64_t runs_per_head = divide_up(scan->queries, QUERIES_PER_RUN);
@@ -69,7 +82,7 @@ void lowtri_scan_rows(const struct call *call, const struct mask_scans *scans, i
         for (int64_t query = queries.begin; query < queries.end; query++) {
             const char *entries = row_address(&mask->entries, batch, head, query);
             uint8_t *summary = (uint8_t *)row_address(&mask->summary, batch, head, query);
-            memset(summary, 0, (size_t)divide_up(scan->keys, MASK_WORD_KEYS));
+            memset(summary + WHOLE_ROW, 0, (size_t)summary_bytes(scan));
             scans->kernels->scan_mask(mask, entries, columns.near, scan->keys, summary);
             scans->kernels->scan_mask(mask, entries, columns.global, scan->keys, summary);
         }

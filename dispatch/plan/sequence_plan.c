@@ -12,7 +12,8 @@ enum {
     ROW_OVERHEAD_KEYS = 16,     /* starting and finishing a row takes as long as this many keys */
     HEAD_OVERHEAD_WORK = 16384, /* the multiply-adds that take as long as setting a KV head up */
     SHORT_HEAD_KEYS = 256,      /* so short that heads stream together in any layout */
-    SHORT_JOB_ROWS = 32, /* of all those heads, so that their scratch fits a ready workspace */
+    SHORT_JOB_ROWS = 32,     /* of all those heads, so that their scratch fits a ready workspace */
+    LEAST_PROVING_ROWS = 32, /* which pay for a pass over K, to bound their scores */
     TINY_CACHE_BYTES = 64 << 10,
     /* Of the cache that a job streams. A short job spends a tenth of its time on starting, and a
      * long one leaves other workers idle at the end. */
@@ -54,6 +55,13 @@ struct problem lowtri_problem_of(const struct call *call, const struct sequence 
     return problem;
 }
 
+/* Under `reproducible` even a NaN must reach the same rows as in decode, which proves nothing. */
+bool lowtri_may_skip_weightless(const struct call *call, const struct sequence *sequence) {
+    return call->args.bias.data && call->args.q.data && !call->args.reproducible &&
+           sequence->live_queries * call->query.group >= LEAST_PROVING_ROWS &&
+           length(sequence->live_keys) > TILE_STEP;
+}
+
 /* Whatever the algorithm, a tile is then the positions from a multiple of 64 to the next. */
 static void make_reproducible(const struct sequence *sequence, struct method *method) {
     const int64_t first = sequence->live_keys.begin;
@@ -85,6 +93,8 @@ static void choose_method(const struct request *request, struct sequence_plan *p
             tiling->prefetch && !(algorithm->streams_cache && is_tiny(request->call, problem.keys)),
         .variants = tiling->variants,
     };
+    plan->method.skips_weightless = !algorithm->streams_cache && !plan->method.computes_hidden &&
+                                    lowtri_may_skip_weightless(request->call, &plan->sequence);
     if (args->reproducible) make_reproducible(&plan->sequence, &plan->method);
 }
 

@@ -55,6 +55,8 @@ struct job_place {
 
 struct problem lowtri_problem_of(const struct call *call, const struct sequence *sequence);
 
+bool lowtri_may_skip_weightless(const struct call *call, const struct sequence *sequence);
+
 struct sequence_plan lowtri_plan_sequence(const struct request *request, int64_t index);
 
 /* Runs of this many jobs share K and V. */

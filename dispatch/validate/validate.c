@@ -117,7 +117,10 @@ static lowtri_status add_tensors(struct operands *operands, lowtri_attention *ar
     TRY(lowtri_add_pages(operands, &args->pages, &cache, error));
 
     /* An empty tensor has its type checked and nothing else. */
-    if (purpose == TO_COUNT) rows.batch = cache.batch = 0;
+    if (purpose == TO_COUNT && !(args->bias.data && args->q.data && args->k.data)) {
+        rows.batch = cache.batch = 0;
+        args->q.data = NULL;
+    }
     TRY(lowtri_add_rows(operands, "q", &args->q, rows, args->cu_seqlens_q, FLOAT_TYPES, READ,
                         error));
     TRY(lowtri_add_rows(operands, "k", &args->k, cache, args->cu_seqlens_k, cache_types, READ,

@@ -10,7 +10,7 @@ enum purpose {
     TO_ATTEND,        /* all four */
     TO_DIFFERENTIATE, /* and the LSE, all as inputs */
     TO_WEIGH,         /* q and k */
-    TO_COUNT,         /* only their types */
+    TO_COUNT,         /* only their types, but Q and K too if they come with a bias */
 };
 
 /* Also lists the operands, for a caller with an output of its own to check against them. */

@@ -6,6 +6,7 @@
 #include "kernels/backward/rows.h"
 #include "kernels/backward/scores.h"
 #include "kernels/masks/tile_walk.h"
+#include "kernels/masks/weightless.h"
 
 /* The register tiles that a product takes over one tile's keys. */
 enum { TILE_STEPS = BACKWARD_KEY_TILE * PANEL_VECTORS / PANEL_SUMS };
@@ -88,6 +89,7 @@ start(const struct job *job, const struct gradient_view *gradients, void *scratc
     for (int64_t i = 0; i < state.panel_count; i++) {
         struct gradient_panel *panel = &state.panels[i];
         describe_rows(job, rows_of_set(job, i, PANEL_ROWS), &panel->panel.set);
+        hide_weightless_keys(job, &panel->panel.set, state.tile);
         state.reach = reach_hull(state.reach, panel->panel.set.by_any);
         start_gradient_panel(&state, panel);
     }

@@ -14,8 +14,9 @@ struct method {
     const struct kernel_set *kernels;
     const struct algorithm *algorithm;
     enum engine_id engine;
-    bool computes_hidden; /* no tile is skipped or trimmed */
-    bool is_reproducible; /* every sum goes in prefill's order */
+    bool computes_hidden;  /* no tile is skipped or trimmed */
+    bool skips_weightless; /* keys that a finite bias leaves no weight */
+    bool is_reproducible;  /* every sum goes in prefill's order */
     bool prefetch;
     struct variants variants;
     int32_t key_tile;

@@ -57,7 +57,8 @@ struct kernel_set {
     const struct decode_engine *stream_engines[STREAM_ENGINE_COUNT];
     const struct backward_kernels *backward;
 
-    /* Summarises the mask words that hold any of `columns`, in a row of `key_count` entries. */
+    /* Summarises the mask words that hold any of `columns`, in a row of `key_count` entries,
+     * and adds them to the summary's WHOLE_ROW. */
     void (*scan_mask)(const struct dense_mask *mask, const char *entries, struct range columns,
                       int64_t key_count, uint8_t *summary);
 

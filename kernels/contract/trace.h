@@ -10,6 +10,7 @@ struct kernel_trace {
     int64_t backward_pairs[ENGINE_COUNT];
     int64_t rescored_pairs[ENGINE_COUNT]; /* of those, handed to this finer engine's QK */
     int64_t mask_words;                   /* read from dense masks to classify tiles */
+    int64_t bounded_heads;                /* passes over Q and K, to prove keys weightless */
 
     /* Of the stream. */
     int64_t stream_starts, prefetched_bytes;

@@ -53,6 +53,7 @@ struct position_rules {
 enum {
     MASK_WORD_KEYS = 64, /* masks are read, and summarised, this many keys at a time */
     MAX_DENSE_MASKS = 3,
+    WHOLE_ROW = -1, /* the byte of a summary that joins all the others of its row */
 };
 
 /* `visible`, `blocked` or `bias`. */
@@ -63,6 +64,8 @@ struct dense_mask {
     /* A byte for each mask word of each row, broadcast as the entries are, and zero where other
      * rules hide the word. It has no data if the mask is not scanned. */
     lowtri_tensor summary;
+    /* For a scanned bias, [sequence][KV head]: what masks/weightless.c has proved, or zero. */
+    uint8_t *verdicts;
 };
 
 struct mask_view {
@@ -70,7 +73,7 @@ struct mask_view {
     lowtri_tensor blocks; /* may have no data */
     int64_t block_rows, block_keys;
     int dense_count;
-    struct dense_mask dense[MAX_DENSE_MASKS];
+    struct dense_mask dense[MAX_DENSE_MASKS]; /* a bias comes last */
 };
 
 enum { DROPOUT_BITS = 24 };

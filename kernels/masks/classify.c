@@ -70,10 +70,6 @@ INLINE int grid_coverage(const struct job *job, const struct row_set *set,
     return coverage;
 }
 
-INLINE struct range queries_of(const struct row_set *set) {
-    return (struct range){set->rows[0].query, set->rows[set->count - 1].query + 1};
-}
-
 INLINE struct range blocks_of(struct range range, int64_t block_size) {
     return (struct range){range.begin / block_size, divide_up(range.end, block_size)};
 }
@@ -81,15 +77,17 @@ INLINE struct range blocks_of(struct range range, int64_t block_size) {
 INLINE int block_coverage(const struct job *job, const struct row_set *set, struct range keys) {
     const struct mask_view *mask = job->mask;
     if (!mask->blocks.data) return SOME_VISIBLE;
-    return grid_coverage(job, set, &mask->blocks, blocks_of(queries_of(set), mask->block_rows),
+    return grid_coverage(job, set, &mask->blocks, blocks_of(queries_in(set), mask->block_rows),
                          blocks_of(keys, mask->block_keys), true);
 }
 
 INLINE int dense_coverage(const struct job *job, const struct row_set *set,
                           const struct dense_mask *mask, struct range keys) {
     if (!mask->summary.data) return SOME_VISIBLE | SOME_HIDDEN;
-    return grid_coverage(job, set, &mask->summary, queries_of(set), blocks_of(keys, MASK_WORD_KEYS),
-                         false);
+    const int both = grid_coverage(job, set, &mask->summary, queries_in(set),
+                                   blocks_of(keys, MASK_WORD_KEYS), false);
+    if (set->cuts == CUTS_NOTHING) return both;
+    return both >> WITHOUT_SENTINELS | (set->cuts == CUTS_SOME ? both : 0);
 }
 
 /* Whether `grid` hides those rows and columns in all the heads of a job. */
@@ -175,8 +173,8 @@ INLINE uint64_t row_bits(const struct job *job, const struct row *row, struct pa
         if (!bits || !rules.dense[i]) continue;
         const struct dense_mask *mask = &job->mask->dense[i];
         const int64_t start = max64(first, 0); /* a tile may start before the first column */
-        const struct mask_word word =
-            read_mask_word(mask, mask_address(job, &mask->entries, row), start, keys.end - start);
+        const struct mask_word word = read_mask_word(
+            mask, row->cut, mask_address(job, &mask->entries, row), start, keys.end - start);
         TRACE(job->trace, mask_words, 1);
         bits &= word.visible << (start - first);
         *biased |= (bits & word.biased << (start - first)) != 0;
@@ -213,7 +211,8 @@ INLINE void fill_bits(const struct job *job, const struct row_set *set, struct p
             const struct row *row = &set->rows[i];
             if (i >= set->count)
                 bits = 0;
-            else if (i == 0 || by_head || (by_query && row->query != row[-1].query))
+            else if (i == 0 || by_head || (by_query && row->query != row[-1].query) ||
+                     row->cut != row[-1].cut)
                 bits = row_bits(job, row, rules, first, keys, &tile->biased);
             halves[0][i] = (uint32_t)bits;
             halves[1][i] = (uint32_t)(bits >> LANE_KEYS);

@@ -1,6 +1,7 @@
 #include "kernels/masks/count.h"
 
 #include "kernels/masks/tile_walk.h"
+#include "kernels/masks/weightless.h"
 
 static int64_t count_visible(const struct row_set *set, const struct tile *tile) {
     if (!tile->mixed) return set->count * length(tile->keys);
@@ -28,6 +29,7 @@ void visit_tiles(const struct job *job, tile_visitor *visit, void *visitor) {
     struct tile tile;
     for (int64_t i = 0; i < divide_up(length(job->rows), set_rows); i++) {
         describe_rows(job, rows_of_set(job, i, set_rows), &set);
+        hide_weightless_keys(job, &set, &tile);
         struct tile_walk walk = walk_tiles(job, set.by_any);
         while (next_visible_tile(&walk, &set, &tile)) {
             const struct range keys = intersection(tile.keys, tile.live);

@@ -1,5 +1,7 @@
 #include "kernels/masks/row_set.h"
 
+#include <math.h>
+
 void describe_rows(const struct job *job, struct range rows, struct row_set *set) {
     const int64_t group = job->query->group;
     const struct range everything = {-FAR_AWAY, FAR_AWAY};
@@ -15,8 +17,10 @@ void describe_rows(const struct job *job, struct range rows, struct row_set *set
         by_all.near = intersection(by_all.near, reach.near);
         by_all.global = intersection(by_all.global, reach.global);
         for (; member < group && i < set->count; member++)
-            set->rows[i++] = (struct row){job->kv_head * group + member, query, position, reach};
+            set->rows[i++] =
+                (struct row){job->kv_head * group + member, query, position, reach, -INFINITY};
     }
+    set->cuts = CUTS_NOTHING;
     set->by_any = by_any;
     set->by_all = by_all;
     set->segments = segments_of_rows(job, rows);

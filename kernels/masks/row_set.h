@@ -12,13 +12,17 @@ enum { MAX_SET_ROWS = 4 * LANES };
 struct row {
     int64_t head, query, position;
     struct reach reach;
+    float cut; /* a key whose bias is at most this is weightless, and so hidden */
 };
+
+enum set_cuts { CUTS_NOTHING, CUTS_SOME, CUTS_EVERY_SENTINEL };
 
 struct row_set {
     int64_t first; /* as a folded row */
     int count;
     struct reach by_any, by_all;
     struct range segments; /* from the lowest to the highest, if there are any */
+    enum set_cuts cuts;
     struct row rows[MAX_SET_ROWS];
 };
 
@@ -30,6 +34,10 @@ INLINE struct range span_of(const int32_t *values, struct range indices) {
         highest = values[i] > highest ? values[i] : highest;
     }
     return (struct range){lowest, (int64_t)highest + 1};
+}
+
+INLINE struct range queries_in(const struct row_set *set) {
+    return (struct range){set->rows[0].query, set->rows[set->count - 1].query + 1};
 }
 
 INLINE struct range segments_of_rows(const struct job *job, struct range rows) {

@@ -9,6 +9,7 @@
 #include "kernels/base/bits.h"
 #include "kernels/base/cache_rows.h"
 #include "kernels/masks/tile_walk.h"
+#include "kernels/masks/weightless.h"
 #include "kernels/prefill/guard.h"
 #include "kernels/prefill/rescore.h"
 #include "kernels/prefill/softmax.h"
@@ -334,6 +335,7 @@ static void attend_head(struct prefill *state, struct job *head, struct reach re
     for (int64_t i = 0; i < state->panel_count; i++) {
         state->panels[i].progress = WAITING;
         state->panels[i].owed_rows = bits_between(0, state->panels[i].set.count);
+        hide_weightless_keys(head, &state->panels[i].set, state->tile);
     }
     sweep_keys(state, reach);
 

@@ -91,9 +91,14 @@ void check_a_spoiled_row(lowtri_attention call) {
 
     const struct gradient_values spoiled = differentiate_from_f32(&call, &gradients);
     const struct gradient_values expected = reference_gradients(scene, &call, &gradients);
+    const lowtri_attention skipping = without_sentinels(call);
+    const struct gradient_values least =
+        call.bias.data ? reference_gradients(scene, &skipping, &gradients) : expected;
     for (enum gradient which = 0; which < GRADIENTS; which++) {
         for (int64_t i = 0; clean.values[which] && i < entry_count(clean.shapes[which]); i++) {
-            const bool is_reached = isnan(expected.values[which][i]);
+            const bool is_reached =
+                isnan(expected.values[which][i]) &&
+                (isnan(least.values[which][i]) || isnan(spoiled.values[which][i]));
             if (is_near(spoiled.values[which][i], is_reached ? NAN : clean.values[which][i], 0))
                 continue;
             print_call(&call);

@@ -147,7 +147,8 @@ int64_t traced_pairs(void) {
 
 lowtri_counts counts_of(lowtri_attention call) {
     lowtri_counts counts = {.size = sizeof counts};
-    call.q.data = call.k.data = call.v.data = call.out.data = NULL;
+    call.v.data = call.out.data = NULL;
+    if (!call.bias.data) call.q.data = call.k.data = NULL;
     assert_ok(forced.kernels
                   ? lowtri_visit_tiles(context, &call, &forced, NULL, NULL, &counts, &error)
                   : lowtri_count(context, &call, &counts, &error));

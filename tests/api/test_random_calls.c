@@ -126,10 +126,26 @@ static void assert_spared_rows_match(const lowtri_attention *call, struct result
             assert_same_bits(call, rows_of(clean, row, 1), rows_of(spoiled, row, 1));
 }
 
+/* A row that sees a NaN only through a sentinel may instead be as it was before. */
+static const struct expected_row *but_for_skipped_keys(const lowtri_attention *call,
+                                                       struct result spoiled,
+                                                       const struct expected_row *with_nan,
+                                                       const struct expected_row *before) {
+    const lowtri_attention skipping = without_sentinels(*call);
+    struct expected_row *rows = reference(scene, &skipping);
+    for (int64_t row = 0; row < spoiled.rows; row++) {
+        const bool is_spared =
+            !isnan(rows[row].term_squares) && !isnan(rows_of(spoiled, row, 1).out[0]);
+        rows[row] = is_spared ? before[row] : with_nan[row];
+    }
+    return rows;
+}
+
 static void check_spoiled_keys(void) {
     const lowtri_attention call = random_call(scene, SMALL_WORK);
     sometimes_force_an_engine();
     const struct result clean = attend(&call);
+    const struct expected_row *before = call.bias.data ? reference(scene, &call) : NULL;
 
     struct spoiled_key keys[2];
     for (int64_t i = 0; i < COUNT(keys); i++) {
@@ -138,7 +154,8 @@ static void check_spoiled_keys(void) {
     }
     const struct expected_row *with_nan = reference(scene, &call);
     const struct result spoiled = attend(&call);
-    assert_close(&call, spoiled, with_nan);
+    assert_close(&call, spoiled,
+                 before ? but_for_skipped_keys(&call, spoiled, with_nan, before) : with_nan);
     assert_spared_rows_match(&call, clean, spoiled, with_nan);
 
     const float junk = one_in(scene, 2) ? INFINITY : -1e30f;

@@ -36,11 +36,12 @@ static void check_widen(struct check_run *run) {
 static void check_mask_words(struct check_run *run) {
     const struct dense_mask mask = {
         .entries = {.type = run->type, .element_stride = unit_bytes(run->type)},
-        .hidden_at_most = -0.5F};
+        .hidden_at_most = -1};
     const struct cache *cache = run->type == LOWTRI_BOOL ? NULL : cache_of(run->type, run->a);
     for (int row = 0; row < KEYS; row++) {
-        const struct mask_word word = read_mask_word(&mask, cache ? cache->rows[row] : run->bytes,
-                                                     row, row % 2 ? MASK_WORD_KEYS : row);
+        const struct mask_word word =
+            read_mask_word(&mask, -0.5F, cache ? cache->rows[row] : run->bytes, row,
+                           row % 2 ? MASK_WORD_KEYS : row);
         for (int part = 0; part < 4; part++) {
             run->out[8 * row + part] = (uint16_t)(word.visible >> 16 * part);
             run->out[8 * row + 4 + part] = (uint16_t)(word.biased >> 16 * part);

@@ -73,6 +73,13 @@ bool is_visible(const lowtri_attention *call, const struct sequence *sequence, i
     return !(mask_entry(call, call->bias, sequence, head, query, column) <= limit);
 }
 
+lowtri_attention without_sentinels(lowtri_attention call) {
+    if (!call.bias.data || call.reproducible) return call;
+    call.mask_below = call.has_mask_below ? fmaxf(call.mask_below, -8192) : -8192;
+    call.has_mask_below = true;
+    return call;
+}
+
 static double score(const lowtri_attention *call, const struct sequence *sequence, int64_t head,
                     int64_t query, int64_t column, double product) {
     double score = product * (call->has_scale ? call->scale : 1 / sqrt((double)call->width));

@@ -24,4 +24,8 @@ double dropout_factor(const lowtri_attention *call, int64_t sequence, int64_t he
 /* [row_count(call)] */
 struct expected_row *reference(struct scene *scene, const lowtri_attention *call);
 
+/* Hides each key that may be skipped as weightless. A NaN that reaches a result in `call`, and not
+ * in this, is free to do either. */
+lowtri_attention without_sentinels(lowtri_attention call);
+
 #endif
