@@ -7,6 +7,7 @@
 #include "kernels/softmax/finish.h"
 #include "kernels/stream/decode.h"
 #include "kernels/stream/engines/int8.h"
+#include "kernels/stream/lists.h"
 
 #define DECLARE(name, id) extern const struct algorithm name##_algorithm PER_SIMD(name##_algorithm);
 FOR_EACH_ALGORITHM(DECLARE)
@@ -44,6 +45,8 @@ const struct kernel_set kernels PER_TIER(kernels) = {
     .stream_engines[STREAM_ORDERED] = &ordered_stream,
     .thresholds = &OWN_THRESHOLDS,
     .backward = &backward_kernels,
+    .listing_scratch_bytes = listing_scratch_bytes,
+    .attend_with_lists = attend_with_lists,
     .scan_mask = scan_mask,
     .add_part = add_part,
     .finish_row = finish_row,

@@ -22,6 +22,7 @@ import section_shapes
 import section_small
 import section_suite
 import section_sweep
+import section_visible
 from settings import Settings
 
 import lowtri
@@ -36,6 +37,7 @@ SECTIONS: dict[str, Callable[[Settings], None]] = {
     "fast": partial(comparisons.run, 'precision="fast"', comparisons.fast),
     "reproducible": partial(comparisons.run, "reproducible=True", comparisons.reproducible),
     "awkward": section_awkward.run,
+    "visible": section_visible.run,
     "memory": section_small.memory,
     "tiny": section_small.tiny_call,
     "real": section_real.run,

@@ -102,7 +102,7 @@ def masks() -> Iterator[Group]:
         bias = np.where(np.arange(_at("1b-1k").keys) % 16, value, 0).astype(np.float32)
         return Call(_at("1b-1k"), rules={"causal": True, "bias": bias})
 
-    variants = [Variant(f"bias of {value:g}", partial(biased, value)) for value in (-95, -1e30)]
+    variants = [Variant("bias of -95", partial(biased, -95))]
     yield Group("1b-1k", "bias of -1 on 15 keys in 16", partial(biased, -1), variants)
 
 

@@ -41,6 +41,14 @@ void lowtri_run_task(const lowtri_plan *plan, int64_t phase, int64_t task, int64
 
 /* ---- Layout ---- */
 
+/* The first and the last also take whatever lies beyond them. */
+static int64_t longest_part(const struct sequence_plan *plan) {
+    const struct range live = plan->sequence.live_keys;
+    if (plan->part_count == 1) return length(live);
+    const int64_t last_cut = plan->first_split + (plan->part_count - 1) * plan->part_keys;
+    return max64(plan->part_keys + max64(plan->first_split - live.begin, 0), live.end - last_cut);
+}
+
 /* A job's scratch also serves to merge and to blank rows, which a sequence with no job does too. */
 static size_t scratch_bytes(const struct call *call, const struct sequence_plan *plan) {
     if (!plan->job_count)
@@ -48,7 +56,10 @@ static size_t scratch_bytes(const struct call *call, const struct sequence_plan 
     struct job largest = job_in(call, &plan->sequence, plan->method);
     largest.head_count = plan->most_job_heads;
     largest.rows.end = clamp64(plan->rows, 1, plan->most_strip_rows);
-    return plan->method.algorithm->scratch_bytes(&largest);
+    if (!plan->method.list_algorithm) return plan->method.algorithm->scratch_bytes(&largest);
+    largest.keys.end = longest_part(plan);
+    return (size_t)round_up((int64_t)plan->method.kernels->listing_scratch_bytes(&largest),
+                            CACHE_LINE);
 }
 
 static void take_parts(const struct call *call, struct sequence_plan *plan, struct arena *arena) {

@@ -27,7 +27,10 @@ static void run_job(const struct call *call, const struct sequence_plan *plan, i
     const struct job_place place = lowtri_place_job(call, plan, index);
     struct job job = lowtri_job_at(call, plan, place);
     job.trace = trace ? &trace->kernels : NULL;
-    plan->method.algorithm->attend(&job, scratch);
+    if (plan->method.list_algorithm)
+        plan->method.kernels->attend_with_lists(&job, scratch);
+    else
+        plan->method.algorithm->attend(&job, scratch);
     if (plan->part_count == 1) return;
 
     _Atomic int32_t *finished =

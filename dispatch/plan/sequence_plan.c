@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "dispatch/profile/crossovers.h"
 #include "kernels/contract/reach.h"
 
 enum {
@@ -72,6 +73,19 @@ static void make_reproducible(const struct sequence *sequence, struct method *me
     method->tile_origin = -(int32_t)((position - first) & (TILE_STEP - 1));
 }
 
+/* What streams one query over a list of its keys, if the call's rules may scatter them. */
+static const struct algorithm *list_algorithm(const struct call *call, const struct method *method,
+                                              struct problem problem) {
+    const bool may_scatter =
+        call->mask.dense_count || call->args.block_mask.data || call->args.q_segments;
+    if (!may_scatter || call->args.reproducible || method->computes_hidden ||
+        problem.keys <= SHORT_HEAD_KEYS)
+        return NULL;
+    problem.queries = 1;
+    const struct algorithm *fastest = lowtri_fastest_algorithm(method->kernels, &problem);
+    return fastest->streams_cache ? fastest : method->kernels->algorithms[ALGORITHM_FEW_ROWS];
+}
+
 static void choose_method(const struct request *request, struct sequence_plan *plan) {
     const lowtri_attention *args = &request->call->args;
     const struct problem problem = lowtri_problem_of(request->call, &plan->sequence);
@@ -95,6 +109,7 @@ static void choose_method(const struct request *request, struct sequence_plan *p
     };
     plan->method.skips_weightless = !algorithm->streams_cache && !plan->method.computes_hidden &&
                                     lowtri_may_skip_weightless(request->call, &plan->sequence);
+    plan->method.list_algorithm = list_algorithm(request->call, &plan->method, problem);
     if (args->reproducible) make_reproducible(&plan->sequence, &plan->method);
 }
 
@@ -116,11 +131,6 @@ static void split_keys(const struct call *call, struct range reached, struct seq
     plan->part_count = divide_up(span, plan->part_keys);
 }
 
-static bool masks_differ_by_head(const lowtri_attention *args) {
-    return args->visible.head_stride || args->blocked.head_stride || args->bias.head_stride ||
-           args->block_mask.head_stride;
-}
-
 /* In a token-major or paged cache, one head's rows are scattered over many pages of memory. A job
  * that streams neighbouring heads together reads those pages whole. */
 static bool gains_from_streaming_together(const struct call *call,
@@ -129,7 +139,7 @@ static bool gains_from_streaming_together(const struct call *call,
     const int64_t outer_stride =
         max64(args->k.token_stride, args->pages.table ? args->k.batch_stride : 0);
     const bool interleaves = args->k.head_stride > 0 && args->k.head_stride < outer_stride;
-    return interleaves && !masks_differ_by_head(args) &&
+    return interleaves && !masks_differ_by_head(&call->mask) &&
            length(plan->sequence.live_keys) > TILE_STEP;
 }
 
@@ -186,7 +196,7 @@ static void split_rows(const struct request *request, int64_t reached_keys,
         algorithm->streams_cache ? parts_to_stream(request, plan, reached_keys) : 1;
     int64_t most_heads = min64(kv_heads, algorithm->most_heads);
     int64_t heads = kv_heads * plan->part_count * call->args.batch;
-    if (plan->tiling.job_heads && !masks_differ_by_head(&call->args)) {
+    if (plan->tiling.job_heads && !masks_differ_by_head(&call->mask)) {
         most_heads = min64(most_heads, plan->tiling.job_heads);
         heads = heads * TASKS_PER_WORKER / wanted_tasks; /* only an idle worker makes them fewer */
     } else if (!algorithm->streams_cache) {
@@ -197,7 +207,7 @@ static void split_rows(const struct request *request, int64_t reached_keys,
         most_heads = clamp64(MOST_TOKEN_BYTES / row_bytes(&call->cache.k), 1, most_heads);
         heads = heads_to_stream_together(request, plan, most_heads);
     } else {
-        if (masks_differ_by_head(&call->args) || reached_keys > SHORT_HEAD_KEYS) most_heads = 1;
+        if (masks_differ_by_head(&call->mask) || reached_keys > SHORT_HEAD_KEYS) most_heads = 1;
         most_heads = min64(most_heads, SHORT_JOB_ROWS / max64(plan->rows, MEMORY_BOUND_ROWS));
         heads = streamed_parts;
     }

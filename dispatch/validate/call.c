@@ -69,6 +69,7 @@ static void view_masks(struct mask_view *mask, const lowtri_attention *args,
     mask->blocks = args->block_mask;
     mask->block_rows = args->block_rows;
     mask->block_keys = args->block_keys;
+    mask->is_biased = false;
     mask->dense_count = 0;
     if (args->visible.data)
         mask->dense[mask->dense_count++] = (struct dense_mask){.entries = args->visible};

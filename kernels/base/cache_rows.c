@@ -19,10 +19,27 @@ INLINE void list_run(const char **rows, const char *first, int64_t stride, int64
     }
 }
 
+static void locate_listed_rows(const struct job *job, const lowtri_tensor *tensor,
+                               struct range keys, const char **rows) {
+    const struct sequence *sequence = job->sequence;
+    const int32_t *columns = sequence->key_list + keys.begin;
+    if (sequence->page_table) {
+        const int32_t size = (int32_t)job->cache->page_size;
+        for (int64_t i = 0; i < length(keys); i++)
+            rows[i] = row_address(tensor, sequence->page_table[columns[i] / size], job->kv_head,
+                                  columns[i] % size);
+        return;
+    }
+    const char *first = row_address(tensor, sequence->index, job->kv_head, sequence->first_key);
+    const int64_t stride = tensor->token_stride;
+    for (int64_t i = 0; i < length(keys); i++) rows[i] = first + columns[i] * stride;
+}
+
 void locate_rows(const struct job *job, const lowtri_tensor *tensor, struct range columns,
                  const char **rows) {
     const struct sequence *sequence = job->sequence;
-    if (!sequence->page_table && tensor->data && contains(job->keys, columns)) {
+    if (!sequence->page_table && !sequence->key_list && tensor->data &&
+        contains(job->keys, columns)) {
         list_run(
             rows,
             row_address(tensor, sequence->index, job->kv_head, sequence->first_key + columns.begin),
@@ -35,6 +52,10 @@ void locate_rows(const struct job *job, const lowtri_tensor *tensor, struct rang
     for (int64_t column = max64(live.end, columns.begin); column < columns.end; column++)
         rows[column - columns.begin] = zero_row;
     if (is_empty(live)) return;
+    if (sequence->key_list) {
+        locate_listed_rows(job, tensor, live, rows + (live.begin - columns.begin));
+        return;
+    }
 
     /* An unpaged sequence is one endless page. */
     const int64_t page_size = sequence->page_table ? job->cache->page_size : INT64_MAX;

@@ -13,6 +13,7 @@ _Static_assert(TILE_STEP % MASK_WORD_KEYS == 0, "a tile starts at a mask word");
 struct method {
     const struct kernel_set *kernels;
     const struct algorithm *algorithm;
+    const struct algorithm *list_algorithm; /* for scattered keys; NULL if none are listed */
     enum engine_id engine;
     bool computes_hidden;  /* no tile is skipped or trimmed */
     bool skips_weightless; /* keys that a finite bias leaves no weight */
@@ -62,7 +63,8 @@ INLINE struct job job_of_part(const struct job *job, int64_t index) {
     if (index < job->part_count - 1) part.keys.end = min64(part.keys.end, cut);
     if (index == 0) return part;
     part.keys.begin = max64(part.keys.begin, cut - job->part_keys);
-    part.parts = state_at(job->parts, index * job->rows_per_part, job->cache->v.width);
+    if (job->parts)
+        part.parts = state_at(job->parts, index * job->rows_per_part, job->cache->v.width);
     return part;
 }
 

@@ -57,6 +57,10 @@ struct kernel_set {
     const struct decode_engine *stream_engines[STREAM_ENGINE_COUNT];
     const struct backward_kernels *backward;
 
+    /* In place of an algorithm's own two, if the method has a `list_algorithm`. */
+    size_t (*listing_scratch_bytes)(const struct job *job);
+    void (*attend_with_lists)(const struct job *job, void *scratch);
+
     /* Summarises the mask words that hold any of `columns`, in a row of `key_count` entries,
      * and adds them to the summary's WHOLE_ROW. */
     void (*scan_mask)(const struct dense_mask *mask, const char *entries, struct range columns,

@@ -72,9 +72,16 @@ struct mask_view {
     struct position_rules rules;
     lowtri_tensor blocks; /* may have no data */
     int64_t block_rows, block_keys;
+    bool is_biased; /* over a list of keys, whose dense masks have already been applied */
     int dense_count;
     struct dense_mask dense[MAX_DENSE_MASKS]; /* a bias comes last */
 };
+
+INLINE bool masks_differ_by_head(const struct mask_view *mask) {
+    bool differ = mask->blocks.data && mask->blocks.head_stride;
+    for (int i = 0; i < mask->dense_count; i++) differ |= mask->dense[i].entries.head_stride != 0;
+    return differ;
+}
 
 enum { DROPOUT_BITS = 24 };
 
@@ -109,6 +116,12 @@ struct sequence {
     const int32_t *q_positions, *key_positions, *page_table;
     const int32_t *q_segments, *key_segments;
     float *lse; /* of its first query in head zero */
+    /* For one query in the stream. Its keys are then counted along this list of their columns. */
+    const int32_t *key_list;
 };
+
+INLINE int64_t column_of(const struct sequence *sequence, int64_t key) {
+    return sequence->key_list ? sequence->key_list[key] : key;
+}
 
 #endif

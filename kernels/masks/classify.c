@@ -182,6 +182,65 @@ INLINE uint64_t row_bits(const struct job *job, const struct row *row, struct pa
     return bits;
 }
 
+/* ---- All the words of one row ---- */
+
+/* A fixed number of them at a time, since a loop over just the set bits ends unpredictably. */
+INLINE int32_t *append_columns(int32_t *columns, uint64_t bits, int64_t first) {
+    enum { AT_ONCE = 8 };
+    int32_t *end = columns + __builtin_popcountll(bits);
+    for (; bits; columns += AT_ONCE) {
+        UNROLLED for (int i = 0; i < AT_ONCE; i++) {
+            columns[i] = (int32_t)(first + __builtin_ctzll(bits | UINT64_C(1) << 63));
+            bits &= bits - 1;
+        }
+    }
+    return end;
+}
+
+INLINE struct range columns_for(const struct job *job, const struct row *row) {
+    const struct range columns =
+        columns_of(job->sequence, hull(row->reach.near, row->reach.global), job->keys);
+    return is_empty(columns) ? (struct range){0} : columns;
+}
+
+INLINE struct partial_rules rules_over(const struct job *job, const struct row *row,
+                                       struct range columns) {
+    struct partial_rules rules = {
+        .reach = !contains(row->reach.near, positions_in(job->sequence, columns)),
+        .segments = job->sequence->key_segments != NULL,
+        .blocks = job->mask->blocks.data != NULL};
+    for (int i = 0; i < MAX_DENSE_MASKS; i++) rules.dense[i] = i < job->mask->dense_count;
+    return rules;
+}
+
+int64_t list_visible_keys(const struct job *job, const struct row *row, int32_t *columns,
+                          bool *biased) {
+    const struct range all = columns_for(job, row);
+    const struct partial_rules rules = rules_over(job, row, all);
+    int32_t *end = columns;
+    for (int64_t first = round_down(all.begin, MASK_WORD_KEYS); first < all.end;
+         first += MASK_WORD_KEYS) {
+        const struct range keys = intersection(all, (struct range){first, first + MASK_WORD_KEYS});
+        end = append_columns(end, row_bits(job, row, rules, first, keys, biased), first);
+    }
+    memset(end, 0, LIST_SLACK * sizeof *end);
+    return end - columns;
+}
+
+bool see_same_keys(const struct job *job, const struct row *row, const struct row *other,
+                   bool *biased) {
+    const struct range all = columns_for(job, row);
+    const struct partial_rules rules = rules_over(job, row, all);
+    for (int64_t first = round_down(all.begin, MASK_WORD_KEYS); first < all.end;
+         first += MASK_WORD_KEYS) {
+        const struct range keys = intersection(all, (struct range){first, first + MASK_WORD_KEYS});
+        if (row_bits(job, row, rules, first, keys, biased) !=
+            row_bits(job, other, rules, first, keys, biased))
+            return false;
+    }
+    return true;
+}
+
 /* ---- The verdict ---- */
 
 INLINE bool varies_by_head(const struct mask_view *mask, struct partial_rules rules) {
@@ -254,7 +313,7 @@ bool classify_tile(const struct job *job, const struct row_set *set, int64_t ori
     tile->origin = origin;
     tile->live = live_keys_at(job, origin);
     tile->keys = whole_grains(tile, tile->live, grain);
-    tile->biased = false;
+    tile->biased = job->mask->is_biased;
     TRACE(job->trace, classified_tiles, 1);
 
     const int reach = reach_coverage(job, set, tile->live);

@@ -1,5 +1,6 @@
 #include "kernels/masks/count.h"
 
+#include "kernels/masks/scattered.h"
 #include "kernels/masks/tile_walk.h"
 #include "kernels/masks/weightless.h"
 
@@ -23,13 +24,14 @@ static int64_t count_computed(const struct job *job, const struct row_set *set,
     return count;
 }
 
-void visit_tiles(const struct job *job, tile_visitor *visit, void *visitor) {
+static void visit_part(const struct job *job, tile_visitor *visit, void *visitor) {
     const int set_rows = job->method.algorithm->set_rows;
     struct row_set set;
     struct tile tile;
     for (int64_t i = 0; i < divide_up(length(job->rows), set_rows); i++) {
         describe_rows(job, rows_of_set(job, i, set_rows), &set);
-        hide_weightless_keys(job, &set, &tile);
+        const bool is_listed = is_scattered(job, &set, &tile);
+        if (!is_listed) hide_weightless_keys(job, &set, &tile);
         struct tile_walk walk = walk_tiles(job, set.by_any);
         while (next_visible_tile(&walk, &set, &tile)) {
             const struct range keys = intersection(tile.keys, tile.live);
@@ -40,9 +42,17 @@ void visit_tiles(const struct job *job, tile_visitor *visit, void *visitor) {
                                .row_count = set.count,
                                .first_key = keys.begin,
                                .key_count = length(keys),
-                               .computed_pairs = count_computed(job, &set, &tile),
+                               .computed_pairs = is_listed ? count_visible(&set, &tile)
+                                                           : count_computed(job, &set, &tile),
                                .allowed_pairs = count_visible(&set, &tile),
                            });
         }
+    }
+}
+
+void visit_tiles(const struct job *job, tile_visitor *visit, void *visitor) {
+    for (int64_t i = 0; i < job->part_count; i++) {
+        const struct job part = job_of_part(job, i);
+        visit_part(&part, visit, visitor);
     }
 }

@@ -2,6 +2,7 @@
 #ifndef LOWTRI_KERNELS_MASKS_TILE_H
 #define LOWTRI_KERNELS_MASKS_TILE_H
 
+#include "kernels/base/bits.h"
 #include "kernels/masks/row_set.h"
 #include "vec.h"
 
@@ -45,6 +46,13 @@ INLINE bool is_visible(const struct tile *tile, int row, int64_t column) {
     return !tile->mixed || (tile->visible[key / LANE_KEYS][row] >> key % LANE_KEYS & 1);
 }
 
+/* What a row sees of the first MASK_WORD_KEYS. */
+INLINE uint64_t first_word_of(const struct tile *tile, int row) {
+    if (!tile->mixed)
+        return bits_between(tile->keys.begin - tile->origin, tile->keys.end - tile->origin);
+    return tile->visible[0][row] | (uint64_t)tile->visible[1][row] << LANE_KEYS;
+}
+
 /* `x` in the lanes of the rows from `first_row` on that see `key`, and `fill` in the others. */
 INLINE vec keep_visible_rows(const struct tile *tile, int first_row, int64_t key, vec x, vec fill) {
     const vec_u32 bits = (vec_u32)vec_load(&tile->visible[(uint64_t)key / LANE_KEYS][first_row]);
@@ -55,6 +63,17 @@ INLINE vec keep_visible_rows(const struct tile *tile, int first_row, int64_t key
  * multiples of the algorithm's grain, and so may stick out of the live ones. */
 bool classify_tile(const struct job *job, const struct row_set *set, int64_t origin,
                    struct tile *tile) PER_SIMD(classify_tile);
+
+enum { LIST_SLACK = MAX_LANES }; /* the entries past its end that are written, and may be read */
+
+/* Writes the columns of the job's keys that a row sees, and returns how many they are. It sets
+ * `biased` if any has a bias. */
+int64_t list_visible_keys(const struct job *job, const struct row *row, int32_t *columns,
+                          bool *biased) PER_SIMD(list_visible_keys);
+
+/* For two heads of one query. It sets `biased` likewise. */
+bool see_same_keys(const struct job *job, const struct row *row, const struct row *other,
+                   bool *biased) PER_SIMD(see_same_keys);
 
 /* Padding is a dense mask that is the same for every query. */
 INLINE bool is_scanned_padding(const struct dense_mask *mask) {

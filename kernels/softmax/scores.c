@@ -13,17 +13,34 @@ void apply_softcap(float *scores, int64_t count, int64_t stride, int64_t vectors
     }
 }
 
+static void gather_bias(const lowtri_tensor *tensor, const char *row, const int32_t *columns,
+                        int64_t count, float *bias) {
+    const lowtri_tensor packed = {.type = tensor->type, .element_stride = unit_bytes(tensor->type)};
+    alignas(CACHE_LINE) char entries[MAX_KEY_TILE * sizeof(float)];
+    for (int64_t i = 0; i < count; i++) {
+        const char *entry = row + columns[i] * tensor->element_stride;
+        if (tensor->type == LOWTRI_F32)
+            memcpy(entries + i * sizeof(float), entry, sizeof(float));
+        else
+            memcpy(entries + i * sizeof(uint16_t), entry, sizeof(uint16_t));
+    }
+    widen_row(bias, &packed, entries, count);
+}
+
 INLINE void load_tensor_bias(const struct job *job, const struct row *row, struct range keys,
                              float *bias) {
     const lowtri_tensor *tensor = &job->score->bias;
     const int64_t count = length(keys);
-    widen_row(bias, tensor, mask_address(job, tensor, row) + keys.begin * tensor->element_stride,
-              count);
+    const char *entries = mask_address(job, tensor, row);
+    if (job->sequence->key_list)
+        gather_bias(tensor, entries, job->sequence->key_list + keys.begin, count, bias);
+    else
+        widen_row(bias, tensor, entries + keys.begin * tensor->element_stride, count);
     if (!job->score->bias_scale) return;
     /* The clamp keeps a finite bias finite, and 0 * bias lets an infinite one through as NaN. */
     const float scale = job->score->bias_scale[row->head];
     for (int64_t key = 0; key < count; key += LANES) {
-        const vec entries = vec_load(bias + key), scaled = entries * scale + entries * 0;
+        const vec given = vec_load(bias + key), scaled = given * scale + given * 0;
         vec_store(bias + key, vec_min(vec_splat(FLT_MAX), vec_max(vec_splat(-FLT_MAX), scaled)));
     }
 }
@@ -32,10 +49,12 @@ INLINE void subtract_alibi(const struct job *job, const struct row *row, struct 
                            float *bias) {
     const struct sequence *sequence = job->sequence;
     const float slope = job->score->alibi_slopes[row->head];
-    if (sequence->key_positions) {
-        for (int64_t column = keys.begin; column < keys.end; column++) {
-            const float distance = (float)(row->position - sequence->key_positions[column]);
-            bias[column - keys.begin] -= slope * __builtin_fabsf(distance);
+    if (sequence->key_positions || sequence->key_list) {
+        for (int64_t key = keys.begin; key < keys.end; key++) {
+            const int64_t column = column_of(sequence, key);
+            const int64_t position = sequence->key_positions ? sequence->key_positions[column]
+                                                             : column - sequence->key_origin;
+            bias[key - keys.begin] -= slope * __builtin_fabsf((float)(row->position - position));
         }
         return;
     }

@@ -172,7 +172,8 @@ static void follow_reading(struct decode *state, bool is_cold) {
 INLINE bool suits_two_streams(const struct decode *state) {
     const struct operand *keys = &state->operands[QK], *values = &state->operands[PV];
     return value_of(state->job->method.variants, VARIANT_PREFETCH_STREAMS) == 2 &&
-           state->head_count == 1 && !state->job->sequence->page_table && !state->tile->mixed &&
+           state->head_count == 1 && !state->job->sequence->page_table &&
+           !state->job->sequence->key_list && !state->tile->mixed &&
            keys->fetched_bytes == values->fetched_bytes &&
            keys->fetched_bytes == keys->matrix->tensor.token_stride &&
            values->fetched_bytes == values->matrix->tensor.token_stride;

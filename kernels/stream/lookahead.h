@@ -8,9 +8,9 @@
  * runs need a span for each row of each. Elsewhere, a list that outgrows it is cut short. */
 INLINE int64_t most_spans(const struct job *job) {
     const struct matrix *k = &job->cache->k;
-    const bool is_scattered =
+    const bool is_apart =
         k->tensor.token_stride != row_bytes(k) && k->tensor.head_stride != row_bytes(k);
-    return (is_scattered ? job->head_count : 1) * LISTED_ROWS;
+    return (is_apart ? job->head_count : 1) * LISTED_ROWS;
 }
 
 /* Sets how far and how fast the job prefetches. Its slices are chosen. */

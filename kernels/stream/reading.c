@@ -52,7 +52,7 @@ INLINE void skip_unseen_keys(const struct tile *tile, const struct decode_head *
 static void touch_pages(const struct job *job, struct range columns) {
     const struct cache_view *cache = job->cache;
     const int64_t size = cache->page_size, end = min64(columns.end, job->keys.end);
-    if (size < MIN_SLICE_KEYS) return;
+    if (size < MIN_SLICE_KEYS || job->sequence->key_list) return;
     for (int64_t page = divide_up(columns.begin, size); page * size < end; page++) {
         const int64_t number = job->sequence->page_table[page];
         __builtin_prefetch(row_address(&cache->k.tensor, number, job->kv_head, 0));

@@ -69,7 +69,9 @@ static void drop_weights(const struct job *job, const struct row *row, const str
     const struct row_dice dice = dice_of_row(job, row);
     for (int64_t column = tile->keys.begin; column < tile->keys.end; column += LANES) {
         float *address = weights + (column - tile->origin);
-        const vec_i32 kept = is_kept(dice, vec_lane_numbers() + (uint32_t)column);
+        const int32_t *list = job->sequence->key_list;
+        const vec_i32 kept = is_kept(dice, list ? (vec_u32)vec_load(list + column)
+                                                : vec_lane_numbers() + (uint32_t)column);
         vec_store(address, if_kept(kept, vec_load(address)));
     }
 }

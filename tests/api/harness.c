@@ -140,7 +140,7 @@ static int64_t pairs_of(enum algorithm_id algorithm) {
 }
 
 int64_t traced_pairs(void) {
-    int64_t pairs = 0;
+    int64_t pairs = trace.kernels.listed_pairs;
     for (enum algorithm_id id = 0; id < ALGORITHM_COUNT; id++) pairs += pairs_of(id);
     return pairs;
 }
@@ -161,7 +161,8 @@ struct result attend(const lowtri_attention *call) {
     const lowtri_status status = lowtri_attend_steered(context, call, &steering, &error);
     if (status != LOWTRI_OK) print_call(call);
     assert_ok(status);
-    if (forced.overrules_algorithm) assert_int_equal(pairs_of(forced.algorithm), traced_pairs());
+    if (forced.overrules_algorithm)
+        assert_int_equal(pairs_of(forced.algorithm) + trace.kernels.listed_pairs, traced_pairs());
     return take_result(scene, call);
 }
 

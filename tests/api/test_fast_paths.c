@@ -28,7 +28,7 @@ static void check_tiles(void) {
     if (one_in(scene, 2)) force_algorithm(choose(scene, 0, ALGORITHM_COUNT - 1));
     attend(&call);
     const lowtri_counts counts = counts_of(call);
-    assert_int_equal(trace.kernels.tiles, counts.computed_tiles);
+    if (!trace.kernels.listed_pairs) assert_int_equal(trace.kernels.tiles, counts.computed_tiles);
     assert_int_equal(traced_pairs(), counts.computed_pairs);
 }
 
