@@ -4,7 +4,7 @@
 
 const alignas(CACHE_LINE) char zero_row[LOWTRI_MAX_WIDTH * sizeof(float)] = {0};
 
-INLINE void list_run(const char **rows, const char *first, int64_t stride, int64_t count) {
+INLINE void list_run(const char **rows, const char *first, intptr_t stride, int64_t count) {
     typedef intptr_t addresses __attribute__((vector_size(LANES * 4), aligned(1), may_alias));
     enum { AT_ONCE = sizeof(addresses) / sizeof(intptr_t) };
     addresses next;
