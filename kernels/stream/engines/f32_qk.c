@@ -3,12 +3,13 @@
 
 enum { MOST_TURN_BYTES = 288 };
 
-/* Some rows of Q against some keys. */
+/* Some rows of Q against some keys. It holds no array, which would keep clang from seeing that the
+ * counts are constants. */
 struct dot_tile {
     int rows, key_count;
     const float *queries; /* at the step to multiply next */
     int64_t stride;       /* from there to the one after */
-    const char *keys[WIDEST_TILE];
+    const char *const *keys;
 };
 
 /* The first product of a sum spares clearing it. */
@@ -100,10 +101,12 @@ INLINE void score_rows(int rows, int first_row, lowtri_type type, int constant_w
         (int64_t)steps_in_turn(type, at_once, constant_width) * STEP_COLUMNS;
     struct pacer pacer = start_pacing(product->ahead, turn_columns * rows * at_once,
                                       at_once * bytes_in(type, turn_columns));
-    struct dot_tile tile = {rows, at_once, .stride = (int64_t)product->row_count * STEP_COLUMNS};
+    const char *keys[WIDEST_TILE];
+    struct dot_tile tile = {rows, at_once, .stride = (int64_t)product->row_count * STEP_COLUMNS,
+                            .keys = keys};
     for (int64_t first = 0; first < cache.count; first += at_once) {
         vec sums[DECODE_TILE_ROWS * WIDEST_TILE];
-        UNROLLED for (int key = 0; key < at_once; key++) tile.keys[key] = cache.rows[first + key];
+        UNROLLED for (int key = 0; key < at_once; key++) keys[key] = cache.rows[first + key];
         tile.queries = queries;
         if (constant_width) {
             sum_straight(sums, type, &tile, constant_width, &pacer);
