@@ -5,7 +5,6 @@
 #include "kernels/base/cache_rows.h"
 #include "kernels/formats/convert.h"
 #include "kernels/prefill/transpose.h"
-#include "kernels/softmax/scores.h"
 
 /* From here on, an LSE's rounding starts to hide the sum of the weights. Beside a bias of -1e9 on
  * every key, nothing of that sum is left. */

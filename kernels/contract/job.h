@@ -72,6 +72,11 @@ INLINE float descale(const float *factors, const struct job *job) {
     return factors ? factors[job->sequence->index * job->cache->kv_heads + job->kv_head] : 1;
 }
 
+/* What q.k is multiplied by. It is folded into Q where that costs no precision. */
+INLINE float score_scale(const struct job *job) {
+    return job->score->scale * descale(job->cache->k_descale, job);
+}
+
 /* What the weighted sum of V's stored values is multiplied by. */
 INLINE float value_scale(const struct job *job) {
     return descale(job->cache->v_descale, job) * job->score->dropout.scale;

@@ -14,7 +14,6 @@
 #include "kernels/formats/formats.h"
 #include "kernels/masks/dense.h"
 #include "kernels/masks/tile_walk.h"
-#include "kernels/softmax/scores.h"
 
 enum { EXP_RANGE = 128 }; /* exp gives zero from -88 down */
 

@@ -4,11 +4,6 @@
 
 #include "kernels/masks/tile.h"
 
-/* What q.k is multiplied by. It is folded into Q where that costs no precision. */
-INLINE float score_scale(const struct job *job) {
-    return job->score->scale * descale(job->cache->k_descale, job);
-}
-
 /* Caps `vectors` vectors in each of `count` lines that start `stride` floats apart. */
 void apply_softcap(float *scores, int64_t count, int64_t stride, int64_t vectors, float cap)
     PER_SIMD(apply_softcap);
