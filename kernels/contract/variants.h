@@ -50,7 +50,7 @@ INLINE int value_of(struct variants variants, enum variant variant) {
 }
 
 INLINE int value_count(enum variant variant) {
-    int count = 0;
+    int count = 1;
     while (variant_table[variant].values[count]) count++;
     return count;
 }

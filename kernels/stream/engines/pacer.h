@@ -57,10 +57,15 @@ INLINE struct pacer start_pacing(struct lookahead *ahead, int64_t multiply_adds,
 /* In the order of addresses, which the CPU's own prefetcher follows and runs ahead of. */
 INLINE void prefetch_turn(struct pacer *pacer, enum cache_level level) {
     KEEP_IN_LOOP(pacer->at); /* or the levels share addresses, which takes registers */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside any object, and is never read
+     */
+    const char *first = (const char *)pacer->at;
     UNROLLED for (int byte = 0; byte < pacer->first_bytes; byte += CACHE_LINE)
-        prefetch_line((const char *)pacer->at + byte, level);
+        prefetch_line(first + byte, level);
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    const char *second = (const char *)(pacer->at + pacer->apart);
     UNROLLED for (int byte = 0; byte < pacer->second_bytes; byte += CACHE_LINE)
-        prefetch_line((const char *)pacer->at + pacer->apart + byte, level);
+        prefetch_line(second + byte, level);
 }
 
 INLINE void take_turn(struct pacer *pacer) {
