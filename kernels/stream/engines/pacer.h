@@ -57,8 +57,7 @@ INLINE struct pacer start_pacing(struct lookahead *ahead, int64_t multiply_adds,
 /* In the order of addresses, which the CPU's own prefetcher follows and runs ahead of. */
 INLINE void prefetch_turn(struct pacer *pacer, enum cache_level level) {
     KEEP_IN_LOOP(pacer->at); /* or the levels share addresses, which takes registers */
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside any object, and is never read
-     */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside any object */
     const char *first = (const char *)pacer->at;
     UNROLLED for (int byte = 0; byte < pacer->first_bytes; byte += CACHE_LINE)
         prefetch_line(first + byte, level);
