@@ -399,7 +399,7 @@ LOWTRI_API lowtri_status lowtri_weights(lowtri_context *context, const lowtri_at
 typedef struct lowtri_counts {
     size_t size;
     int64_t allowed_pairs, forbidden_pairs;
-    int64_t computed_pairs; /* the allowed ones, and the hidden ones that share their tiles */
+    int64_t computed_pairs; /* those that may have weight, and the others that share their tiles */
     int64_t computed_tiles, skipped_tiles;
 } lowtri_counts;
 

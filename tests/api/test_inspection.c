@@ -48,18 +48,22 @@ TEST(weights_match_and_sum_to_one_or_are_zero) {
 
 static void check_counts(void) {
     const lowtri_attention call = random_call(scene, SMALL_WORK);
-    int64_t pairs = 0, allowed = 0;
+    const lowtri_attention skipping = without_sentinels(call);
+    int64_t pairs = 0, allowed = 0, needed = 0;
     for (int64_t index = 0; index < call.batch; index++) {
         const struct sequence sequence = sequence_of(&call, index);
         pairs += call.heads * sequence.queries * sequence.keys;
         for (int64_t row = 0; row < call.heads * sequence.queries; row++)
-            for (int64_t column = 0; column < sequence.keys; column++)
-                allowed += is_visible(&call, &sequence, row % call.heads, row / call.heads, column);
+            for (int64_t column = 0; column < sequence.keys; column++) {
+                const int64_t head = row % call.heads, query = row / call.heads;
+                allowed += is_visible(&call, &sequence, head, query, column);
+                needed += is_visible(&skipping, &sequence, head, query, column);
+            }
     }
     const lowtri_counts counts = counts_of(call);
     assert_int_equal(counts.allowed_pairs, allowed);
     assert_int_equal(counts.forbidden_pairs, pairs - allowed);
-    assert_in_range(counts.computed_pairs, allowed, pairs);
+    assert_in_range(counts.computed_pairs, needed, pairs);
     assert_in_range(counts.computed_tiles, allowed > 0, counts.computed_pairs);
     assert_in_range(counts.skipped_tiles, 0, pairs - counts.computed_pairs);
 }

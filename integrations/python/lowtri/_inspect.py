@@ -15,7 +15,7 @@ class Counts(NamedTuple):
 
     allowed_pairs: int
     forbidden_pairs: int
-    computed_pairs: int  # the allowed ones, and the hidden ones that share their tiles
+    computed_pairs: int  # those that may have weight, and the others that share their tiles
     computed_tiles: int
     skipped_tiles: int
 
