@@ -1,6 +1,9 @@
 #include "kernels/masks/scattered.h"
 
-enum { WORDS_PER_SAMPLE = 8 };
+enum {
+    WORDS_PER_SAMPLE = 8,
+    MOST_EMPTY_WORDS = 3, /* in a row, before a block is taken to be hidden */
+};
 
 /* In the time that it takes to multiply a key by a row. */
 enum {
@@ -13,8 +16,8 @@ enum {
 #define LIST_SLOWDOWN 1.5
 
 /* One word of each block, in a place that moves so as not to fall in step with a pattern. */
-INLINE int64_t sampled_column(int64_t block) {
-    return (block * WORDS_PER_SAMPLE + (5 * block + 3) % WORDS_PER_SAMPLE) * MASK_WORD_KEYS;
+INLINE int64_t sampled_column(int64_t block, int turn) {
+    return (block * WORDS_PER_SAMPLE + (5 * block + 3 + turn) % WORDS_PER_SAMPLE) * MASK_WORD_KEYS;
 }
 
 struct costs {
@@ -40,6 +43,20 @@ static void add_costs(const struct row_set *set, const struct tile *tile, struct
     costs->together += span * (KEY_COST + set->count);
 }
 
+/* A few rows may see next to nothing of one word, so this reads on until it can tell. */
+static void sample_block(const struct job *probe, const struct row_set *set, int64_t block,
+                         struct tile *tile, struct costs *costs) {
+    const bool streams = probe->method.algorithm->streams_cache;
+    for (int turn = 0; turn < WORDS_PER_SAMPLE; turn++) {
+        const int64_t origin = sampled_column(block, turn);
+        if (is_empty(live_keys_at(probe, origin))) continue;
+        if (!streams) costs->listed += length(queries_in(set)) * WORD_COST;
+        if (classify_tile(probe, set, origin, tile)) add_costs(set, tile, costs);
+        if (costs->together >= (int64_t)MASK_WORD_KEYS * (KEY_COST + set->count)) return;
+        if (!costs->together && turn + 1 >= MOST_EMPTY_WORDS) return;
+    }
+}
+
 bool is_scattered(const struct job *part, const struct row_set *set, struct tile *spare) {
     if (!part->method.list_algorithm) return false;
     struct job probe = *part;
@@ -51,11 +68,7 @@ bool is_scattered(const struct job *part, const struct row_set *set, struct tile
     const int64_t queries = length(queries_in(set));
     struct costs costs = {.listed = queries * LIST_COST / WORDS_PER_SAMPLE};
     for (int64_t block = probe.keys.begin / ((int64_t)WORDS_PER_SAMPLE * MASK_WORD_KEYS);
-         sampled_column(block) < probe.keys.end; block++) {
-        const int64_t origin = sampled_column(block);
-        if (is_empty(live_keys_at(&probe, origin))) continue;
-        if (!part->method.algorithm->streams_cache) costs.listed += queries * WORD_COST;
-        if (classify_tile(&probe, set, origin, spare)) add_costs(set, spare, &costs);
-    }
+         sampled_column(block, 0) < probe.keys.end; block++)
+        sample_block(&probe, set, block, spare, &costs);
     return (double)costs.listed * LIST_SLOWDOWN < (double)costs.together;
 }

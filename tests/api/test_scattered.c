@@ -2,7 +2,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "dispatch/api/context.h"
 #include "tests/api/runners.h"
 
 enum { KEYS = 2048, WIDTH = 32, SLOTS = 8 };
@@ -38,12 +37,7 @@ static void assert_costs_its_keys(const lowtri_attention *call) {
     assert_int_equal(counts.computed_pairs, counts.allowed_pairs);
 }
 
-/* In one part, whose samples cannot all miss so few keys. */
 TEST(top_keys_cost_just_themselves) {
-    force_tiling((struct tiling){.kernels = lowtri_context_kernels(context),
-                                 .query_tile = TILE_STEP,
-                                 .key_tile = TILE_STEP,
-                                 .key_parts = 1});
     for (int64_t queries = 1; queries <= 64; queries *= 4) {
         lowtri_attention call = plain_call(queries);
         for (int64_t heads_alike = 1; heads_alike <= call.heads; heads_alike *= 2) {
