@@ -14,7 +14,7 @@ endforeach
 
 # What a run under an emulator may leave out.
 emulation_suites = {
-  'subnormals': ['append', 'random_calls', 'reproducible', 'backward', 'integer_gradients', 'outliers', 'stream'],
+  'subnormals': ['append', 'random_calls', 'reproducible', 'backward', 'integer_gradients', 'outliers'],
   'bookkeeping': ['fast_paths', 'memory'],  # long calls, of which only counts are checked
   'no_dots': ['backward', 'stream', 'scattered', 'weightless'],  # their f32 kernels are shared by all the tiers of one folder
 }

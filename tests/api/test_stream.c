@@ -31,6 +31,13 @@ static struct tiling decoding(struct variants variants) {
                            .algorithm = ALGORITHM_DECODE};
 }
 
+/* qemu flushes them, and test_random_calls has them on real CPUs. */
+static void clear_fp8_subnormals(const lowtri_attention *call, lowtri_tensor cache) {
+    uint8_t *codes = (uint8_t *)cache.data;
+    for (int64_t i = 0; i < call->kv_heads * call->keys * call->width; i++)
+        if (!(codes[i] & 0x78)) codes[i] = 0;
+}
+
 static void check_variants(void) {
     const lowtri_type type =
         PICK(scene, LOWTRI_F32, LOWTRI_F16, LOWTRI_BF16, LOWTRI_Q8_0, LOWTRI_Q4_0, LOWTRI_FP8,
@@ -39,6 +46,10 @@ static void check_variants(void) {
     if (!is_blocked(type) && one_in(scene, 4)) width += choose(scene, -31, 31);
     lowtri_attention call =
         step(choose(scene, 1, 3), choose(scene, 1, 17), choose(scene, 1, 300), width, type);
+    if (type == LOWTRI_FP8) {
+        clear_fp8_subnormals(&call, call.k);
+        clear_fp8_subnormals(&call, call.v);
+    }
     if (one_in(scene, 2)) call.k.layout = call.v.layout = LOWTRI_TOKEN_MAJOR;
     force_tiling(decoding((struct variants){0}));
     const struct result usual = attend(&call);
