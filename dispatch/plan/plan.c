@@ -58,8 +58,7 @@ static size_t scratch_bytes(const struct call *call, const struct sequence_plan 
     largest.rows.end = clamp64(plan->rows, 1, plan->most_strip_rows);
     if (!plan->method.list_algorithm) return plan->method.algorithm->scratch_bytes(&largest);
     largest.keys.end = longest_part(plan);
-    return (size_t)round_up((int64_t)plan->method.kernels->listing_scratch_bytes(&largest),
-                            CACHE_LINE);
+    return plan->method.kernels->listing_scratch_bytes(&largest);
 }
 
 static void take_parts(const struct call *call, struct sequence_plan *plan, struct arena *arena) {

@@ -19,9 +19,8 @@ enum { EXP_RANGE = 128 }; /* exp gives zero from -88 down */
 
 #define ROUNDING_ALLOWANCE 1.25 /* for the coarsest engine's products */
 #define FLUSHED_SQUARES 0x1p-100
-#define MOST_BIAS_SCALE                                                       \
-    0x1p20F /* past this, an anchor's bias might be clamped like a sentinel's \
-             */
+/* Past this, an anchor's bias might be clamped like a sentinel's. */
+#define MOST_BIAS_SCALE 0x1p20F
 
 /* ---- Lengths ---- */
 
