@@ -162,9 +162,13 @@ static void follow_reading(struct decode *state, bool is_cold) {
     ahead->apart = 0;
     state->skipped_bytes = is_cold ? 0 : min64(lead, list.bytes);
     /* QK reads in order, so it can start before all of the lead is asked for. */
-    ahead->due = min64(lead, state->head_count * COLD_BYTES) << PACE_BITS;
+    const bool builds_up = is_cold && !state->engine->uses_panel &&
+                           heads_side_by_side(state, &state->operands[QK]) > 1;
+    const int64_t burst = min64(lead, state->head_count * (builds_up ? FIRST_BYTES : COLD_BYTES));
+    ahead->due = burst << PACE_BITS;
     if (is_cold) catch_up(ahead, 0);
-    ahead->due = lead << PACE_BITS;
+    state->owed_bytes = builds_up ? lead - burst : 0;
+    ahead->due = (lead - state->owed_bytes) << PACE_BITS;
 }
 
 /* ---- Two streams, along K and V ---- */

@@ -26,6 +26,13 @@ INLINE struct range next_keys(const struct decode *state) {
  * asks for them all at once. */
 void look_ahead(struct decode *state) PER_SIMD(look_ahead);
 
+/* Makes up to `bytes` more of the lead due. */
+INLINE void build_lead_up(struct decode *state, int64_t bytes) {
+    bytes = min64(bytes, state->owed_bytes);
+    state->owed_bytes -= bytes;
+    state->ahead.due += bytes << PACE_BITS;
+}
+
 /* Since the last look_ahead, along the first stream. */
 int64_t bytes_fetched(const struct decode *state) PER_SIMD(bytes_fetched);
 

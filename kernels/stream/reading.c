@@ -7,6 +7,7 @@
 
 enum {
     MIN_SLICE_KEYS = 8,
+    COLD_SLICE_KEYS = 8,
     ROUND_OVER_SLICE = 8, /* all the heads' slices, which wait in L2 */
 };
 
@@ -109,7 +110,9 @@ INLINE void multiply_tile(enum product_kind kind, struct decode *state) {
         .panel = state->panel,
     };
     for (int64_t first = keys.begin, end = 0; first < keys.end; first = end) {
-        end = min64((first | (state->slice_keys - 1)) + 1, keys.end);
+        /* The first of some heads that lie side by side would outrun a lead that is still short. */
+        const int64_t slice = state->owed_bytes ? COLD_SLICE_KEYS : state->slice_keys;
+        end = min64((first | (slice - 1)) + 1, keys.end);
         const int64_t index = first - keys.begin + (kind == QK ? 0 : length(keys));
         for (int64_t i = 0; i < state->head_count; i++) {
             const struct decode_head *head = &state->heads[i];
@@ -119,6 +122,7 @@ INLINE void multiply_tile(enum product_kind kind, struct decode *state) {
             product.scores = head->scores + first;
             if (!operand->is_in_place)
                 gather_slice(state, matrix, head->cache_rows + index, &product.cache);
+            build_lead_up(state, slice * operand->fetched_bytes);
             (kind == QK ? state->engine->scores : state->engine->values)(&product);
         }
     }
@@ -129,6 +133,7 @@ void stream_keys(struct decode *state) {
     list_cache_rows(state);
     if (state->lead_keys) look_ahead(state);
     multiply_tile(QK, state);
+    build_lead_up(state, state->owed_bytes);
     TRACE(state->job->trace, unrolled_tiles,
           !state->engine->uses_panel &&
               unrolled_width(state->job->cache->k.tensor.type, state->job->cache->k.width));

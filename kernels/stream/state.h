@@ -62,6 +62,7 @@ struct decode {
     struct byte_span *spans;
     int64_t span_room;
     struct lookahead ahead;
+    int64_t owed_bytes;    /* of the lead, which a cold tile has yet to ask for */
     int64_t skipped_bytes; /* of the spans, which the tile before fetched */
     float haste;           /* what the paces are multiplied by, in this tile */
 };
