@@ -8,7 +8,7 @@
 enum {
     MIN_SLICE_KEYS = 8,
     COLD_SLICE_KEYS = 8,
-    ROUND_OVER_SLICE = 8, /* all the heads' slices, which wait in L2 */
+    ROUND_OVER_SLICE = 2, /* all the heads' slices, which wait in L2 */
 };
 
 /* Sums in f32 run on from one slice to the next, so there its length changes no result. Integer

@@ -70,10 +70,10 @@ TEST(every_variant_gives_the_same_bits) {
 
 TEST(common_widths_run_straight_through) {
     const bool unrolls = lowtri_context_kernels(context)->thresholds->unrolls_widths;
-    for (int64_t width = 32; width <= 160; width += 16) {
+    for (int64_t width = 32; width <= 576; width += 16) {
         const lowtri_attention call = step(1, 4, 2 * TILE, width, LOWTRI_F16);
         assert_matches_reference(&call);
-        const bool is_common = width == 64 || width == 96 || width == 128;
+        const bool is_common = width == 96 || width % 64 == 0;
         assert_int_equal(trace.kernels.unrolled_tiles, unrolls && is_common ? 2 : 0);
     }
 }

@@ -46,10 +46,21 @@ INLINE int steps_in_turn(lowtri_type type, int key_count, int constant_width) {
 /* With a constant width, the steps run straight through. Each load then has a constant stride,
  * which the CPU prefetches along. */
 INLINE void sum_straight(vec *sums, lowtri_type type, struct dot_tile *tile, int width,
-                         struct pacer *pacer) {
+                         int64_t byte, bool is_first, struct pacer *pacer) {
     UNROLLED for (int step = 0; step < width / STEP_COLUMNS; step++) {
         if (step % steps_in_turn(type, tile->key_count, width) == 0) take_turn(pacer);
-        multiply_step(sums, type, tile, step * bytes_in(type, STEP_COLUMNS), step == 0);
+        multiply_step(sums, type, tile, byte + step * bytes_in(type, STEP_COLUMNS),
+                      is_first && step == 0);
+    }
+}
+
+INLINE void sum_runs(vec *sums, lowtri_type type, struct dot_tile *tile, int64_t width,
+                     struct pacer *pacer) {
+    const int64_t end = bytes_in(type, width);
+    UNROLLED for (int i = 0; i < tile->rows * tile->key_count; i++) sums[i] = vec_zero();
+    for (int64_t byte = 0; byte < end; byte += bytes_in(type, RUN_COLUMNS)) {
+        KEEP_IN_LOOP(byte);
+        sum_straight(sums, type, tile, RUN_COLUMNS, byte, false, pacer);
     }
 }
 
@@ -90,15 +101,16 @@ INLINE void store_scores(float *scores, const vec *sums, int rows, int key_count
     }
 }
 
-/* `constant_width` is the slice's, or zero. */
+/* `constant_width` is what unrolled_width says of the slice. */
 INLINE void score_rows(int rows, int first_row, lowtri_type type, int constant_width,
                        const struct row_product *product) {
     const struct slice cache = product->cache;
     const int at_once = tile_width(type, rows);
     const float *queries = product->vectors + first_row * STEP_COLUMNS;
     float *scores = product->scores + first_row * DECODE_KEY_TILE;
+    const int straight_width = constant_width == IN_RUNS ? RUN_COLUMNS : constant_width;
     const int64_t turn_columns =
-        (int64_t)steps_in_turn(type, at_once, constant_width) * STEP_COLUMNS;
+        (int64_t)steps_in_turn(type, at_once, straight_width) * STEP_COLUMNS;
     struct pacer pacer = start_pacing(product->ahead, turn_columns * rows * at_once,
                                       at_once * bytes_in(type, turn_columns));
     const char *keys[WIDEST_TILE];
@@ -108,8 +120,10 @@ INLINE void score_rows(int rows, int first_row, lowtri_type type, int constant_w
         vec sums[DECODE_TILE_ROWS * WIDEST_TILE];
         UNROLLED for (int key = 0; key < at_once; key++) keys[key] = cache.rows[first + key];
         tile.queries = queries;
-        if (constant_width) {
-            sum_straight(sums, type, &tile, constant_width, &pacer);
+        if (constant_width == IN_RUNS) {
+            sum_runs(sums, type, &tile, cache.width, &pacer);
+        } else if (constant_width) {
+            sum_straight(sums, type, &tile, constant_width, 0, true, &pacer);
         } else {
             sum_whole_steps(sums, type, &tile, cache.width, &pacer);
             sum_last_columns(sums, type, &tile, cache.width);
@@ -128,6 +142,7 @@ INLINE void score_slice(lowtri_type type, const struct row_product *product) {
     case 64: score_width(type, 64, product); break;
     case 96: score_width(type, 96, product); break;
     case 128: score_width(type, 128, product); break;
+    case IN_RUNS: score_width(type, IN_RUNS, product); break;
     default: score_width(type, 0, product); break;
     }
 }

@@ -13,6 +13,8 @@
 enum {
     DECODE_KEY_TILE = 128,
     STEP_COLUMNS = QUANT_BLOCK, /* QK's innermost loop takes this many, and Q is padded to them */
+    RUN_COLUMNS = 64,
+    IN_RUNS = -1,
 };
 
 /* Some neighbouring keys of K or V, each a contiguous row. */
@@ -38,12 +40,14 @@ struct row_product {
 void interleave_query(float *queries, int row, int row_count, const float *query, float scale,
                       int64_t width) PER_SIMD(interleave_query);
 
-/* A width that QK has straight code for, or else zero. Wider rows, such as 256 and MLA's 576, loop
- * for long enough that the loop costs nothing. So do the formats that take longest to widen. */
+/* A width that QK has straight code for, or else zero. Wider rows, such as 256, 512 and MLA's 576,
+ * are IN_RUNS of straight code. The formats that take longest to widen gain from neither. */
 INLINE int unrolled_width(lowtri_type type, int64_t width) {
     const bool has_code = OWN_THRESHOLDS.unrolls_widths &&
                           (has_trait(type, FORMAT_FLOAT) || has_trait(type, FORMAT_INT8));
-    return has_code && (width == 64 || width == 96 || width == 128) ? (int)width : 0;
+    if (!has_code) return 0;
+    if (width == 64 || width == 96 || width == 128) return (int)width;
+    return width % RUN_COLUMNS == 0 ? IN_RUNS : 0;
 }
 
 /* scores[row][key] = vectors[row] . cache[key], for interleaved rows. */
