@@ -55,12 +55,14 @@ typedef struct lowtri_error {
 /* The ISA, topology, tuning profile and thread pool. Making one takes milliseconds: keep it. */
 typedef struct lowtri_context lowtri_context;
 
-/* What is left unset comes from LOWTRI_ISA, LOWTRI_PROFILE and LOWTRI_THREADS, then the machine. */
+/* What is left unset comes from LOWTRI_ISA, LOWTRI_PROFILE, LOWTRI_THREADS and LOWTRI_PRECISION,
+ * and then from the machine. */
 typedef struct lowtri_options {
     size_t size;
     const char *isa;     /* such as "portable" or "avx2"; lowtri_info lists the usable ones */
     const char *profile; /* the path of a tuning profile */
     int64_t threads;
+    const char *precision; /* of calls that set none: "default", "f32", "half" or "fast" */
 } lowtri_options;
 
 /* `options` may be NULL. No thread starts until a call needs it. A bad LOWTRI_RECORD fails it. */
@@ -83,6 +85,7 @@ typedef struct lowtri_info {
     const char *profile_path;
     const char *profile_status; /* "loaded", "missing" or "rejected" */
     const char *profile_reason; /* why it is not loaded, or "" */
+    const char *precision;
 } lowtri_info;
 
 LOWTRI_API lowtri_status lowtri_context_info(const lowtri_context *context, lowtri_info *info,
@@ -146,10 +149,19 @@ typedef struct lowtri_pages {
     int64_t page_size, page_count;
 } lowtri_pages;
 
+/* The keys of each query, as top-k attention picks them: in any order, with -1 as padding. A repeat
+ * counts once. An index past its sequence's keys is refused, unless its row is beyond `q_lens`. */
+typedef struct lowtri_indices {
+    const int32_t *data; /* [batch][heads][queries][count]; packed, the batch extent is one */
+    int64_t count;
+    int64_t heads;      /* divides the call's, and neighbours share an entry; default: 1 */
+    int64_t block_keys; /* index i names this many columns from i * block_keys on; default: 1 */
+} lowtri_indices;
+
 /* ---- Attention ------------------------------------------------------------------------------- */
 
 typedef enum lowtri_precision {
-    LOWTRI_PRECISION_DEFAULT = 0, /* products no coarser than the query's type */
+    LOWTRI_PRECISION_DEFAULT = 0, /* the context's, or no coarser than the query's type */
     LOWTRI_PRECISION_FAST = 1,    /* any type may use bf16, int16 or int8 products */
     LOWTRI_PRECISION_F32 = 2,     /* f32 products only */
     LOWTRI_PRECISION_HALF = 3, /* any type may use int16 products, which are as accurate as f16 */
@@ -256,6 +268,10 @@ typedef struct lowtri_attention {
     int32_t reproducible;
 
     int64_t has_dropout_seed; /* needed only for a seed of zero */
+
+    lowtri_indices key_indices; /* visible: the columns that they name */
+    /* A hint for dense masks: no query sees more keys. It shapes the plan, and hides nothing. */
+    int64_t most_visible_keys;
 } lowtri_attention;
 
 /* Level 1: run on the context's threads. A small call wakes none and allocates nothing. */
@@ -281,8 +297,8 @@ LOWTRI_API lowtri_status lowtri_attend_on(lowtri_context *context, const lowtri_
  *
  * A plan and its scratch live in `memory`, which needs no alignment or clean-up, and must not move.
  * The descriptor is copied, but not what it points to. A finished plan can run again on new tensor
- * and mask contents, as long as lengths, offsets and the page table are unchanged, and under
- * `reproducible` the positions too. */
+ * and mask contents and key_indices, as long as lengths, offsets and the page table are unchanged,
+ * and under `reproducible` the positions too. */
 typedef struct lowtri_plan lowtri_plan;
 
 LOWTRI_API lowtri_status lowtri_plan_size(const lowtri_context *context,
@@ -401,6 +417,7 @@ typedef struct lowtri_counts {
     int64_t allowed_pairs, forbidden_pairs;
     int64_t computed_pairs; /* those that may have weight, and the others that share their tiles */
     int64_t computed_tiles, skipped_tiles;
+    int64_t shared_pairs; /* the computed ones whose keys are read once for several sequences */
 } lowtri_counts;
 
 /* Counts what lowtri_attend would do. The data of q, k, v and out may be NULL. Given a bias, it

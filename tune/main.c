@@ -72,8 +72,10 @@ int main(int argc, char **argv) {
         return fail(EXIT_USAGE, &error);
     if (recording && !options.threads) options.threads = lowtri_recorded_threads(recording);
 
-    const lowtri_options settings = {
-        .size = sizeof settings, .profile = options.profile, .threads = options.threads};
+    const lowtri_options settings = {.size = sizeof settings,
+                                     .profile = options.profile,
+                                     .threads = options.threads,
+                                     .precision = "default"};
     lowtri_context *context = NULL;
     if (lowtri_context_create(&settings, &context, &error) != LOWTRI_OK)
         return fail(EXIT_FAILURE, &error);

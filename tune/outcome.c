@@ -92,8 +92,10 @@ void lowtri_print_deployment(const lowtri_context *context, const char *path, in
 lowtri_status lowtri_print_workload_gain(const lowtri_context *context, const char *path,
                                          const struct recording *recording, const struct row *rows,
                                          int count, lowtri_error *error) {
-    const lowtri_options options = {
-        .size = sizeof options, .profile = path, .threads = lowtri_context_threads(context)};
+    const lowtri_options options = {.size = sizeof options,
+                                    .profile = path,
+                                    .threads = lowtri_context_threads(context),
+                                    .precision = "default"};
     lowtri_context *tuned = NULL;
     TRY(lowtri_context_create(&options, &tuned, error));
     printf("\n%.1f%% of the recorded time finds an entry.\n",

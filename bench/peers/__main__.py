@@ -71,7 +71,7 @@ def parse_flags() -> argparse.Namespace:
     )
     add_list(parser, "--peers", [*peer.NAMES, "none"], "default: all")
     parser.add_argument(
-        "--against", metavar="COMMIT", help="time suite, hot or steps beside that commit"
+        "--against", metavar="COMMIT", help="time suite, hot, steps or masks beside that commit"
     )
     parser.add_argument("--effort", type=float, default=1, help="multiplies the number of samples")
     parser.add_argument("--chart", type=Path, default=native.BUILD / "sweep.html", metavar="FILE")
@@ -85,7 +85,7 @@ def parse_flags() -> argparse.Namespace:
         parser.error(f"--chart is {flags.chart}, not a file in a folder that exists")
     if flags.against is not None:
         if flags.peers or not set(flags.sections or ()) <= set(section_against.SECTIONS):
-            parser.error("--against takes no --peers, and only the sections suite, hot and steps")
+            parser.error("--against takes no --peers, and only suite, hot, steps and masks")
         flags.sections, flags.peers = flags.sections or ["suite"], ["none"]
     elif not set(flags.sections or ()) <= set(SECTIONS):
         parser.error("the sections hot and steps need --against")

@@ -40,8 +40,9 @@ class Call:
         self.rotates = shape.is_step if rotates is None else rotates
         window = (shape.window - 1, 0) if shape.window else None
         own: dict[str, Any] = {"causal": shape.causal, "window": window}
-        own["bias"] = self.bias = data.bias_of(shape, kind)
+        own["bias"] = data.bias_of(shape, kind)
         self._rules = own if rules is None else dict(rules)
+        self.bias = self._rules.get("bias")
         if precision:
             self._rules["precision"] = precision
         axes = (0, 2, 1, 3) if shape.token_major else (0, 1, 2, 3)
@@ -101,7 +102,7 @@ class Call:
         return timing.sample(self._run, self._caches)
 
     def descriptor(self, *cache: Array) -> Attention:
-        """The shape's own rules, for the C API. By default it reads the first cache."""
+        """The shape's own rules and any bias, for C. By default it reads the first cache."""
         return data.describe(
             *(self.q, *(cache or (self.k, self.v))),
             out=data.tensor(self.out),

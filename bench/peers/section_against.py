@@ -10,6 +10,7 @@ from typing import NamedTuple
 import builds
 import data
 import native
+import numpy as np
 import output
 import timing
 from builds import Build
@@ -86,6 +87,30 @@ def _hot(theirs: Build, ours: Build, settings: Settings) -> None:
             output.row(f"{row}, {keys} keys", *measured.cells)
 
 
+def _masked_call(queries: int, keys: int, seen: data.Array, bias: float = 0) -> Call:
+    shape = native.suite()["dec-8b"]._replace(queries=queries, keys=keys, causal=False)
+    mask = np.where(np.broadcast_to(seen, (1, 1, queries, keys)), bias, -np.inf).astype(np.float16)
+    return Call(shape, "f16", rules={"bias": mask}, visibility=lambda _rows, _keys: seen)
+
+
+def _masks(theirs: Build, ours: Build, settings: Settings) -> None:
+    _heading("Dense masks on the heads of dec-8b", theirs)
+    rng = np.random.default_rng(0)
+    top_keys = rng.permuted(np.tile(np.arange(32768) < 2048, (64, 1)), axis=1)
+    calls = {
+        "2048 random keys of 32768, 1 query": partial(_masked_call, 1, 32768, top_keys[:1]),
+        "2048 random keys of 32768, 64 queries": partial(_masked_call, 64, 32768, top_keys),
+        "A bias that hides nothing, 512 tokens": partial(_masked_call, 512, 512, np.array(True), 1),
+    }
+    for keys in (512, 4096):
+        masks = {"nothing": np.array(True), "the last tenth": np.arange(keys) < 0.9 * keys}
+        masks["a random tenth"] = rng.random(keys) < 0.9
+        for hidden, seen in masks.items():
+            calls[f"1 query on {keys} keys, hiding {hidden}"] = partial(_masked_call, 1, keys, seen)
+    for name, call in calls.items():
+        output.row(name, *_measure(call(), theirs, ours, ROW_SECONDS, settings.effort).cells)
+
+
 def _draw_step(rng: random.Random) -> Shape:
     kv_heads = rng.choice((1, 2, 3, 4, 8, 8, 12, 16, 32))
     return Shape(
@@ -127,7 +152,7 @@ def _steps(theirs: Build, ours: Build, settings: Settings) -> None:
         output.row(name, *measured.cells)
 
 
-SECTIONS = {"suite": _suite, "hot": _hot, "steps": _steps}
+SECTIONS = {"suite": _suite, "hot": _hot, "steps": _steps, "masks": _masks}
 
 
 def run(commit: str, sections: Sequence[str], settings: Settings) -> None:

@@ -48,14 +48,15 @@ def _finite_masks() -> Iterator[Case]:
             yield f"{name} as {hidden:g}, beside -inf", [call], [plain]
 
 
-def _by_mask_and_by_pages(k: Array, v: Array, picks: Array) -> tuple[Work, Work]:
-    """`picks` has each query's keys. With pages, each query is a sequence."""
+def _three_ways(k: Array, v: Array, picks: Array) -> tuple[Work, Work, Work]:
+    """By a mask, by indices and by pages, where each query is a sequence. `picks` has its keys."""
     q = _normal(1, 32, len(picks), 128)
     seen = np.zeros((len(picks), CACHE_KEYS), bool)
     np.put_along_axis(seen, picks, True, axis=1)
     pools = (x.swapaxes(0, 2) for x in (k, v))
     paged = _attention(q.swapaxes(0, 2), *pools, page_table=picks.astype(np.int32))
-    return _attention(q, k, v, visible=seen), lambda: paged().swapaxes(0, 2)
+    indexed = _attention(q, k, v, key_indices=picks.astype(np.int32))
+    return _attention(q, k, v, visible=seen), indexed, lambda: paged().swapaxes(0, 2)
 
 
 def _scattered_keys() -> Iterator[Case]:
@@ -71,8 +72,36 @@ def _scattered_keys() -> Iterator[Case]:
         "8 interleaved slots": [np.arange(CACHE_KEYS).reshape(-1, 8).T],
     }
     for name, picks in steps.items():
-        masked, paged = zip(*(_by_mask_and_by_pages(k, v, each) for each in picks), strict=True)
-        yield f"{name}, beside a page table", list(masked), list(paged)
+        masked, indexed, paged = zip(*(_three_ways(k, v, each) for each in picks), strict=True)
+        yield f"{name} by a mask, beside a page table", list(masked), list(paged)
+        yield f"{name} by indices, beside a page table", list(indexed), list(paged)
+
+
+def _folded_and_merged(q: Array, shared: list[Array], own: list[Array]) -> Work:
+    def work() -> Array:
+        out, lse = lowtri.attention(q.swapaxes(0, 2), *shared, return_lse=True)
+        rest = lowtri.attention(q, *own, return_lse=True)
+        return lowtri.merge([(out.swapaxes(0, 2), lse.swapaxes(0, 2)), rest])
+
+    return work
+
+
+def _shared_keys() -> Iterator[Case]:
+    """Each sequence has one page of its own after the prompt."""
+    batch, page, prompt_pages = 8, 16, 256
+    table = np.tile(np.arange(prompt_pages + 1, dtype=np.int32), (batch, 1))
+    table[:, -1] += np.arange(batch, dtype=np.int32)
+    for kv_heads in (32, 8):
+        q = _normal(batch, 32, 1, 128)
+        hosts, rewritten = [], []
+        for _ in range(128 // kv_heads):  # enough caches that they come from memory
+            rows = _normal(2, kv_heads, prompt_pages + batch, page, 128, kind="f16")
+            pools = data.aligned_copy(rows).swapaxes(1, 2)
+            shared = [x[:prompt_pages].swapaxes(0, 1).reshape(1, kv_heads, -1, 128) for x in pools]
+            hosts.append(_attention(q, *pools, page_table=table))
+            rewritten.append(_folded_and_merged(q, shared, [x[prompt_pages:] for x in pools]))
+        name = f"8 sequences on 4096 shared keys, 32 / {kv_heads} heads, beside folding and merging"
+        yield name, hosts, rewritten
 
 
 def _sampler(works: list[Work]) -> timing.Sampler:
@@ -81,7 +110,7 @@ def _sampler(works: list[Work]) -> timing.Sampler:
 
 def run(settings: Settings) -> None:
     output.heading("Hosts' masks: speed over the rewritten call's", "Mask", "Speed", "99% interval")
-    for cases in (_finite_masks, _scattered_keys):
+    for cases in (_finite_masks, _scattered_keys, _shared_keys):
         for name, hosts, rewritten in cases():
             theirs, expected = hosts[0](), rewritten[0]()
             if not np.linalg.norm(theirs - expected) < MOST_DIFFERENCE * np.linalg.norm(expected):

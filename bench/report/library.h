@@ -37,7 +37,7 @@ using Context = std::unique_ptr<lowtri_context, decltype(&lowtri_context_destroy
 /* Empty strings and zero leave the choice to the environment, then the machine. */
 inline Context make_context(const std::string &isa, const std::string &profile, int threads) {
     const lowtri_options options{sizeof options, isa.empty() ? nullptr : isa.c_str(),
-                                 profile.empty() ? nullptr : profile.c_str(), threads};
+                                 profile.empty() ? nullptr : profile.c_str(), threads, "default"};
     lowtri_context *context = nullptr;
     must(lowtri_context_create, &options, &context);
     return {context, lowtri_context_destroy};

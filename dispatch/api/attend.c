@@ -38,8 +38,8 @@ static lowtri_status accept(const lowtri_context *context, struct order order,
     request->chooser = lowtri_context_chooser(context);
     request->call = &valid->call;
     struct operands operands;
-    TRY(lowtri_validate(lowtri_context_kernels(context), order.call, order.purpose, &valid->call,
-                        &operands, error));
+    TRY(lowtri_validate(lowtri_context_kernels(context), lowtri_context_precision(context),
+                        order.call, order.purpose, &valid->call, &operands, error));
     if (order.purpose == TO_ATTEND) return LOWTRI_OK;
     request->gradients = &valid->gradients;
     return lowtri_validate_gradients(&valid->call, order.gradients, &valid->gradients, &operands,

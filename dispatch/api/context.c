@@ -11,6 +11,7 @@
 #include "dispatch/os/cpu.h"
 #include "dispatch/os/environment.h"
 #include "dispatch/os/thread.h"
+#include "dispatch/profile/names.h"
 #include "dispatch/record/recorder.h"
 #include "dispatch/validate/descriptor.h"
 
@@ -19,6 +20,7 @@ struct lowtri_context {
     const char *usable_isas[TIER_COUNT + 1];
     struct profile profile;
     struct chooser chooser;
+    lowtri_precision precision;
     struct recorder *recorder;
     struct pool *pool;
     struct workspaces workspaces;
@@ -70,6 +72,20 @@ static lowtri_status choose_threads(lowtri_context *context, int64_t option, low
     return LOWTRI_OK;
 }
 
+static lowtri_status choose_precision(lowtri_context *context, const char *option,
+                                      lowtri_error *error) {
+    const char *name = setting(option, "LOWTRI_PRECISION");
+    if (!name) return LOWTRI_OK;
+    for (int i = 0; i < PRECISION_COUNT; i++) {
+        if (strcmp(name, lowtri_precision_names[i]) != 0) continue;
+        context->precision = (lowtri_precision)i;
+        return LOWTRI_OK;
+    }
+    return REFUSE(error, "%s is \"%.64s\"; expected %s",
+                  name == option ? "options.precision" : "LOWTRI_PRECISION", name,
+                  lowtri_list_names(lowtri_precision_names, PRECISION_COUNT, "\"").text);
+}
+
 static lowtri_status load_profile(lowtri_context *context, const char *option,
                                   lowtri_error *error) {
     const struct identity identity = lowtri_identify(&context->topology);
@@ -101,6 +117,7 @@ static lowtri_status set_up(lowtri_context *context, const lowtri_options *optio
     context->chooser.topology = &context->topology;
     TRY(choose_kernels(context, options->isa, error));
     TRY(choose_threads(context, options->threads, error));
+    TRY(choose_precision(context, options->precision, error));
     TRY(load_profile(context, options->profile, error));
     TRY(start_recording(context, error));
     context->pool = lowtri_pool_create(&context->topology, lowtri_context_threads(context));
@@ -157,6 +174,7 @@ lowtri_status lowtri_context_info(const lowtri_context *context, lowtri_info *in
         .profile_path = context->profile.path,
         .profile_status = statuses[context->profile.status],
         .profile_reason = context->profile.reason.message,
+        .precision = lowtri_precision_names[context->precision],
     };
     return lowtri_write_descriptor(info, &facts, sizeof facts, "info", error);
 }
@@ -171,6 +189,10 @@ const struct profile *lowtri_context_profile(const lowtri_context *context) {
 
 const struct chooser *lowtri_context_chooser(const lowtri_context *context) {
     return &context->chooser;
+}
+
+lowtri_precision lowtri_context_precision(const lowtri_context *context) {
+    return context->precision;
 }
 
 struct recorder *lowtri_context_recorder(const lowtri_context *context) {

@@ -8,6 +8,7 @@
 
 const struct topology *lowtri_context_topology(const lowtri_context *context);
 const struct profile *lowtri_context_profile(const lowtri_context *context);
+lowtri_precision lowtri_context_precision(const lowtri_context *context);
 const struct chooser *lowtri_context_chooser(const lowtri_context *context);
 struct recorder *lowtri_context_recorder(const lowtri_context *context); /* or NULL */
 struct pool *lowtri_context_pool(lowtri_context *context);

@@ -21,7 +21,8 @@ static int64_t visible_end(const lowtri_plan *plan, const struct sequence *seque
                            int64_t query) {
     const struct dense_mask *mask = &plan->call.mask.dense[0];
     const lowtri_tensor *entries = &mask->entries;
-    const char *row = row_address(entries, sequence->index, 0, query);
+    const struct query_place place = place_of(sequence, query);
+    const char *row = row_address(entries, place.sequence, 0, place.query);
     int64_t end = sequence->live_keys.end;
     for (; end > sequence->live_keys.begin; end--) {
         const char *entry = row + (end - 1) * entries->element_stride;
@@ -65,6 +66,7 @@ static uint32_t traits_of(const lowtri_plan *plan, const struct sequence *sequen
         [CALL_REPRODUCIBLE] = args->reproducible != 0,
         [CALL_BACKWARD] = plan->gradients != NULL,
         [CALL_HOST_THREADS] = on_host_threads,
+        [CALL_KEY_INDICES] = args->key_indices.data != NULL,
     };
     uint32_t traits = 0;
     for (int trait = 0; trait < CALL_TRAIT_COUNT; trait++) traits |= (uint32_t)has[trait] << trait;
@@ -110,15 +112,14 @@ void lowtri_record_plan(struct recorder *recorder, const lowtri_plan *plan, int6
     for (int64_t i = 0; i < plan->sequence_count; i++)
         if (live_pairs(&plan->sequences[i])) work += plan->sequences[i].work;
 
-    struct call_tally tally = {.kind = kind_of(&plan->call, threads),
-                               .batch = saturated(plan->sequence_count),
-                               .sequences = 1};
+    struct call_tally tally = {.kind = kind_of(&plan->call, threads), .sequences = 1};
     for (int64_t i = 0, counted = 0; i < plan->sequence_count; i++) {
         const struct sequence_plan *each = &plan->sequences[i];
         tally.pairs = live_pairs(each);
         if (!tally.pairs) continue;
         tally.kind.traits = traits_of(plan, &each->sequence, on_host_threads);
         tally.kind.algorithm = each->method.algorithm->id;
+        tally.batch = saturated(each->peers);
         tally.queries = (int32_t)each->sequence.live_queries;
         tally.keys = (int32_t)length(each->sequence.live_keys);
         tally.nanoseconds = (int64_t)fmax((double)nanoseconds * each->work / work, 1);

@@ -3,6 +3,7 @@
 
 #include "dispatch/api/context.h"
 #include "dispatch/api/workspace.h"
+#include "dispatch/plan/index_bits.h"
 #include "dispatch/validate/validate.h"
 #include "kernels/contract/float_mode.h"
 #include "kernels/contract/reach.h"
@@ -31,7 +32,7 @@ lowtri_status lowtri_weights(lowtri_context *context, const lowtri_attention *ca
     TRY(lowtri_check_count("row_count", row_count, 0, INT32_MAX, error));
     if (!context) return REFUSE(error, "context is NULL");
     const struct kernel_set *kernels = lowtri_context_kernels(context);
-    TRY(lowtri_validate(kernels, call, TO_WEIGH, &valid, &operands, error));
+    TRY(lowtri_validate(kernels, LOWTRI_PRECISION_F32, call, TO_WEIGH, &valid, &operands, error));
     const int64_t keys = valid.args.keys;
     if (row_count && !rows) return REFUSE(error, "rows is NULL");
     if (row_count && keys && !weights) return REFUSE(error, "weights is NULL");
@@ -46,10 +47,15 @@ lowtri_status lowtri_weights(lowtri_context *context, const lowtri_attention *ca
     struct job job =
         job_in(&valid, NULL, (struct method){.algorithm = decode, .key_tile = decode->key_tile});
     job.rows.end = 1;
-    const size_t bytes = decode->scratch_bytes(&job) + CACHE_LINE - 1;
+    struct arena arena = {0};
+    lowtri_plan_index_bits(&valid, &arena);
+    const size_t bytes = arena.used + decode->scratch_bytes(&job) + CACHE_LINE - 1;
     void *memory = lowtri_borrow_workspace(lowtri_context_workspaces(context), bytes);
     if (!memory) return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory for %zu bytes", bytes);
 
+    arena = (struct arena){align_to_line(memory), 0};
+    const int64_t index_tasks = lowtri_plan_index_bits(&valid, &arena);
+    for (int64_t task = 0; task < index_tasks; task++) lowtri_set_index_bits(&valid, task);
     memset(weights, 0, (size_t)(row_count * keys) * sizeof *weights);
     for (int64_t i = 0; i < row_count; i++) {
         const struct sequence sequence = lowtri_sequence_at(&valid.args, rows[i].sequence);
@@ -60,7 +66,7 @@ lowtri_status lowtri_weights(lowtri_context *context, const lowtri_attention *ca
         job.rows = (struct range){row, row + 1};
         job.keys = keys_within_reach(&valid.mask.rules, &sequence,
                                      (struct range){rows[i].query, rows[i].query + 1});
-        kernels->weigh_row(&job, align_to_line(memory), weights + i * keys);
+        kernels->weigh_row(&job, arena.memory + arena.used, weights + i * keys);
     }
     lowtri_return_workspace(lowtri_context_workspaces(context), memory);
     return LOWTRI_OK;

@@ -62,7 +62,8 @@ static bool is_all_bf16(const struct call *call, const struct gradient_view *gra
 static struct sequence_plan plan_sequence(const struct request *request, int64_t index,
                                           double all_work) {
     const struct call *call = request->call;
-    struct sequence_plan plan = {.sequence = lowtri_sequence_at(&call->args, index)};
+    struct sequence_plan plan = {.sequence = lowtri_sequence_at(&call->args, index),
+                                 .peers = call->args.batch};
     struct problem problem = lowtri_problem_of(call, &plan.sequence);
     problem.allows_int8_dot = false;
     problem.allows_bf16_dot &= !problem.allows_int16_dot && is_all_bf16(call, request->gradients);

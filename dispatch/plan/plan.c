@@ -3,7 +3,8 @@
 #include <math.h>
 
 #include "dispatch/plan/backward_plan.h"
-#include "dispatch/plan/run_job.h"
+#include "dispatch/plan/forward_plan.h"
+#include "dispatch/plan/index_bits.h"
 #include "dispatch/plan/shared_gradients.h"
 #include "kernels/contract/float_mode.h"
 
@@ -11,6 +12,10 @@
 #define MIN_WORKER_WORK 500e3
 
 /* ---- Phases ---- */
+
+static void set_index_bits(const lowtri_plan *plan, int64_t task, UNUSED void *scratch) {
+    lowtri_set_index_bits(&plan->call, task);
+}
 
 static void scan(const lowtri_plan *plan, int64_t task, UNUSED void *scratch) {
     lowtri_scan_rows(&plan->call, &plan->scans, task, plan->trace);
@@ -34,69 +39,16 @@ static void attend(const lowtri_plan *plan, int64_t task, void *scratch) {
     lowtri_run_sequence_task(&plan->call, owner, task - owner->first_task, scratch, plan->trace);
 }
 
+static void merge(const lowtri_plan *plan, int64_t task, void *scratch) {
+    lowtri_merge_pieces(&plan->call, plan->kernels, &plan->merges[task], scratch);
+}
+
 void lowtri_run_task(const lowtri_plan *plan, int64_t phase, int64_t task, int64_t worker) {
     IN_OUR_FLOAT_MODE;
     plan->phases[phase].run(plan, task, plan->scratch + (size_t)worker * plan->scratch_bytes);
 }
 
 /* ---- Layout ---- */
-
-/* The first and the last also take whatever lies beyond them. */
-static int64_t longest_part(const struct sequence_plan *plan) {
-    const struct range live = plan->sequence.live_keys;
-    if (plan->part_count == 1) return length(live);
-    const int64_t last_cut = plan->first_split + (plan->part_count - 1) * plan->part_keys;
-    return max64(plan->part_keys + max64(plan->first_split - live.begin, 0), live.end - last_cut);
-}
-
-/* A job's scratch also serves to merge and to blank rows, which a sequence with no job does too. */
-static size_t scratch_bytes(const struct call *call, const struct sequence_plan *plan) {
-    if (!plan->job_count)
-        return (size_t)round_up((int64_t)state_bytes(call->args.value_width), CACHE_LINE);
-    struct job largest = job_in(call, &plan->sequence, plan->method);
-    largest.head_count = plan->most_job_heads;
-    largest.rows.end = clamp64(plan->rows, 1, plan->most_strip_rows);
-    if (!plan->method.list_algorithm) return plan->method.algorithm->scratch_bytes(&largest);
-    largest.keys.end = longest_part(plan);
-    return plan->method.kernels->listing_scratch_bytes(&largest);
-}
-
-static void take_parts(const struct call *call, struct sequence_plan *plan, struct arena *arena) {
-    if (plan->part_count <= 1) return;
-    const int64_t kv_heads = call->args.kv_heads;
-    /* Enough for the strips of any number of workers. */
-    const int64_t counters = kv_heads * divide_up(plan->rows, plan->method.algorithm->row_step);
-    plan->parts = arena_take(arena, (size_t)(kv_heads * plan->part_count * plan->rows) *
-                                        state_bytes(call->args.value_width));
-    plan->finished_parts = arena_take(arena, (size_t)counters * sizeof *plan->finished_parts);
-    for (int64_t i = 0; plan->finished_parts && i < counters; i++)
-        atomic_init(&plan->finished_parts[i], 0);
-}
-
-/* Sequences that stream their cache go last, so that their short jobs fill the others' gaps. */
-static struct totals plan_sequences(const struct request *request, lowtri_plan *plan,
-                                    struct arena *arena) {
-    const struct call *call = request->call;
-    plan->sequence_count = call->args.queries ? call->args.batch : 0;
-    plan->sequences = arena_take(arena, (size_t)plan->sequence_count * sizeof *plan->sequences);
-
-    struct totals totals = {0};
-    for (int64_t i = 0, front = 0, back = plan->sequence_count; i < plan->sequence_count; i++) {
-        struct sequence_plan next = lowtri_plan_sequence(request, i);
-        const bool streams = next.method.algorithm->streams_cache;
-        take_parts(call, &next, arena);
-        if (plan->sequences) plan->sequences[streams ? --back : front++] = next;
-
-        add_to_totals(&totals, &next, scratch_bytes(call, &next));
-        totals.work += next.work;
-        totals.needs_scans |= !streams;
-    }
-    for (int64_t i = 0, task = 0; plan->sequences && i < plan->sequence_count; i++) {
-        plan->sequences[i].first_task = task;
-        task += plan->sequences[i].task_count;
-    }
-    return totals;
-}
 
 /* Everything but the scratch, which comes last. With an empty arena this only measures. */
 static struct totals lay_out(const struct request *request, lowtri_plan *plan,
@@ -106,10 +58,11 @@ static struct totals lay_out(const struct request *request, lowtri_plan *plan,
                           .trace = request->steering.trace,
                           .workers = request->workers};
     const struct totals totals =
-        (request->gradients ? lowtri_plan_backward : plan_sequences)(request, plan, arena);
+        (request->gradients ? lowtri_plan_backward : lowtri_plan_forward)(request, plan, arena);
     if (totals.needs_scans && totals.keys)
         plan->scans =
             lowtri_plan_scans(&plan->call, plan->kernels, totals.queries, totals.keys, arena);
+    plan->index_tasks = lowtri_plan_index_bits(&plan->call, arena);
     plan->scratch_bytes = totals.scratch_bytes;
     return totals;
 }
@@ -162,11 +115,14 @@ lowtri_plan *lowtri_build_plan(const struct request *request, void *memory) {
     if (plan->trace) plan->trace->tiling = totals.tiling;
 
     add_phase_unless_empty(plan, (struct phase){scan, plan->scans.task_count, 1});
+    add_phase_unless_empty(plan, (struct phase){set_index_bits, plan->index_tasks, 1});
+    plan->mask_phases = plan->phase_count;
     if (plan->gradients) {
         add_backward_phases(plan, totals.tasks);
     } else {
         const int64_t wave = plan->sequence_count ? jobs_per_wave(plan->sequences) : 0;
         plan->phases[plan->phase_count++] = (struct phase){attend, totals.tasks, max64(wave, 1)};
+        add_phase_unless_empty(plan, (struct phase){merge, plan->merge_count, 1});
     }
     return plan;
 }

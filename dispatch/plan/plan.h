@@ -3,9 +3,9 @@
 #define LOWTRI_DISPATCH_PLAN_PLAN_H
 
 #include "dispatch/plan/mask_scan.h"
-#include "dispatch/plan/sequence_plan.h"
+#include "dispatch/plan/run_job.h"
 
-enum { MAX_PHASES = 4 };
+enum { MAX_PHASES = 5 };
 
 struct phase {
     void (*run)(const lowtri_plan *plan, int64_t task, void *scratch);
@@ -29,10 +29,11 @@ struct lowtri_plan {
     size_t scratch_bytes; /* for each worker */
     char *scratch;
 
-    int64_t phase_count;
+    int64_t phase_count, mask_phases; /* the latter come first */
     struct phase phases[MAX_PHASES];
     struct mask_scans scans;
-    int64_t sequence_count;
+    int64_t index_tasks, sequence_count, merge_count;
+    struct late_merge *merges;
     struct sequence_plan *sequences; /* in the order of their tasks */
 };
 

@@ -1,23 +1,44 @@
 #include "dispatch/plan/run_job.h"
 
+static const struct softmax_state *part_at(const struct part_list *list, const struct job *job,
+                                           int64_t part, int64_t row) {
+    const int64_t index = (job->kv_head * list->count + part) * list->rows + list->first_row + row;
+    return state_at(list->states, index, job->cache->v.width);
+}
+
 /* Adds each row's parts in the order of their keys. With no parts, the rows come out blank. */
-static void merge_rows(const struct sequence_plan *plan, const struct job *job, int64_t part_count,
+static void merge_rows(const struct job *job, const struct part_list *lists, int list_count,
                        struct softmax_state *merged) {
-    const struct kernel_set *kernels = plan->tiling.kernels;
+    const struct kernel_set *kernels = job->method.kernels;
     const int64_t width = job->cache->v.width, group = job->query->group;
     for (int64_t row = job->rows.begin; row < job->rows.end; row++) {
-        const int64_t first = job->kv_head * part_count * plan->rows + row;
         clear_state(merged, width);
-        for (int64_t part = 0; part < part_count; part++) {
-            const float max = state_at(plan->parts, first + part * plan->rows, width)->max;
-            if (max > merged->max) merged->max = max;
+        for (int i = 0; i < list_count; i++) {
+            for (int64_t part = 0; part < lists[i].count; part++) {
+                const float max = part_at(&lists[i], job, part, row)->max;
+                if (max > merged->max) merged->max = max;
+            }
         }
-        for (int64_t part = 0; part < part_count; part++)
-            kernels->add_part(merged, state_at(plan->parts, first + part * plan->rows, width),
-                              width);
+        for (int i = 0; i < list_count; i++) {
+            for (int64_t part = 0; part < lists[i].count; part++)
+                kernels->add_part(merged, part_at(&lists[i], job, part, row), width);
+        }
         const struct row_output output =
             output_of(job, job->kv_head * group + row % group, row / group);
         kernels->finish_row(merged, &output);
+    }
+}
+
+void lowtri_merge_pieces(const struct call *call, const struct kernel_set *kernels,
+                         const struct late_merge *merge, void *scratch) {
+    const struct sequence sequence = lowtri_sequence_at(&call->args, merge->sequence);
+    const int64_t live_rows = sequence.live_queries * call->query.group;
+    struct job job = job_in(call, &sequence, (struct method){.kernels = kernels});
+    for (; job.kv_head < call->args.kv_heads; job.kv_head++) {
+        job.rows = (struct range){0, live_rows};
+        merge_rows(&job, merge->pieces, MERGED_PIECES, scratch);
+        job.rows = (struct range){live_rows, sequence.queries * call->query.group};
+        merge_rows(&job, NULL, 0, scratch);
     }
 }
 
@@ -31,14 +52,15 @@ static void run_job(const struct call *call, const struct sequence_plan *plan, i
         plan->method.kernels->attend_with_lists(&job, scratch);
     else
         plan->method.algorithm->attend(&job, scratch);
-    if (plan->part_count == 1) return;
+    if (plan->part_count == 1 || plan->is_piece) return;
 
     _Atomic int32_t *finished =
         &plan->finished_parts[place.kv_head * plan->strip_count + place.strip];
     if (!is_last_to_finish(finished, plan->part_sets)) return;
+    const struct part_list parts = parts_of(plan);
     for (int64_t head = 0; head < job.head_count; head++) {
         const struct job share = job_of_head(&job, head);
-        merge_rows(plan, &share, plan->part_count, scratch);
+        merge_rows(&share, &parts, 1, scratch);
     }
 }
 
@@ -51,5 +73,5 @@ void lowtri_run_sequence_task(const struct call *call, const struct sequence_pla
     struct job padding = job_in(call, &plan->sequence, plan->method);
     padding.kv_head = task - plan->job_count;
     padding.rows = (struct range){plan->rows, plan->sequence.queries * call->query.group};
-    merge_rows(plan, &padding, 0, scratch);
+    merge_rows(&padding, NULL, 0, scratch);
 }

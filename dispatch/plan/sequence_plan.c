@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "dispatch/plan/sharing.h"
 #include "dispatch/profile/crossovers.h"
 #include "kernels/contract/reach.h"
 
@@ -22,6 +23,9 @@ enum {
     MOST_JOB_BYTES = 1 << 20,
     MOST_TOKEN_BYTES = 8 << 10, /* of its K, so that the slices of all its heads stay in L2 */
 };
+
+_Static_assert((int)MOST_SHARING_ROWS < (int)LEAST_PROVING_ROWS,
+               "a sequence has one verdict on its bias, which could not serve two pieces");
 
 /* Heads share a job up to this many multiply-adds, about a tenth of a millisecond. */
 #define SHARED_JOB_WORK 4.2e6
@@ -59,7 +63,7 @@ struct problem lowtri_problem_of(const struct call *call, const struct sequence 
 /* Under `reproducible` even a NaN must reach the same rows as in decode, which proves nothing. */
 bool lowtri_may_skip_weightless(const struct call *call, const struct sequence *sequence) {
     return call->args.bias.data && call->args.q.data && !call->args.reproducible &&
-           sequence->live_queries * call->query.group >= LEAST_PROVING_ROWS &&
+           !sequence->is_pool && sequence->live_queries * call->query.group >= LEAST_PROVING_ROWS &&
            length(sequence->live_keys) > TILE_STEP;
 }
 
@@ -76,8 +80,8 @@ static void make_reproducible(const struct sequence *sequence, struct method *me
 /* What streams one query over a list of its keys, if the call's rules may scatter them. */
 static const struct algorithm *list_algorithm(const struct call *call, const struct method *method,
                                               struct problem problem) {
-    const bool may_scatter =
-        call->mask.dense_count || call->args.block_mask.data || call->args.q_segments;
+    const bool may_scatter = call->mask.dense_count || call->args.block_mask.data ||
+                             call->args.q_segments || call->args.key_indices.data;
     if (!may_scatter || call->args.reproducible || method->computes_hidden ||
         problem.keys <= SHORT_HEAD_KEYS)
         return NULL;
@@ -113,15 +117,23 @@ static void choose_method(const struct request *request, struct sequence_plan *p
     if (args->reproducible) make_reproducible(&plan->sequence, &plan->method);
 }
 
+/* Of some keys, the most that one query can see. */
+static int64_t most_seen_keys(const struct call *call, int64_t keys) {
+    const lowtri_indices *indices = &call->args.key_indices;
+    if (indices->data) keys = min64(keys, indices->count * indices->block_keys);
+    return call->args.most_visible_keys ? min64(keys, call->args.most_visible_keys) : keys;
+}
+
 /* Splits the keys that the rows can reach evenly, at whole tiles. The first and last parts also
  * take whatever lies beyond, such as global keys. */
 static void split_keys(const struct call *call, struct range reached, struct sequence_plan *plan) {
     const int64_t kv_heads = call->args.kv_heads;
     plan->part_count = 1;
     if (plan->sequence.live_queries > MAX_SPLIT_QUERIES || plan->method.is_reproducible) return;
-    const int64_t usual = min64(length(reached) / plan->method.algorithm->least_part_keys,
-                                divide_up(ENOUGH_TASKS, kv_heads));
-    const int64_t tuned = min64(plan->tiling.key_parts, length(reached) / plan->method.key_tile);
+    const int64_t seen = most_seen_keys(call, length(reached));
+    const int64_t usual =
+        min64(seen / plan->method.algorithm->least_part_keys, divide_up(ENOUGH_TASKS, kv_heads));
+    const int64_t tuned = min64(plan->tiling.key_parts, seen / plan->method.key_tile);
     const int64_t parts = min64(plan->tiling.key_parts ? tuned : usual,
                                 min64(MAX_KEY_PARTS, MAX_SPLIT_ROWS / (kv_heads * plan->rows)));
     if (parts <= 1) return;
@@ -146,8 +158,7 @@ static bool gains_from_streaming_together(const struct call *call,
 /* Each strip packs K and V anew, so strips are cut finer than a tile only for idle workers. */
 static int64_t strip_rows(const struct request *request, const struct sequence_plan *plan,
                           int64_t jobs_per_strip, int64_t wanted_tasks) {
-    const int64_t strips_to_busy_all =
-        divide_up(request->workers, jobs_per_strip * request->call->args.batch);
+    const int64_t strips_to_busy_all = divide_up(request->workers, jobs_per_strip * plan->peers);
     const bool cuts_finer = strips_to_busy_all > divide_up(plan->rows, TILE_STEP);
 
     const int64_t wanted = plan->job_heads > 1 ? 1 : divide_up(wanted_tasks, jobs_per_strip);
@@ -165,7 +176,7 @@ static int64_t parts_to_stream(const struct request *request, const struct seque
                                (row_bytes(&call->cache.k) + row_bytes(&call->cache.v));
     const int64_t most = max64(MOST_JOB_BYTES / part_bytes, 1);
     const int64_t worker_parts =
-        min64(call->args.kv_heads * plan->part_count * call->args.batch / request->workers,
+        min64(call->args.kv_heads * plan->part_count * plan->peers / request->workers,
               most * TASKS_PER_WORKER);
     if (request->workers == 1) return most;
     const int64_t jobs = clamp64(worker_parts * part_bytes / LEAST_JOB_BYTES, 1, TASKS_PER_WORKER);
@@ -178,8 +189,7 @@ static int64_t heads_to_stream_together(const struct request *request,
                                         const struct sequence_plan *plan, int64_t most) {
     const int64_t kv_heads = request->call->args.kv_heads, workers = request->workers;
     for (int64_t heads = most; heads > 1; heads--) {
-        const int64_t jobs =
-            divide_up(kv_heads, heads) * plan->part_count * request->call->args.batch;
+        const int64_t jobs = divide_up(kv_heads, heads) * plan->part_count * plan->peers;
         if (jobs >= 2 * workers || jobs % workers == 0) return heads;
     }
     return 1;
@@ -195,7 +205,7 @@ static void split_rows(const struct request *request, int64_t reached_keys,
     const int64_t streamed_parts =
         algorithm->streams_cache ? parts_to_stream(request, plan, reached_keys) : 1;
     int64_t most_heads = min64(kv_heads, algorithm->most_heads);
-    int64_t heads = kv_heads * plan->part_count * call->args.batch;
+    int64_t heads = kv_heads * plan->part_count * plan->peers;
     if (plan->tiling.job_heads && !masks_differ_by_head(&call->mask)) {
         most_heads = min64(most_heads, plan->tiling.job_heads);
         heads = heads * TASKS_PER_WORKER / wanted_tasks; /* only an idle worker makes them fewer */
@@ -229,11 +239,11 @@ static void split_rows(const struct request *request, int64_t reached_keys,
     plan->job_count = head_sets * set_jobs;
 }
 
-struct sequence_plan lowtri_plan_sequence(const struct request *request, int64_t index) {
+struct sequence_plan lowtri_plan_sequence(const struct request *request,
+                                          const struct sequence *sequence, int64_t peers) {
     const struct call *call = request->call;
     const lowtri_attention *args = &call->args;
-    struct sequence_plan plan = {.sequence = lowtri_sequence_at(args, index)};
-    const struct sequence *sequence = &plan.sequence;
+    struct sequence_plan plan = {.sequence = *sequence, .peers = peers};
     plan.rows = sequence->live_queries * call->query.group;
     choose_method(request, &plan);
 
@@ -250,9 +260,9 @@ struct sequence_plan lowtri_plan_sequence(const struct request *request, int64_t
         split_keys(call, reached, &plan);
     }
     const int64_t padded_rows = (sequence->queries - sequence->live_queries) * call->query.group;
-    const double pairs =
-        (double)max64(plan.rows, MEMORY_BOUND_ROWS) * (double)(reached_keys + ROW_OVERHEAD_KEYS) +
-        (double)padded_rows;
+    const double pairs = (double)max64(plan.rows, MEMORY_BOUND_ROWS) *
+                             (double)(most_seen_keys(call, reached_keys) + ROW_OVERHEAD_KEYS) +
+                         (double)padded_rows;
     plan.work = (pairs * (double)(args->width + args->value_width) + HEAD_OVERHEAD_WORK) *
                 (double)args->kv_heads;
     if (plan.rows > 0) split_rows(request, reached_keys, &plan);

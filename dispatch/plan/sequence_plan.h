@@ -26,7 +26,9 @@ struct sequence_plan {
     struct sequence sequence;
     struct tiling tiling;
     struct method method;
-    double work; /* roughly, in multiply-adds */
+    double work;   /* roughly, in multiply-adds */
+    int64_t peers; /* about how many such sequences run beside each other */
+    bool is_piece; /* of the keys of some rows, which all stay in `parts` for a later phase */
 
     int64_t rows; /* live and folded, for each KV head */
     int64_t strip_rows, most_strip_rows, strip_count;
@@ -57,7 +59,8 @@ struct problem lowtri_problem_of(const struct call *call, const struct sequence 
 
 bool lowtri_may_skip_weightless(const struct call *call, const struct sequence *sequence);
 
-struct sequence_plan lowtri_plan_sequence(const struct request *request, int64_t index);
+struct sequence_plan lowtri_plan_sequence(const struct request *request,
+                                          const struct sequence *sequence, int64_t peers);
 
 /* Runs of this many jobs share K and V. */
 static inline int64_t jobs_per_wave(const struct sequence_plan *plan) {

@@ -9,6 +9,7 @@
 struct trace {
     struct kernel_trace kernels;
     int64_t scanned_entries; /* of dense masks */
+    int64_t shared_keys;     /* of each pool, times its members */
     struct tiling tiling;    /* of the sequence with the most work */
     int64_t workers;         /* the most that a phase was run with */
 };

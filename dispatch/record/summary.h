@@ -21,7 +21,8 @@
     X(CALL_DROPOUT, "dropout")           \
     X(CALL_REPRODUCIBLE, "reproducible") \
     X(CALL_BACKWARD, "backward")         \
-    X(CALL_HOST_THREADS, "host_threads")
+    X(CALL_HOST_THREADS, "host_threads") \
+    X(CALL_KEY_INDICES, "key_indices")
 
 #define CALL_TRAIT_ID(id, name) id,
 enum call_trait { FOR_EACH_CALL_TRAIT(CALL_TRAIT_ID) CALL_TRAIT_COUNT };

@@ -63,12 +63,31 @@ static float round_to_type(const struct kernel_set *kernels, float value, lowtri
     return floats[0];
 }
 
-static void view_masks(struct mask_view *mask, const lowtri_attention *args,
-                       const struct kernel_set *kernels) {
+/* A plan gives the bits their memory. Their size cannot overflow, as there are as many pairs. */
+static struct index_mask view_indices(const struct call *call) {
+    const lowtri_attention *args = &call->args;
+    const lowtri_indices *indices = &args->key_indices;
+    if (!indices->data) return (struct index_mask){0};
+    const int64_t words =
+        divide_up(divide_up(call->most_keys, indices->block_keys), MASK_WORD_KEYS);
+    const int64_t row = words * (int64_t)sizeof(uint64_t), plane = args->queries * row;
+    return (struct index_mask){
+        .bits = {.batch_stride = args->cu_seqlens_q ? 0 : indices->heads * plane,
+                 .head_stride = indices->heads > 1 ? plane : 0,
+                 .token_stride = row},
+        .block_keys = indices->block_keys,
+        .head_group = args->heads / indices->heads,
+    };
+}
+
+static void view_masks(struct call *call, const struct kernel_set *kernels) {
+    const lowtri_attention *args = &call->args;
+    struct mask_view *mask = &call->mask;
     mask->rules = lowtri_position_rules(args);
     mask->blocks = args->block_mask;
     mask->block_rows = args->block_rows;
     mask->block_keys = args->block_keys;
+    mask->indices = view_indices(call);
     mask->is_biased = false;
     mask->dense_count = 0;
     if (args->visible.data)
@@ -107,5 +126,5 @@ void lowtri_make_views(struct call *call, const struct kernel_set *kernels) {
                     args->dropout < 1 ? 1 / (1 - args->dropout) : 0},
     };
     call->output = (struct output_view){{args->out, args->value_width}, args->queries};
-    view_masks(&call->mask, args, kernels);
+    view_masks(call, kernels);
 }

@@ -13,6 +13,7 @@ struct call {
     struct score_view score;
     struct output_view output;
     int64_t most_queries, most_keys; /* in any sequence, which are the extents of the masks */
+    bool has_one_cache;              /* for all its sequences, by a batch stride of zero */
 };
 
 struct kernel_set;

@@ -45,17 +45,28 @@ lowtri_status lowtri_add_pages(struct operands *operands, lowtri_pages *pages,
     return LOWTRI_OK;
 }
 
+/* The first loop has no exit, so that it runs in vectors. */
+int64_t lowtri_first_outside(const int32_t *values, int64_t count, struct range allowed) {
+    const uint32_t least = (uint32_t)allowed.begin, span = (uint32_t)length(allowed);
+    uint32_t strays = 0;
+    for (int64_t i = 0; i < count; i++) strays |= (uint32_t)values[i] - least >= span;
+    if (!strays) return count;
+    int64_t first = 0;
+    while ((uint32_t)values[first] - least < span) first++;
+    return first;
+}
+
 lowtri_status lowtri_check_page_numbers(const lowtri_pages *pages, int64_t sequence,
                                         struct range columns, lowtri_error *error) {
     if (!pages->table || is_empty(columns)) return LOWTRI_OK;
     const int32_t *numbers = pages->table + sequence * pages->stride;
+    const int64_t begin = columns.begin / pages->page_size;
     const int64_t end = divide_up(columns.end, pages->page_size);
-    for (int64_t page = columns.begin / pages->page_size; page < end; page++) {
-        if (numbers[page] < 0 || numbers[page] >= pages->page_count)
-            return REFUSE(error,
-                          "pages.table gives page %d to sequence %" PRId64 " at entry %" PRId64
-                          ", but there are %" PRId64 " pages",
-                          numbers[page], sequence, page, pages->page_count);
-    }
-    return LOWTRI_OK;
+    const int64_t page = begin + lowtri_first_outside(numbers + begin, end - begin,
+                                                      (struct range){0, pages->page_count});
+    if (page == end) return LOWTRI_OK;
+    return REFUSE(error,
+                  "pages.table gives page %d to sequence %" PRId64 " at entry %" PRId64
+                  ", but there are %" PRId64 " pages",
+                  numbers[page], sequence, page, pages->page_count);
 }

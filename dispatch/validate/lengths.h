@@ -19,4 +19,7 @@ lowtri_status lowtri_add_pages(struct operands *operands, lowtri_pages *pages,
 lowtri_status lowtri_check_page_numbers(const lowtri_pages *pages, int64_t sequence,
                                         struct range columns, lowtri_error *error);
 
+/* The index of the first value that is not `allowed`, or else `count`. */
+int64_t lowtri_first_outside(const int32_t *values, int64_t count, struct range allowed);
+
 #endif

@@ -5,7 +5,7 @@
 #include "dispatch/error.h"
 #include "kernels/contract/views.h"
 
-enum { AXES = 4, MAX_OPERANDS = 36 };
+enum { AXES = 4, MAX_OPERANDS = 37 };
 
 struct extents {
     int64_t batch, heads, tokens, width;

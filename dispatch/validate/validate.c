@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "dispatch/validate/descriptor.h"
+#include "dispatch/validate/indices.h"
 #include "dispatch/validate/lengths.h"
 #include "kernels/contract/reach.h"
 
@@ -78,6 +79,7 @@ static lowtri_status check_rules(lowtri_attention *args, lowtri_error *error) {
     TRY(lowtri_check_count("window_right", args->window_right, 0, INT32_MAX, error));
     TRY(lowtri_check_count("global_keys", args->global_keys, 0, INT32_MAX, error));
     TRY(lowtri_check_count("chunk", args->chunk, 0, INT32_MAX, error));
+    TRY(lowtri_check_count("most_visible_keys", args->most_visible_keys, 0, INT32_MAX, error));
     if (!args->has_scale) args->scale = (float)(1 / sqrt((double)args->width));
     if (!isfinite(args->scale))
         return REFUSE(error, "scale is %g; it must be finite", (double)args->scale);
@@ -242,11 +244,23 @@ static lowtri_status add_masks(struct operands *operands, lowtri_attention *args
     return add_mask(operands, args, "block_mask", &args->block_mask, extents, BOOL_TYPE, error);
 }
 
-lowtri_status lowtri_validate(const struct kernel_set *kernels, const lowtri_attention *descriptor,
-                              enum purpose purpose, struct call *call, struct operands *operands,
-                              lowtri_error *error) {
+static bool is_broadcast(const lowtri_tensor *tensor) {
+    return tensor->layout == LOWTRI_STRIDED && !tensor->batch_stride;
+}
+
+/* It is asked of the caller's own tensors, since counting has no data and may have no V. */
+static bool has_one_cache(const lowtri_attention *args) {
+    return !args->cu_seqlens_k && !args->pages.table && is_broadcast(&args->k) &&
+           ((!args->v.data && !args->v.layout) || is_broadcast(&args->v));
+}
+
+lowtri_status lowtri_validate(const struct kernel_set *kernels, lowtri_precision precision,
+                              const lowtri_attention *descriptor, enum purpose purpose,
+                              struct call *call, struct operands *operands, lowtri_error *error) {
     lowtri_attention *args = &call->args;
     TRY(lowtri_read_descriptor(args, sizeof *args, descriptor, "call", error));
+    if (!args->precision) args->precision = precision;
+    call->has_one_cache = has_one_cache(args);
     TRY(check_sizes(args, error));
     TRY(check_combinations(args, error));
     TRY(check_rules(args, error));
@@ -259,6 +273,7 @@ lowtri_status lowtri_validate(const struct kernel_set *kernels, const lowtri_att
     TRY(add_arrays(operands, args, error));
     TRY(check_sequences(args, &mask_extents, error));
     TRY(add_masks(operands, args, mask_extents, error));
+    TRY(lowtri_add_indices(operands, args, error));
     TRY(lowtri_check_overlaps(operands, error));
 
     call->most_queries = mask_extents.tokens;

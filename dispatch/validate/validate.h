@@ -14,8 +14,8 @@ enum purpose {
 };
 
 /* Also lists the operands, for a caller with an output of its own to check against them. */
-lowtri_status lowtri_validate(const struct kernel_set *kernels, const lowtri_attention *descriptor,
-                              enum purpose purpose, struct call *call, struct operands *operands,
-                              lowtri_error *error);
+lowtri_status lowtri_validate(const struct kernel_set *kernels, lowtri_precision precision,
+                              const lowtri_attention *descriptor, enum purpose purpose,
+                              struct call *call, struct operands *operands, lowtri_error *error);
 
 #endif

@@ -10,6 +10,7 @@ struct reach {
 };
 
 INLINE int64_t query_position(const struct sequence *sequence, int64_t query) {
+    if (sequence->is_pool) return sequence->pooled_queries[query].position;
     return sequence->q_positions ? sequence->q_positions[query]
                                  : query + sequence->q_offset - sequence->key_origin;
 }
@@ -50,7 +51,8 @@ INLINE struct range columns_of(const struct sequence *sequence, struct range pos
 INLINE struct reach reach_of_queries(const struct position_rules *rules,
                                      const struct sequence *sequence, struct range queries) {
     if (is_empty(queries)) return (struct reach){0};
-    if (sequence->q_positions) return (struct reach){.near = {-FAR_AWAY, FAR_AWAY}};
+    if (sequence->q_positions || sequence->is_pool)
+        return (struct reach){.near = {-FAR_AWAY, FAR_AWAY}};
     return reach_hull(reach_of(rules, sequence, query_position(sequence, queries.begin)),
                       reach_of(rules, sequence, query_position(sequence, queries.end - 1)));
 }

@@ -68,17 +68,25 @@ struct dense_mask {
     uint8_t *verdicts;
 };
 
+/* `key_indices`, as a row of words for each query, with a bit for each index. */
+struct index_mask {
+    lowtri_tensor bits; /* with the axes of Q, but for its heads */
+    int64_t block_keys; /* zero is off */
+    int64_t head_group; /* the query heads that share a row */
+};
+
 struct mask_view {
     struct position_rules rules;
     lowtri_tensor blocks; /* may have no data */
     int64_t block_rows, block_keys;
+    struct index_mask indices;
     bool is_biased; /* over a list of keys, whose dense masks have already been applied */
     int dense_count;
     struct dense_mask dense[MAX_DENSE_MASKS]; /* a bias comes last */
 };
 
 INLINE bool masks_differ_by_head(const struct mask_view *mask) {
-    bool differ = mask->blocks.data && mask->blocks.head_stride;
+    bool differ = (mask->blocks.data && mask->blocks.head_stride) || mask->indices.bits.head_stride;
     for (int i = 0; i < mask->dense_count; i++) differ |= mask->dense[i].entries.head_stride != 0;
     return differ;
 }
@@ -105,6 +113,13 @@ struct output_view {
     int64_t lse_head_stride; /* in floats */
 };
 
+/* Where a query lies in the call's tensors. */
+struct query_place {
+    int64_t sequence, query; /* as the masks count them */
+    int64_t token;           /* in Q, which may be packed */
+    int64_t position;        /* only for a pool */
+};
+
 /* One sequence of a call, with its entries of the per-sequence arrays looked up. */
 struct sequence {
     int64_t index;
@@ -118,7 +133,15 @@ struct sequence {
     float *lse; /* of its first query in head zero */
     /* For one query in the stream. Its keys are then counted along this list of their columns. */
     const int32_t *key_list;
+    /* A pool has the queries of several sequences, and the keys that those share with the first. */
+    bool is_pool;
+    const struct query_place *pooled_queries;
 };
+
+INLINE struct query_place place_of(const struct sequence *sequence, int64_t query) {
+    if (sequence->is_pool) return sequence->pooled_queries[query];
+    return (struct query_place){sequence->index, query, sequence->first_query + query, 0};
+}
 
 INLINE int64_t column_of(const struct sequence *sequence, int64_t key) {
     return sequence->key_list ? sequence->key_list[key] : key;

@@ -4,6 +4,7 @@
  * part of the tile are then asked for bits, row by row, and the tile is trimmed to those. */
 #include "kernels/base/bits.h"
 #include "kernels/masks/dense.h"
+#include "kernels/masks/indices.h"
 #include "kernels/masks/tile.h"
 #include "vec.h"
 
@@ -11,7 +12,7 @@ enum { LEAST_KEYS_SAVED_BY_SPLIT = 16 };
 
 /* The rules that hide part of a tile. */
 struct partial_rules {
-    bool reach, segments, blocks, dense[MAX_DENSE_MASKS];
+    bool reach, segments, blocks, indices, dense[MAX_DENSE_MASKS];
 };
 
 /* ---- Coverage of a whole tile ---- */
@@ -83,7 +84,7 @@ INLINE int block_coverage(const struct job *job, const struct row_set *set, stru
 
 INLINE int dense_coverage(const struct job *job, const struct row_set *set,
                           const struct dense_mask *mask, struct range keys) {
-    if (!mask->summary.data) return SOME_VISIBLE | SOME_HIDDEN;
+    if (!is_scanned(job, mask)) return SOME_VISIBLE | SOME_HIDDEN;
     const int both = grid_coverage(job, set, &mask->summary, queries_in(set),
                                    blocks_of(keys, MASK_WORD_KEYS), false);
     if (set->cuts == CUTS_NOTHING) return both;
@@ -111,7 +112,7 @@ bool is_hidden_from_job(const struct job *job, struct reach reach, struct range 
     const struct range queries = blocks_of(job->rows, job->query->group);
     for (int i = 0; i < mask->dense_count; i++) {
         const struct dense_mask *dense = &mask->dense[i];
-        if (is_scanned_padding(dense) &&
+        if (is_scanned_padding(job, dense) &&
             hides_from_group(job, &dense->summary, queries, blocks_of(keys, MASK_WORD_KEYS), false))
             return true;
     }
@@ -169,6 +170,7 @@ INLINE uint64_t row_bits(const struct job *job, const struct row *row, struct pa
     if (bits && rules.reach) bits &= reach_bits(job->sequence, row->reach, first, keys);
     if (bits && rules.segments) bits &= segment_bits(job->sequence, row, first, keys);
     if (bits && rules.blocks) bits &= block_bits(job, row, first, keys);
+    if (bits && rules.indices) bits &= index_bits(job, row, first, keys);
     UNROLLED for (int i = 0; i < MAX_DENSE_MASKS; i++) {
         if (!bits || !rules.dense[i]) continue;
         const struct dense_mask *mask = &job->mask->dense[i];
@@ -208,7 +210,8 @@ INLINE struct partial_rules rules_over(const struct job *job, const struct row *
     struct partial_rules rules = {
         .reach = !contains(row->reach.near, positions_in(job->sequence, columns)),
         .segments = job->sequence->key_segments != NULL,
-        .blocks = job->mask->blocks.data != NULL};
+        .blocks = job->mask->blocks.data != NULL,
+        .indices = job->mask->indices.block_keys != 0};
     for (int i = 0; i < MAX_DENSE_MASKS; i++) rules.dense[i] = i < job->mask->dense_count;
     return rules;
 }
@@ -244,14 +247,15 @@ bool see_same_keys(const struct job *job, const struct row *row, const struct ro
 /* ---- The verdict ---- */
 
 INLINE bool varies_by_head(const struct mask_view *mask, struct partial_rules rules) {
-    bool varies = rules.blocks && mask->blocks.head_stride;
+    bool varies = (rules.blocks && mask->blocks.head_stride) ||
+                  (rules.indices && mask->indices.bits.head_stride);
     for (int i = 0; i < MAX_DENSE_MASKS; i++)
         varies |= rules.dense[i] && mask->dense[i].entries.head_stride;
     return varies;
 }
 
 INLINE bool varies_by_query(const struct mask_view *mask, struct partial_rules rules) {
-    bool varies = rules.reach || rules.segments || rules.blocks;
+    bool varies = rules.reach || rules.segments || rules.blocks || rules.indices;
     for (int i = 0; i < MAX_DENSE_MASKS; i++)
         varies |= rules.dense[i] && mask->dense[i].entries.token_stride;
     return varies;
@@ -260,7 +264,7 @@ INLINE bool varies_by_query(const struct mask_view *mask, struct partial_rules r
 INLINE void fill_bits(const struct job *job, const struct row_set *set, struct partial_rules rules,
                       struct tile *tile) {
     const bool by_head = varies_by_head(job->mask, rules);
-    const bool by_query = varies_by_query(job->mask, rules);
+    const bool by_query = job->sequence->is_pool || varies_by_query(job->mask, rules);
     for (int64_t first = tile->origin; first < tile->live.end; first += MASK_WORD_KEYS) {
         const struct range keys =
             intersection(tile->live, (struct range){first, first + MASK_WORD_KEYS});
@@ -324,9 +328,10 @@ bool classify_tile(const struct job *job, const struct row_set *set, int64_t ori
     if (skips && !(blocks & SOME_VISIBLE)) return false;
     struct partial_rules rules = {.reach = reach & SOME_HIDDEN,
                                   .segments = segments & SOME_HIDDEN,
-                                  .blocks = blocks & SOME_HIDDEN};
-    tile->mixed =
-        rules.reach || rules.segments || rules.blocks || !contains(tile->live, tile->keys);
+                                  .blocks = blocks & SOME_HIDDEN,
+                                  .indices = job->mask->indices.block_keys != 0};
+    tile->mixed = rules.reach || rules.segments || rules.blocks || rules.indices ||
+                  !contains(tile->live, tile->keys);
     for (int i = 0; i < job->mask->dense_count; i++) {
         const int coverage = dense_coverage(job, set, &job->mask->dense[i], tile->live);
         if (skips && !(coverage & SOME_VISIBLE)) return false;
@@ -336,7 +341,7 @@ bool classify_tile(const struct job *job, const struct row_set *set, int64_t ori
     }
     if (!tile->mixed) return true;
 
-    if (rules.segments || rules.blocks || job->mask->dense_count)
+    if (rules.segments || rules.blocks || rules.indices || job->mask->dense_count)
         fill_bits(job, set, rules, tile);
     else /* the causal diagonal is worth a copy of its own */
         fill_bits(job, set, (struct partial_rules){.reach = true}, tile);

@@ -62,8 +62,8 @@ INLINE void move_to_next_kv_head(const struct job *job, struct row_set *set) {
 
 /* In a tensor with the axes of Q. */
 INLINE char *address_in(const struct job *job, const struct matrix *matrix, const struct row *row) {
-    return row_address(&matrix->tensor, job->sequence->index, row->head,
-                       job->sequence->first_query + row->query);
+    const struct query_place place = place_of(job->sequence, row->query);
+    return row_address(&matrix->tensor, place.sequence, row->head, place.token);
 }
 
 INLINE const char *query_address(const struct job *job, const struct row *row) {
@@ -76,7 +76,8 @@ INLINE char *output_address(const struct job *job, const struct row *row) {
 
 INLINE const char *mask_address(const struct job *job, const lowtri_tensor *mask,
                                 const struct row *row) {
-    return row_address(mask, job->sequence->index, row->head, row->query);
+    const struct query_place place = place_of(job->sequence, row->query);
+    return row_address(mask, place.sequence, row->head, place.query);
 }
 
 #endif

@@ -75,9 +75,14 @@ int64_t list_visible_keys(const struct job *job, const struct row *row, int32_t 
 bool see_same_keys(const struct job *job, const struct row *row, const struct row *other,
                    bool *biased) PER_SIMD(see_same_keys);
 
+/* A summary is read by runs of one sequence's queries, which a pool does not have. */
+INLINE bool is_scanned(const struct job *job, const struct dense_mask *mask) {
+    return mask->summary.data && !job->sequence->is_pool;
+}
+
 /* Padding is a dense mask that is the same for every query. */
-INLINE bool is_scanned_padding(const struct dense_mask *mask) {
-    return mask->summary.data && !mask->entries.token_stride;
+INLINE bool is_scanned_padding(const struct job *job, const struct dense_mask *mask) {
+    return is_scanned(job, mask) && !mask->entries.token_stride;
 }
 
 /* Whether positions, segments, padding or the block mask show that no row of a job sees a tile. Its

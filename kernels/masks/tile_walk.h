@@ -30,7 +30,7 @@ INLINE int64_t next_origin_from(const struct tile_walk *walk, int64_t column) {
     const struct job *job = walk->job;
     const struct mask_view *mask = job->mask;
     bool asks = job->sequence->key_positions || job->sequence->key_segments || mask->blocks.data;
-    for (int i = 0; i < mask->dense_count; i++) asks |= is_scanned_padding(&mask->dense[i]);
+    for (int i = 0; i < mask->dense_count; i++) asks |= is_scanned_padding(job, &mask->dense[i]);
     int64_t origin = first_origin_from(job, walk->reach, column);
     while (asks && origin < job->keys.end &&
            is_hidden_from_job(job, walk->reach, walk->segments, origin))

@@ -16,7 +16,7 @@ endforeach
 emulation_suites = {
   'subnormals': ['append', 'random_calls', 'reproducible', 'backward', 'integer_gradients', 'outliers'],
   'bookkeeping': ['fast_paths', 'memory'],  # long calls, of which only counts are checked
-  'no_dots': ['backward', 'stream', 'scattered', 'weightless'],  # their f32 kernels are shared by all the tiers of one folder
+  'no_dots': ['backward', 'stream', 'scattered', 'indices', 'sharing', 'weightless'],  # their f32 kernels are shared by all the tiers of one folder
 }
 
 foreach name : [
@@ -34,6 +34,8 @@ foreach name : [
   'fast_paths',
   'stream',
   'scattered',
+  'indices',
+  'sharing',
   'weightless',
   'float_state',
   'memory',

@@ -90,7 +90,7 @@ static lowtri_context *choose_context(struct scene *scene) {
     static lowtri_context *contexts[TIER_COUNT];
     const struct kernel_set *usable[TIER_COUNT];
     const int64_t index = choose(scene, 0, UINT8_MAX) % lowtri_usable_kernels(usable);
-    const lowtri_options options = {sizeof options, usable[index]->name, "/nonexistent", 1};
+    const lowtri_options options = {sizeof options, usable[index]->name, "/nonexistent", 1, NULL};
     if (!contexts[index])
         REQUIRE(lowtri_context_create(&options, &contexts[index], NULL) == LOWTRI_OK);
     return contexts[index];

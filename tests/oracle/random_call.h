@@ -13,6 +13,7 @@ lowtri_attention random_shape(struct scene *scene, int64_t work);
 void add_random_pages(struct scene *scene, lowtri_attention *call);
 void add_random_lengths(struct scene *scene, lowtri_attention *call);
 void add_random_rules(struct scene *scene, lowtri_attention *call);
+void add_random_indices(struct scene *scene, lowtri_attention *call);
 void add_random_tensors(struct scene *scene, lowtri_attention *call);
 
 /* Changes to a whole call. The first sometimes adds segments and dropout, and the second takes

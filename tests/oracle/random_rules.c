@@ -175,6 +175,29 @@ static const int32_t *random_segments(struct scene *scene, int64_t count, int64_
     return segments;
 }
 
+/* With repeats, and padding anywhere. Padded rows hold what would be refused. */
+void add_random_indices(struct scene *scene, lowtri_attention *call) {
+    lowtri_indices *indices = &call->key_indices;
+    indices->count = choose(scene, 1, PICK(scene, 3, 40));
+    indices->heads = PICK(scene, 0, kv_heads_of(call), call->heads);
+    indices->block_keys = PICK(scene, 0, 0, 1, 7, 64, 100);
+    const int64_t heads = indices->heads ? indices->heads : 1, count = indices->count;
+    const int64_t size = indices->block_keys ? indices->block_keys : 1;
+    const int64_t plane = call->queries * count;
+    int32_t *data = NEW(scene, int32_t, (call->cu_seqlens_q ? 1 : call->batch) * heads * plane);
+    for (int64_t i = 0; i < call->batch * heads; i++) {
+        const struct sequence sequence = sequence_of(call, i / heads);
+        int32_t *own = data + (sequence.query_batch * heads + i % heads) * plane +
+                       sequence.first_query * count;
+        const uint64_t choices = (uint64_t)((sequence.keys + size - 1) / size + 1);
+        for (int64_t entry = 0; entry < sequence.queries * count; entry++)
+            own[entry] = entry < sequence.live_queries * count
+                             ? (int32_t)(random_bits(scene) % choices) - 1
+                             : INT32_MIN;
+    }
+    indices->data = data;
+}
+
 void add_training_rules(struct scene *scene, lowtri_attention *call) {
     if (one_in(scene, 3)) {
         const int64_t length = choose(scene, 1, 200);

@@ -37,6 +37,18 @@ static double mask_entry(const lowtri_attention *call, lowtri_tensor mask,
     return load(line_at(mask, mask_shape(call), sequence->index, head, query), column);
 }
 
+static bool is_indexed(const lowtri_attention *call, const struct sequence *sequence, int64_t head,
+                       int64_t query, int64_t column) {
+    const lowtri_indices *indices = &call->key_indices;
+    const int64_t heads = indices->heads ? indices->heads : 1;
+    const int64_t plane = sequence->query_batch * heads + head * heads / call->heads;
+    const int64_t row = plane * call->queries + sequence->first_query + query;
+    const int64_t wanted = indices->block_keys ? column / indices->block_keys : column;
+    for (int64_t i = 0; i < indices->count; i++)
+        if (indices->data[row * indices->count + i] == wanted) return true;
+    return false;
+}
+
 bool is_visible(const lowtri_attention *call, const struct sequence *sequence, int64_t head,
                 int64_t query, int64_t column) {
     if (query >= sequence->live_queries || column >= sequence->filled_keys) return false;
@@ -58,6 +70,7 @@ bool is_visible(const lowtri_attention *call, const struct sequence *sequence, i
     }
     if (call->chunk && divide_down(j, call->chunk) != divide_down(p, call->chunk)) return false;
 
+    if (call->key_indices.data && !is_indexed(call, sequence, head, query, column)) return false;
     if (call->block_mask.data) {
         const struct line blocks = line_at(call->block_mask, block_mask_shape(call),
                                            sequence->index, head, query / call->block_rows);

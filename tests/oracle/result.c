@@ -139,7 +139,7 @@ void print_call(const lowtri_attention *call) {
     NUMBER(has_mask_below), NUMBER(mask_below), NUMBER(pages.page_size), NUMBER(pages.stride);
     PRESENCE(lse), PRESENCE(alibi_slopes), PRESENCE(sinks), PRESENCE(k_descale);
     PRESENCE(v_descale), PRESENCE(q_positions), PRESENCE(bias_scale);
-    PRESENCE(q_segments), NUMBER(dropout), NUMBER(reproducible);
+    PRESENCE(q_segments), PRESENCE(key_indices.data), NUMBER(dropout), NUMBER(reproducible);
     LENGTHS(q_offsets, 0), LENGTHS(cache_lens, 0), LENGTHS(key_starts, 0), LENGTHS(key_ends, 0);
     LENGTHS(q_lens, 0), LENGTHS(prefix_lens, 0), LENGTHS(cu_seqlens_q, 1), LENGTHS(cu_seqlens_k, 1);
     TENSOR(q), TENSOR(k), TENSOR(v), TENSOR(out);

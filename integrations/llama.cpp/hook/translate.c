@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-/* The last two are hints, which change no result. */
+/* The last two are hints, which hide no key. */
 enum parameter { SCALE, MAX_BIAS, SOFTCAP, ACCUMULATOR, MAX_VISIBLE_KEYS, KNOWN_PARAMETERS };
 enum { KNOWN_SOURCES = LOWTRI_GGML_HAS_KV_ROWS ? KV_ROWS + 1 : KV_ROWS, NO_TYPE = -1 };
 
@@ -168,6 +168,8 @@ lowtri_attention lowtri_ggml_translate(const struct ggml_tensor *node, struct pi
         .scale = parameter(node, SCALE),
         .softcap = parameter(node, SOFTCAP),
     };
+    if (node->op_params[MAX_VISIBLE_KEYS] > 0)
+        call.most_visible_keys = node->op_params[MAX_VISIBLE_KEYS];
     if (node->src[MASK]) call.bias = mask_view(node->src[MASK], piece);
     if (node->src[SINKS]) call.sinks = (const float *)node->src[SINKS]->data + piece.first_head;
 

@@ -23,6 +23,7 @@ class Info(TypedDict):
     isa: str
     usable_isas: list[str]
     threads: int
+    precision: str
     profile: Profile
 
 
@@ -51,7 +52,9 @@ def _save_recording(handle: object) -> None:
 class Context:
     """Serves the calls that this thread or task makes inside `with context:`.
 
-    What is left unset comes from LOWTRI_ISA, LOWTRI_THREADS and LOWTRI_PROFILE, then the machine.
+    What is left unset comes from LOWTRI_ISA, LOWTRI_THREADS, LOWTRI_PROFILE and LOWTRI_PRECISION,
+    then the machine. `precision` is that of the calls that ask for none.
+
     Making one takes milliseconds, so keep it. Any number of threads may enter it at once.
     """
 
@@ -61,13 +64,15 @@ class Context:
         isa: str | None = None,
         threads: int | None = None,
         profile: str | os.PathLike[str] | None = None,
+        precision: Literal["default", "fast", "f32", "half"] | None = None,
     ) -> None:
-        if not isinstance(isa, str | None):
-            raise TypeError(f"isa must be a string, not {type(isa).__name__}")
+        for name, value in (("isa", isa), ("precision", precision)):
+            if not isinstance(value, str | None):
+                raise TypeError(f"{name} must be a string, not {type(value).__name__}")
         if not isinstance(profile, str | bytes | os.PathLike | None):
             raise TypeError(f"profile must be a path, not {type(profile).__name__}")
         count = 0 if threads is None else integer("threads", threads, 1, MAX_THREADS)
-        self._handle = _native.create_context(isa, os.fsencode(profile or ""), count)
+        self._handle = _native.create_context(isa, os.fsencode(profile or ""), count, precision)
         _check_profile(_native.info(self._handle)["profile"])
         weakref.finalize(self, _save_recording, self._handle)  # at exit, if not before
 
@@ -90,5 +95,5 @@ def current() -> object:
 
 
 def info() -> Info:
-    """The version, CPU, ISA, thread count and tuning profile that a call made here would use."""
+    """The version, CPU, ISA, threads, precision and profile that a call made here would use."""
     return _native.info(current())

@@ -10,9 +10,7 @@ from lowtri._rules import Rules, Unpack, Values, describe
 from lowtri._tensors import uncompiled
 
 
-class Counts(NamedTuple):
-    """Totals over all sequences and heads."""
-
+class _Totals(NamedTuple):
     allowed_pairs: int
     forbidden_pairs: int
     computed_pairs: int  # those that may have weight, and the others that share their tiles
@@ -20,11 +18,20 @@ class Counts(NamedTuple):
     skipped_tiles: int
 
 
+class Counts(_Totals):
+    """Totals over all sequences and heads."""
+
+    shared_pairs: int = 0  # the computed ones whose keys are read once for several sequences
+
+
 @uncompiled
 def count(q: Any, k: Any, v: Any = None, **rules: Unpack[Rules]) -> Counts:
-    """Counts what attention(q, k, v, **rules) would compute. Of q, k and v, no value is read."""
+    """Counts what attention(q, k, v, **rules) would compute. Only a bias makes it read q and k."""
     call = describe(q, k, k if v is None else v, rules)
-    return Counts(*_native.count(_context.current(), call))
+    *totals, shared_pairs = _native.count(_context.current(), call)
+    counts = Counts(*totals)
+    counts.shared_pairs = shared_pairs
+    return counts
 
 
 @uncompiled

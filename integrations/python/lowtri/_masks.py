@@ -1,4 +1,4 @@
-"""Dense masks, block masks and biases. Those that C can read in place are never copied."""
+"""Dense masks, block masks, indices and biases. Those that C can read in place are never copied."""
 
 import math
 from typing import Any
@@ -10,11 +10,13 @@ from lowtri._arguments import (
     Fields,
     array_like,
     check_broadcast,
+    int32s,
     integer,
     numbers,
     pair,
     readable,
     real,
+    spread,
     unbroadcast,
 )
 from lowtri._batches import longest
@@ -58,6 +60,29 @@ def add_block_mask(call: Fields, block_mask: Any, block_size: Any) -> None:
     )
     call["block_rows"], call["block_keys"] = rows, keys
     add_booleans(call, "block_mask", block_mask, (rows, keys))
+
+
+def add_indices(call: Fields, value: Any, block: Any) -> None:
+    if value is None:
+        raise ValueError("index_block needs key_indices")
+    indices = int32s("key_indices", value)
+    # Hosts mean the first of three axes as the batch, and NumPy would take it for the heads.
+    if indices.ndim not in (1, 2, 3, 4) or (indices.ndim == 3 and len(indices) != 1):
+        raise ValueError(
+            f"key_indices has shape {indices.shape}, not [queries, count] or "
+            "[batch, heads, queries, count]; an axis of one is broadcast"
+        )
+    if not indices.shape[-1]:
+        indices = np.full((*indices.shape[:-1], 1), -1, np.int32)
+    heads, count = indices.shape[1] if indices.ndim == 4 else 1, indices.shape[-1]
+    if not heads:
+        raise ValueError(f"key_indices has shape {indices.shape}, with no head")
+    batch = 1 if "cu_seqlens_q" in call else call["batch"]
+    call["key_indices.data"] = spread(
+        "key_indices", indices, (batch, heads, call["queries"], count)
+    )
+    call["key_indices.count"], call["key_indices.heads"] = count, heads
+    call["key_indices.block_keys"] = integer("index_block", block, 1)
 
 
 def _narrow(bias: Array, mask_below: float) -> Array:

@@ -51,6 +51,8 @@ class Rules(TypedDict, total=False):
     chunk: int | None
     block_mask: Values
     block_size: tuple[int, int] | None
+    key_indices: Values
+    index_block: int | None
     visible: Values
     blocked: Values
     bias: Values
@@ -201,6 +203,11 @@ def _blocks(call: Fields, _name: str, given: _Given) -> None:
         _masks.add_block_mask(call, given.get("block_mask"), given.get("block_size"))
 
 
+def _indices(call: Fields, _name: str, given: _Given) -> None:
+    if "key_indices.data" not in call:
+        _masks.add_indices(call, given.get("key_indices"), given.get("index_block", 1))
+
+
 def _bias(call: Fields, _name: str, given: _Given) -> None:
     if "bias" not in call:
         _masks.add_bias(call, given.get("bias"), given.get("mask_below"))
@@ -227,6 +234,7 @@ _READERS: dict[str, Callable[[Fields, str, _Given], None]] = {
     **dict.fromkeys(("q_positions", "key_positions", "q_segments", "key_segments"), _per_token),
     **dict.fromkeys(("visible", "blocked"), _booleans),
     **dict.fromkeys(("block_mask", "block_size"), _blocks),
+    **dict.fromkeys(("key_indices", "index_block"), _indices),
     **dict.fromkeys(("bias", "mask_below"), _bias),
     **dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k", "page_table"), _part_of_the_shape),
 }

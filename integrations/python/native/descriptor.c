@@ -80,6 +80,10 @@ static const struct field attention_fields[] = {
     ATTENTION(dropout, FLOAT),
     ATTENTION(reproducible, INT32),
     ATTENTION(has_dropout_seed, INT64),
+    ATTENTION(key_indices.data, POINTER),
+    ATTENTION(key_indices.count, INT64),
+    ATTENTION(key_indices.heads, INT64),
+    ATTENTION(key_indices.block_keys, INT64),
     {0},
 };
 

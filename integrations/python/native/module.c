@@ -41,7 +41,9 @@ static void destroy_context(PyObject *capsule) {
 static PyObject *create_context(PyObject *Py_UNUSED(module), PyObject *arguments) {
     lowtri_options options = {.size = sizeof options};
     long long threads;
-    if (!PyArg_ParseTuple(arguments, "zyL", &options.isa, &options.profile, &threads)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "zyLz", &options.isa, &options.profile, &threads,
+                          &options.precision))
+        return NULL;
     options.threads = threads;
     if (!options.profile[0]) options.profile = NULL;
 
@@ -85,12 +87,12 @@ static PyObject *info(PyObject *Py_UNUSED(module), PyObject *capsule) {
     lowtri_status status = lowtri_context_info(context, &facts, &error);
     if (status != LOWTRI_OK) return raise_status(status, &error);
     /* A path, and a reason that quotes one, need not be UTF-8. */
-    return Py_BuildValue("{ss sN ss sN sL s{sN ss sN}}", "version", facts.version, "cpu",
-                         PyUnicode_DecodeFSDefault(facts.cpu), "isa", facts.isa, "usable_isas",
-                         list_of_names(facts.usable_isas), "threads", (long long)facts.threads,
-                         "profile", "path", PyUnicode_DecodeFSDefault(facts.profile_path), "status",
-                         facts.profile_status, "reason",
-                         PyUnicode_DecodeFSDefault(facts.profile_reason));
+    return Py_BuildValue(
+        "{ss sN ss sN sL ss s{sN ss sN}}", "version", facts.version, "cpu",
+        PyUnicode_DecodeFSDefault(facts.cpu), "isa", facts.isa, "usable_isas",
+        list_of_names(facts.usable_isas), "threads", (long long)facts.threads, "precision",
+        facts.precision, "profile", "path", PyUnicode_DecodeFSDefault(facts.profile_path), "status",
+        facts.profile_status, "reason", PyUnicode_DecodeFSDefault(facts.profile_reason));
 }
 
 /* ---- Calls ----------------------------------------------------------------------------------- */
@@ -147,9 +149,10 @@ static PyObject *count(PyObject *Py_UNUSED(module), PyObject *arguments) {
     lowtri_status status = lowtri_count(context, &call, &counts, &error);
     PyEval_RestoreThread(thread);
     if (status != LOWTRI_OK) return raise_status(status, &error);
-    return Py_BuildValue("LLLLL", (long long)counts.allowed_pairs,
+    return Py_BuildValue("LLLLLL", (long long)counts.allowed_pairs,
                          (long long)counts.forbidden_pairs, (long long)counts.computed_pairs,
-                         (long long)counts.computed_tiles, (long long)counts.skipped_tiles);
+                         (long long)counts.computed_tiles, (long long)counts.skipped_tiles,
+                         (long long)counts.shared_pairs);
 }
 
 static PyObject *cache_append(PyObject *Py_UNUSED(module), PyObject *arguments) {
