@@ -89,7 +89,10 @@ def _hot(theirs: Build, ours: Build, settings: Settings) -> None:
 
 def _masked_call(queries: int, keys: int, seen: data.Array, bias: float = 0) -> Call:
     shape = native.suite()["dec-8b"]._replace(queries=queries, keys=keys, causal=False)
-    mask = np.where(np.broadcast_to(seen, (1, 1, queries, keys)), bias, -np.inf).astype(np.float16)
+    entries = np.where(np.broadcast_to(seen, (queries, keys)), bias, -np.inf).astype(
+        np.float16, "C"
+    )
+    mask = np.broadcast_to(entries, (1, shape.heads, queries, keys))
     return Call(shape, "f16", rules={"bias": mask}, visibility=lambda _rows, _keys: seen)
 
 
