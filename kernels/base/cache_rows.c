@@ -19,6 +19,11 @@ INLINE void list_run(const char **rows, const char *first, intptr_t stride, int6
     }
 }
 
+INLINE void list_numbered(const char **rows, const char *first, int64_t stride,
+                          const int32_t *numbers, int64_t count) {
+    for (int64_t i = 0; i < count; i++) rows[i] = first + numbers[i] * stride;
+}
+
 static void locate_listed_rows(const struct job *job, const lowtri_tensor *tensor,
                                struct range keys, const char **rows) {
     const struct sequence *sequence = job->sequence;
@@ -31,8 +36,7 @@ static void locate_listed_rows(const struct job *job, const lowtri_tensor *tenso
         return;
     }
     const char *first = row_address(tensor, sequence->index, job->kv_head, sequence->first_key);
-    const int64_t stride = tensor->token_stride;
-    for (int64_t i = 0; i < length(keys); i++) rows[i] = first + columns[i] * stride;
+    list_numbered(rows, first, tensor->token_stride, columns, length(keys));
 }
 
 void locate_rows(const struct job *job, const lowtri_tensor *tensor, struct range columns,
@@ -54,6 +58,12 @@ void locate_rows(const struct job *job, const lowtri_tensor *tensor, struct rang
     if (is_empty(live)) return;
     if (sequence->key_list) {
         locate_listed_rows(job, tensor, live, rows + (live.begin - columns.begin));
+        return;
+    }
+
+    if (job->cache->page_size == 1) { /* as ggml's lists of rows are */
+        list_numbered(rows + (live.begin - columns.begin), row_address(tensor, 0, job->kv_head, 0),
+                      tensor->batch_stride, sequence->page_table + live.begin, length(live));
         return;
     }
 
