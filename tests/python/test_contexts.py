@@ -74,6 +74,41 @@ def test_the_environment_sets_the_default_context():
     assert "ValueError" in run_python(show, LOWTRI_ISA="sse9").stderr
 
 
+@pytest.mark.parametrize("precision", ["f32", "half", "fast"])
+def test_a_context_gives_its_precision_to_calls_that_set_none(precision):
+    q, k, v = qkv((256, 512, 2), width=64)
+    out, lse = lowtri.attention(q, k, v, return_lse=True)
+
+    def both_passes(**rules):
+        d_q = lowtri.backward(q, k, v, out, lse, q, **rules).q
+        return np.stack([lowtri.attention(q, k, v, **rules), d_q])
+
+    expected, exact = both_passes(precision=precision), both_passes(precision="f32")
+    with lowtri.Context(precision=precision):
+        assert lowtri.info()["precision"] == precision
+        assert_same_bits(both_passes(), expected)
+        assert_same_bits(both_passes(precision="f32"), exact)
+    assert lowtri.info()["precision"] == "default"
+
+
+def test_the_environment_gives_a_precision_to_contexts_that_set_none(monkeypatch):
+    monkeypatch.setenv("LOWTRI_PRECISION", "half")
+    for given, expected in ((None, "half"), ("default", "default"), ("f32", "f32")):
+        with lowtri.Context(precision=given):
+            assert lowtri.info()["precision"] == expected
+    assert run_python("print(lowtri.info()['precision'])").stdout == "half\n"
+
+
+def test_a_bad_precision_is_named(monkeypatch):
+    with pytest.raises(ValueError, match=r'precision is "f16".*"half"'):
+        lowtri.Context(precision="f16")
+    with pytest.raises(TypeError, match="precision must be a string"):
+        lowtri.Context(precision=16)
+    monkeypatch.setenv("LOWTRI_PRECISION", "HALF")
+    with pytest.raises(ValueError, match='LOWTRI_PRECISION is "HALF"'):
+        lowtri.Context()
+
+
 def test_an_isa_that_the_cpu_lacks_is_an_error():
     foreign = "avx2" if "neon" in lowtri.info()["usable_isas"] else "neon"
     with pytest.raises(ValueError, match=foreign):

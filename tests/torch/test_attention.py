@@ -28,6 +28,8 @@ CALLS = [
     {"bias": [-1e300] * 8, "alibi_slopes": PER_HEAD.bfloat16()},
     {"causal": True, "q_positions": range(5), "key_positions": torch.arange(8).flip(0)},
     {"q_segments": [0, 0, 1, 1, 2], "key_segments": torch.arange(8) // 3, "reproducible": True},
+    {"key_indices": torch.randint(-1, 8, (2, 2, 5, 3)), "causal": True},
+    {"key_indices": [[0, 2], [1, -1], [2, 2], [-1, -1], [1, 0]], "index_block": 3},
     {"dropout": 0.5, "dropout_seed": 2**63 + 1},
     {"page_table": [[1, 0], [0, 1]], "cache_lens": [16, 9], "k_descale": 0.5, "v_descale": [1, 2]},
     {"k": K.to(torch.float8_e4m3fn), "v": V.bfloat16()[..., :7]},

@@ -124,6 +124,16 @@ WAYS = pytest.mark.parametrize(
 )
 
 
+@WAYS
+def test_gradients_through_the_top_blocks_of_each_query(wrap):
+    top = torch.randn(2, 2, 70, 18).topk(3).indices
+    seen = (top[..., None] == torch.arange(70) // 4).any(3).repeat_interleave(2, 1)
+    leaves = [each.clone().requires_grad_() for each in (Q, K, V)]
+    wrap(lambda *x: attention(*x, key_indices=top, index_block=4))(*leaves).backward(D_OUT)
+    expected = gradients(lambda *x: sdpa(*x, seen, enable_gqa=True), (Q, K, V), D_OUT)
+    torch.testing.assert_close([each.grad for each in leaves], list(expected), atol=1e-5, rtol=1e-4)
+
+
 def by_backward(layer, *inputs):
     leaves = [each.clone().requires_grad_() for each in inputs]
     out = layer(*leaves)

@@ -83,6 +83,9 @@ def attention(
         chunk: Visible where j and p lie in the same chunk of this many positions.
         q_segments, key_segments: Visible where the two are equal; shaped as the positions are.
         block_mask: True for each visible block of block_size = (rows, keys).
+        key_indices: The columns that each query sees, in any order, with -1 as padding:
+            [queries, count] or [batch, heads, queries, count]. Its heads may be any divisor of q's.
+        index_block: Index i then names this many columns, from i * index_block on.
         visible, blocked: Booleans that broadcast to [batch, heads, queries, keys].
         bias: Broadcasts likewise. Hidden where it is -inf, or at most mask_below.
         bias_scale, alibi_slopes, sinks: One value per head. A sink is a logit with no value.

@@ -76,6 +76,17 @@ RULE_READER(read_per_token) {
     return *table && tokens == (of_queries ? call->queries : call->keys);
 }
 
+RULE_READER(read_key_indices) {
+    return lowtri_read_indices(reader, value, call->batch, call->queries, member);
+}
+
+RULE_READER(read_index_block) {
+    int32_t keys;
+    if (!lowtri_read_int(value, 1, &keys)) return false;
+    call->key_indices.block_keys = keys;
+    return true;
+}
+
 RULE_READER(read_per_head) {
     return (*(const float **)member = lowtri_read_floats(reader, value, call->heads));
 }
@@ -133,6 +144,8 @@ static const struct rule {
     RULE(k_descale, read_descale),
     RULE(v_descale, read_descale),
     RULE(precision, read_precision),
+    RULE(key_indices, read_key_indices),
+    {"index_block", read_index_block, 0},
     {"page_table", NULL, 0}, /* read with the shapes */
     {0},
 };
@@ -149,5 +162,5 @@ bool lowtri_read_rules(struct reader *reader, PyObject *rules, lowtri_attention 
             !rule->read(reader, value, call, (char *)call + rule->offset))
             return false;
     }
-    return true;
+    return call->key_indices.data || !call->key_indices.block_keys;
 }

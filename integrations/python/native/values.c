@@ -39,28 +39,49 @@ bool lowtri_read_rows(struct reader *reader, PyObject *value, struct view *view)
            view->type < TYPE_INT32;
 }
 
-/* ---- Views of one or two axes, as contiguous arrays ------------------------------------------ */
+/* ---- Views, as contiguous arrays ------------------------------------------------------------- */
 
 static bool is_contiguous(const struct view *view) {
-    const int64_t rows = view->shape[TOKENS], columns = view->shape[WIDTH];
-    return (columns == 1 || view->strides[WIDTH] == view->item_bytes) &&
-           (rows == 1 || view->strides[TOKENS] == columns * view->item_bytes);
+    int64_t step = view->item_bytes;
+    for (int axis = WIDTH; axis >= BATCH; step *= view->shape[axis--]) {
+        if (view->shape[axis] != 1 && view->strides[axis] != step) return false;
+    }
+    return true;
 }
 
-static const char *entry_at(const struct view *view, int64_t index) {
-    const int64_t row = index / view->shape[WIDTH], column = index % view->shape[WIDTH];
-    return view->data + row * view->strides[TOKENS] + column * view->strides[WIDTH];
+static int64_t row_count(const struct view *view) {
+    return view->shape[BATCH] * view->shape[HEADS] * view->shape[TOKENS];
+}
+
+static const char *row_at(const struct view *view, int64_t row) {
+    const char *start = view->data;
+    for (int axis = TOKENS; axis >= BATCH; row /= view->shape[axis--])
+        start += row % view->shape[axis] * view->strides[axis];
+    return start;
+}
+
+static bool narrow_row(int32_t *ints, const struct view *view, const char *entry) {
+    bool fits = true;
+    for (int64_t i = 0; i < view->shape[WIDTH]; i++, entry += view->strides[WIDTH]) {
+        if (view->type == TYPE_INT32) {
+            memcpy(&ints[i], entry, sizeof *ints);
+        } else {
+            int64_t wide;
+            memcpy(&wide, entry, sizeof wide);
+            ints[i] = (int32_t)wide;
+            fits &= ints[i] == wide;
+        }
+    }
+    return fits;
 }
 
 static const int32_t *as_ints(struct reader *reader, const struct view *view) {
     if (view->type == TYPE_INT32 && is_contiguous(view)) return (const int32_t *)view->data;
-    if (view->type != TYPE_INT64) return NULL;
-    int32_t *ints = new_copy(reader, view->shape[TOKENS], view->shape[WIDTH]);
-    for (int64_t i = 0; ints && i < view->shape[TOKENS] * view->shape[WIDTH]; i++) {
-        int64_t wide;
-        memcpy(&wide, entry_at(view, i), sizeof wide);
-        if (wide < INT32_MIN || wide > INT32_MAX) return NULL;
-        ints[i] = (int32_t)wide;
+    if (view->type != TYPE_INT32 && view->type != TYPE_INT64) return NULL;
+    const int64_t rows = row_count(view), columns = view->shape[WIDTH];
+    int32_t *ints = new_copy(reader, rows, columns);
+    for (int64_t row = 0; ints && row < rows; row++) {
+        if (!narrow_row(ints + row * columns, view, row_at(view, row))) return NULL;
     }
     return ints;
 }
@@ -68,10 +89,12 @@ static const int32_t *as_ints(struct reader *reader, const struct view *view) {
 static const float *as_floats(struct reader *reader, const struct view *view) {
     if (view->type == LOWTRI_F32 && is_contiguous(view)) return (const float *)view->data;
     if (view->type != LOWTRI_BF16) return NULL;
-    float *floats = new_copy(reader, view->shape[TOKENS], view->shape[WIDTH]);
-    for (int64_t i = 0; floats && i < view->shape[TOKENS] * view->shape[WIDTH]; i++) {
+    const int64_t rows = row_count(view), columns = view->shape[WIDTH];
+    float *floats = new_copy(reader, rows, columns);
+    for (int64_t i = 0; floats && i < rows * columns; i++) {
         uint16_t upper_half;
-        memcpy(&upper_half, entry_at(view, i), sizeof upper_half);
+        memcpy(&upper_half, row_at(view, i / columns) + i % columns * view->strides[WIDTH],
+               sizeof upper_half);
         const uint32_t bits = (uint32_t)upper_half << 16;
         memcpy(&floats[i], &bits, sizeof bits);
     }
@@ -111,6 +134,18 @@ const int32_t *lowtri_read_int_table(struct reader *reader, PyObject *value, int
     if (!view_table(reader, value, rows, &view)) return NULL;
     *columns = view.shape[WIDTH];
     return as_ints(reader, &view);
+}
+
+bool lowtri_read_indices(struct reader *reader, PyObject *value, int64_t batch, int64_t queries,
+                         lowtri_indices *indices) {
+    struct view view;
+    if (!lowtri_view(value, &reader->access, &view) || (view.rank != 2 && view.rank != AXES) ||
+        (view.shape[BATCH] != batch && view.shape[BATCH] != 1) || view.shape[TOKENS] != queries)
+        return false;
+    view.shape[BATCH] = batch;
+    indices->heads = view.shape[HEADS];
+    indices->count = view.shape[WIDTH];
+    return (indices->data = as_ints(reader, &view));
 }
 
 const float *lowtri_read_floats(struct reader *reader, PyObject *value, int64_t count) {

@@ -29,6 +29,9 @@ const int32_t *lowtri_read_ints(struct reader *reader, PyObject *value, int64_t 
 /* [rows, columns]. */
 const int32_t *lowtri_read_int_table(struct reader *reader, PyObject *value, int64_t rows,
                                      int64_t *columns);
+/* [queries, count], or [batch or 1, heads, queries, count]. The library checks the heads. */
+bool lowtri_read_indices(struct reader *reader, PyObject *value, int64_t batch, int64_t queries,
+                         lowtri_indices *indices);
 /* [count] of f32 or bf16. */
 const float *lowtri_read_floats(struct reader *reader, PyObject *value, int64_t count);
 /* One number for all, or [rows, columns] of f32 or bf16. */

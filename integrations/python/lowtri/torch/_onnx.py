@@ -49,6 +49,14 @@ def _live_keys(options: _Options, columns: Tensor) -> Tensor:
     return live.reshape(-1, 1, 1, columns.shape[0])
 
 
+def _listed_keys(options: _Options, columns: Tensor, heads: int) -> Tensor:
+    places = options["key_indices"].long() + 1  # padding goes to a place that no column reads
+    places = places[(None,) * (4 - places.ndim)]
+    listed = torch.zeros(*places.shape[:3], columns.shape[0] + 1).scatter(3, places, 1.0)
+    listed = listed.index_select(3, columns // options.get("index_block", 1) + 1)
+    return _for_each_head(listed, None, heads) > 0
+
+
 def _visible(options: _Options, rows: Tensor, columns: Tensor, p: Tensor, j: Tensor) -> Tensor:
     seen = _live_keys(options, columns)
     if "q_lens" in options:
@@ -115,6 +123,8 @@ def written_out(q: Tensor, k: Tensor, v: Tensor, options: _Options) -> tuple[Ten
     rows, columns = torch.arange(q.shape[2])[:, None], torch.arange(k.shape[2])
     p, j = _positions(options, rows, columns)
     seen = _visible(options, rows, columns, p, j)
+    if "key_indices" in options:
+        seen = seen & _listed_keys(options, columns, q.shape[1])
     score = torch.where(seen, _scores(q, k, options, p - j), -math.inf)
 
     sinks = _per_head(options, "sinks") if "sinks" in options else torch.tensor(-math.inf)

@@ -30,7 +30,8 @@ _OPTIONS = (
     "Tensor? page_table=None, Tensor? k_descale=None, Tensor? v_descale=None, "
     "str? precision=None, int? threads=None, ScalarType? out_dtype=None, Tensor? attn_mask=None, "
     "Tensor? q_segments=None, Tensor? key_segments=None, float? dropout=None, "
-    "Tensor? dropout_seed=None, bool reproducible=False"
+    "Tensor? dropout_seed=None, bool reproducible=False, Tensor? key_indices=None, "
+    "SymInt? index_block=None"
 )
 # `wanted` says which of the gradients of q, k, v, bias and sinks to return.
 _RESULTS = "Tensor out, Tensor lse, Tensor d_out, Tensor? d_lse, bool[] wanted"

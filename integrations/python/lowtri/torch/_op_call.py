@@ -13,7 +13,7 @@ from lowtri.torch._routing import read_mask
 from lowtri.torch._snapshots import snapshot
 
 _REALS = ("scale", "softcap", "mask_below", "dropout")
-_INTEGERS = ("global_keys", "chunk")
+_INTEGERS = ("global_keys", "chunk", "index_block")
 _FLOAT_ARRAYS = ("bias", "bias_scale", "alibi_slopes", "sinks", "k_descale", "v_descale")
 _KNOWN = (*Rules.__annotations__, "attn_mask")
 _ENDLESS = 2**62  # beyond every key, and within the 64 bits that an op holds
