@@ -9,6 +9,7 @@ import transformers
 from small import assert_close, assert_like_eager, prompts, tiny
 from transformers import masking_utils
 
+import lowtri
 from lowtri.torch import stats
 
 LOWEST = torch.finfo(torch.float32).min
@@ -237,6 +238,16 @@ def test_an_edit_written_for_sdpa_lets_tokens_see_ahead(edit):
     assert_close(run(tiny("mistral")), run(tiny("mistral", "sdpa")))
 
 
+@torch.enable_grad()
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_mask_in_float64(trains):
+    visible = torch.ones(1, 1, 9, 9, dtype=torch.bool).tril(-1)
+    q, k, v = torch.randn(3, 1, 2, 9, 16, requires_grad=trains)
+    wide = torch.zeros((), dtype=torch.float64).where(visible, torch.finfo(torch.float64).min)
+    out, _ = transformers.AttentionInterface()["lowtri"](None, q, k, v, wide)
+    assert_close(out.transpose(1, 2), (q @ k.mT / 4 + wide).softmax(3).float() @ v)
+
+
 @pytest.mark.parametrize("heads", [1, 4])
 @pytest.mark.parametrize("hidden", [LOWEST, -torch.inf, -1e4])
 @pytest.mark.parametrize("name", ["llama", "gpt_oss"])
@@ -249,9 +260,11 @@ def test_a_users_additive_mask(name, hidden, heads):
 
 
 def test_hidden_tiles_of_a_users_mask_are_skipped(kernel_calls):
-    mask = torch.full((2, 1, 40, 40), LOWEST).triu(1)
-    assert_like_eager(lambda model: model(prompts(0, 40)["input_ids"], mask).logits, "llama")
-    assert [call.rules["mask_below"] for call in kernel_calls] == [LOWEST] * 2
+    mask = torch.full((2, 1, 600, 600), LOWEST).triu(1)
+    assert_like_eager(lambda model: model(prompts(0, 600)["input_ids"], mask).logits, "llama")
+    call = kernel_calls[-1]
+    assert call.rules["bias"] is mask
+    assert lowtri.count(call.q, call.k, **call.rules).computed_pairs < 0.75 * 2 * 4 * 600 * 600
 
 
 @pytest.mark.parametrize("compiled", [False, True])

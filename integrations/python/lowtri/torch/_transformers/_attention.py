@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lowtri.torch import _onnx
 from lowtri.torch._routing import learns, obstacle
+from lowtri.torch._snapshots import snapshot
 from lowtri.torch._stats import hand_back
 from lowtri.torch._transformers import _fallback, _own_eager
 from lowtri.torch._transformers._arguments import (
@@ -17,7 +18,7 @@ from lowtri.torch._transformers._arguments import (
 )
 from lowtri.torch._transformers._fallback import Scores
 from lowtri.torch._transformers._mask import Mask, warn_of_booleans
-from lowtri.torch._transformers._serve import dense_rules, serve, serve_directly
+from lowtri.torch._transformers._serve import serve, serve_directly
 from lowtri.torch._transformers._stand_in import exposed, intact_source
 from lowtri.torch._transformers._store import Stored
 
@@ -88,8 +89,11 @@ def _route(
 
     if dense is None and mask is not None and mask.blind is not None and (trains or dropout):
         dense = mask.written_out()  # eager trains on the scores of a row that sees nothing too
-    if dense is not None:
-        rules, blind = dense_rules(dense, query, k), None
+    if dense is not None and dense.dtype == torch.bool:
+        # sdpa saves a copy for its backward pass, so callers may refill theirs.
+        rules, blind = {"visible": snapshot(dense) if trains else dense}, None
+    elif dense is not None:
+        rules, blind = {"bias": dense}, None
     elif mask is not None:
         rules, blind = mask.rules, mask.blind
     else:

@@ -7,41 +7,12 @@ from torch import Tensor
 
 from lowtri import _context, _native
 from lowtri.torch._attention import attend
-from lowtri.torch._routing import autocast, mask_rules
+from lowtri.torch._routing import autocast
 from lowtri.torch._sdpa import _nothing_comes_between
 from lowtri.torch._stats import tally
 from lowtri.torch._transformers._fallback import Scores
-from lowtri.torch._transformers._mask import leaves_python
 from lowtri.torch._transformers._patterns import Rules
 from lowtri.torch._transformers._store import Stored
-
-# With fewer rows, looking for hidden tiles in an additive mask costs more than it saves.
-_ROWS_WORTH_SKIPPING = 32
-
-
-def dense_rules(mask: Tensor, q: Tensor, k: Any) -> Rules:
-    """The rules for a mask that is written out. It is the whole truth, so `causal` stays off.
-
-    Pairs at the type's lowest value are hidden, so that their tiles are skipped. But not in a row
-    that has nothing else: eager weighs all of its keys alike.
-    """
-    if mask.dtype == torch.bool:
-        return mask_rules(mask, q, k)
-    if mask.dtype == torch.float64:
-        mask = mask.clamp(min=torch.finfo(torch.float32).min).float()
-    few_rows = not leaves_python() and q.shape[2] < _ROWS_WORTH_SKIPPING
-    if mask.ndim != 4 or mask.shape[1] > 1 or few_rows:
-        return {"bias": mask}
-    lowest = torch.finfo(mask.dtype).min
-    sees = mask.amax(3, keepdim=True) > lowest / 2
-    if (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or type(mask) is not Tensor
-        or not sees.all()
-    ):
-        return {"bias": mask.masked_fill(sees & (mask == lowest), -torch.inf)}
-    return {"bias": mask, "mask_below": lowest}
 
 
 def serve_directly(q: Tensor, k: Tensor, v: Tensor, rules: Rules, scale: Any) -> Tensor | None:
