@@ -14,7 +14,6 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import lowtri.torch
-from lowtri import _native
 from lowtri.torch import activate, deactivate, stats
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*nested.tensor", "ignore:.*performance drop")
@@ -187,10 +186,7 @@ def test_multi_head_attention(masks, batch_first):
     nn.init.normal_(layer.in_proj_bias)
     nn.init.normal_(layer.out_proj.bias)
     x = X if batch_first else X.transpose(0, 1)
-    with mock.patch("lowtri._native.attend_directly", wraps=_native.attend_directly) as spy:
-        same_under_activate(lambda: layer(x, x, x, need_weights=False, **masks), served=1)
-    if masks.keys() == {"key_padding_mask"}:
-        assert spy.call_args.args[4]["key_ends"] == [9, 4, 6]
+    same_under_activate(lambda: layer(x, x, x, need_weights=False, **masks), served=1)
 
 
 @torch.no_grad()

@@ -8,7 +8,6 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as theirs
 
 import lowtri
-from lowtri import _native
 from lowtri.torch import scaled_dot_product_attention as ours
 
 torch.manual_seed(0)
@@ -140,40 +139,47 @@ LOWEST = torch.finfo(torch.float32).min
 
 
 @pytest.mark.parametrize(
-    ("mask", "spans"),
+    "mask",
     [
-        (PADDED, ([0, 5], [20, 33])),
-        (PADDED.expand(2, 4, 20, 33), ([0, 5], [20, 33])),
-        (PADDED[0, 0], ([0, 0], [20, 20])),
-        (additive(PADDED, -torch.inf).repeat(1, 4, 1, 1), ([0, 5], [20, 33])),
-        (additive(PADDED, LOWEST), ([0, 5], [20, 33])),
-        (additive(PADDED, torch.finfo(torch.bfloat16).min, torch.bfloat16), ([0, 5], [20, 33])),
-        (additive(PADDED, -torch.inf, torch.float16), ([0, 5], [20, 33])),
-        (ONE_EMPTY, ([0, 5], [0, 33])),
-        (additive(ONE_EMPTY, LOWEST), None),
-        (additive(PADDED, -3), None),
-        (additive(PADDED, torch.finfo(torch.float16).min, torch.float16), None),
-        (PADDED & (COLUMNS != 9), None),
-        (torch.cat([PADDED, PADDED, PADDED, ~PADDED], 1), None),
-        (PADDED & SOME, None),
-        (PADDED[..., :1], None),
+        PADDED,
+        PADDED.expand(2, 4, 20, 33),
+        PADDED[0, 0],
+        additive(PADDED, -torch.inf).repeat(1, 4, 1, 1),
+        additive(PADDED, LOWEST),
+        additive(PADDED, torch.finfo(torch.bfloat16).min, torch.bfloat16),
+        additive(PADDED, -torch.inf, torch.float16),
+        ONE_EMPTY,
+        additive(ONE_EMPTY, LOWEST),
+        additive(PADDED, -3),
+        additive(PADDED, torch.finfo(torch.float16).min, torch.float16),
+        PADDED & (COLUMNS != 9),
+        torch.cat([PADDED, PADDED, PADDED, ~PADDED], 1),
+        PADDED & SOME,
+        PADDED[..., :1],
     ],
 )
-def test_a_mask_that_only_pads_becomes_lengths(mask, spans):
+def test_padding_in_any_spelling(mask):
     tensors = inputs(dtype=mask.dtype if mask.is_floating_point() else torch.float32)
-    with mock.patch("lowtri._native.attend_directly", wraps=_native.attend_directly) as spy:
-        out = ours(*tensors, mask)
-    rules = spy.call_args.args[4]
-    assert (rules.get("key_starts"), rules.get("key_ends")) == (spans or (None, None))
-    assert bool(spans) == rules.keys().isdisjoint({"visible", "bias"})
+    out = ours(*tensors, mask)
+    assert lowtri.torch.stats() == {"served": 1, "handed_back": {}}
     close = {} if out.dtype == torch.float32 else {"atol": 2e-2, "rtol": 2e-2}
     torch.testing.assert_close(out, theirs(*tensors, mask), **close)
 
 
-def test_compiled_code_finds_the_padding_of_each_call():
+@pytest.mark.parametrize("hidden", [-torch.inf, -1e4, -1e9, LOWEST])
+@pytest.mark.parametrize("activated", [False, True])
+def test_the_library_skips_keys_behind_a_finite_mask(activated, hidden):
+    q, k, v = torch.randn(3, 1, 2, 512, 32)
+    expected = theirs(q, k[:, :, :256], v[:, :, :256])
+    v[:, :, 256:] = torch.nan  # which a computed key would pass on, even with no weight
+    mask = additive(torch.arange(512)[None] < 256, hidden)
+    with lowtri.torch.activate():
+        torch.testing.assert_close((theirs if activated else ours)(q, k, v, mask), expected)
+
+
+def test_compiled_code_reads_the_mask_of_each_call():
     torch.compiler.reset()
     compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
-    for mask, ends in ((PADDED, [20, 33]), (ONE_EMPTY, [0, 33])):
-        with mock.patch("lowtri.attention", wraps=lowtri.attention) as spy:
-            torch.testing.assert_close(compiled(*inputs(), mask), theirs(*inputs(), mask))
-        assert spy.call_args.kwargs["key_ends"] == ends
+    for mask in (PADDED, ONE_EMPTY):
+        torch.testing.assert_close(compiled(*inputs(), mask), theirs(*inputs(), mask))
+    assert lowtri.torch.stats()["served"] == 2

@@ -75,8 +75,3 @@ def append_directly(
     v_descale: Any,
     /,
 ) -> Literal[True] | None: ...
-
-# The key_starts and key_ends that mean the same as a mask of PyTorch's, if any do.
-def key_spans(
-    mask: Any, batch: int, heads: int, queries: int, keys: int, /
-) -> tuple[list[int], list[int]] | None: ...

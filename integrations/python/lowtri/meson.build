@@ -5,7 +5,6 @@ shared_module(
     '../native/descriptor.c',
     '../native/direct_append.c',
     '../native/direct_attend.c',
-    '../native/key_spans.c',
     '../native/module.c',
     '../native/openmp.c',
     '../native/rules.c',

@@ -9,6 +9,5 @@
 PyObject *lowtri_attend_directly(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *lowtri_sdpa_directly(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *lowtri_append_directly(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
-PyObject *lowtri_key_spans(PyObject *module, PyObject *arguments);
 
 #endif

@@ -215,7 +215,6 @@ static PyMethodDef functions[] = {
     {"attend_directly", (PyCFunction)(void (*)(void))lowtri_attend_directly, METH_FASTCALL, NULL},
     {"sdpa_directly", (PyCFunction)(void (*)(void))lowtri_sdpa_directly, METH_FASTCALL, NULL},
     {"append_directly", (PyCFunction)(void (*)(void))lowtri_append_directly, METH_FASTCALL, NULL},
-    {"key_spans", lowtri_key_spans, METH_VARARGS, NULL},
     {0},
 };
 

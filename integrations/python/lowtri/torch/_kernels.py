@@ -17,7 +17,7 @@ from torch import Tensor
 from lowtri._backward import Gradients
 from lowtri.torch._attention import attend
 from lowtri.torch._op import write_gradients
-from lowtri.torch._routing import mask_rules, obstacle, read_mask
+from lowtri.torch._routing import mask_rules, obstacle
 from lowtri.torch._sdpa import attempt
 from lowtri.torch._snapshots import PLAIN_TENSORS
 from lowtri.torch._stats import hand_back
@@ -134,7 +134,7 @@ def fused_sdpa_backward(
             torch.empty_permuted(x.shape, (0, 2, 1, 3), dtype=x.dtype, device="cpu") for x in inputs
         ]
         with contextlib.suppress(ValueError, TypeError):
-            rules |= {} if attn_mask is None else read_mask(attn_mask, query, key)
+            rules |= {} if attn_mask is None else mask_rules(attn_mask, query, key)
             write_gradients(*inputs, [out, lse, d_out, None], Gradients(*by_token), rules)
             return tuple(by_token)
     return stock(d_out, *inputs, out, lse, dropout_p, is_causal, attn_mask=attn_mask, scale=scale)

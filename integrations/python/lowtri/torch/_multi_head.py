@@ -13,7 +13,7 @@ from torch.nn.functional import linear
 
 from lowtri._arguments import MAX_WIDTH
 from lowtri.torch._attention import attend
-from lowtri.torch._routing import FLOATS, mask_rules
+from lowtri.torch._routing import FLOATS
 from lowtri.torch._snapshots import unexpanded
 from lowtri.torch._stats import hand_back
 from lowtri.torch._switch import is_on
@@ -65,7 +65,7 @@ def _visible(mask: Tensor, mask_type: int | None) -> Tensor:
 
 def _side_by_side(projected: list[Tensor], mask: Tensor | None, mask_type: int | None) -> Tensor:
     q, k, v = (each.transpose(1, 2) for each in projected)
-    rules = {} if mask is None else mask_rules(_visible(mask, mask_type), q, k)
+    rules = {} if mask is None else {"visible": _visible(mask, mask_type)}
     out: Tensor = attend(q, k, v, rules, token_major=True)
     return out.transpose(1, 2).flatten(2)
 

@@ -15,7 +15,7 @@ from lowtri.torch._routing import FLOATS
 from lowtri.torch._stats import tally
 
 # Saved programs name these arguments: add to the end, and change none. Most are the rules of
-# lowtri.attention. attn_mask is a mask of PyTorch's, which may turn out to be padding.
+# lowtri.attention. attn_mask is a mask of PyTorch's: visible or bias, by its type.
 _OPTIONS = (
     "Tensor? visible=None, Tensor? bias=None, "
     "Tensor? sinks=None, bool causal=False, SymInt? q_offset=None, SymInt? window_left=None, "
@@ -55,7 +55,7 @@ def _fake(return_lse: bool, q: Tensor, _k: Tensor, v: Tensor, **options: Any) ->
 
 def _attend(return_lse: bool, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
     out = empty_output(q, v.shape[-1], options.get("token_major", False), options.get("out_dtype"))
-    result = lowtri.attention(q, k, v, out=out, return_lse=return_lse, **rules_of(q, k, options))
+    result = lowtri.attention(q, k, v, out=out, return_lse=return_lse, **rules_of(options))
     tally.served += 1
     return result
 
@@ -87,7 +87,7 @@ def _fake_backward(q: Tensor, k: Tensor, v: Tensor, *others: Any, **options: Any
 def _backward(q: Tensor, k: Tensor, v: Tensor, *others: Any, **options: Any) -> list[Tensor]:
     *results, wanted = others
     gradients = _empty_gradients(q, k, v, wanted, options)
-    write_gradients(q, k, v, results, gradients, rules_of(q, k, options))
+    write_gradients(q, k, v, results, gradients, rules_of(options))
     return [each for each in gradients if each is not None]
 
 

@@ -9,7 +9,6 @@ from torch import Tensor
 from lowtri._arguments import pair
 from lowtri._rules import Rules, signed_seed
 from lowtri.torch import _onnx
-from lowtri.torch._routing import read_mask
 from lowtri.torch._snapshots import snapshot
 
 _REALS = ("scale", "softcap", "mask_below", "dropout")
@@ -17,8 +16,6 @@ _INTEGERS = ("global_keys", "chunk", "index_block")
 _FLOAT_ARRAYS = ("bias", "bias_scale", "alibi_slopes", "sinks", "k_descale", "v_descale")
 _KNOWN = (*Rules.__annotations__, "attn_mask")
 _ENDLESS = 2**62  # beyond every key, and within the 64 bits that an op holds
-# These would mean something else once padding became key_starts and key_ends.
-_NOT_BESIDE_ATTN_MASK = {"chunk", "prefix_lens", "global_keys", "bias_scale", "mask_below"}
 
 
 def _holds_tensors(value: Any) -> bool:
@@ -92,7 +89,7 @@ def _op_arguments(rules: dict[str, Any]) -> dict[str, Any]:
     return arguments
 
 
-def rules_of(q: Tensor, k: Tensor, options: dict[str, Any]) -> dict[str, Any]:
+def rules_of(options: dict[str, Any]) -> dict[str, Any]:
     """The keyword arguments of lowtri.attention, from those of the op."""
     rules = {name: value for name, value in options.items() if value is not None}
     for name in ("token_major", "out_dtype"):
@@ -101,11 +98,9 @@ def rules_of(q: Tensor, k: Tensor, options: dict[str, Any]) -> dict[str, Any]:
         rules = dict(q_offset=rules.pop("q_offsets"), **rules)
     if "window_left" in rules or "window_right" in rules:
         rules["window"] = rules.pop("window_left", None), rules.pop("window_right", None)
-    if "attn_mask" not in rules:
-        return rules
-    if clashes := _NOT_BESIDE_ATTN_MASK & rules.keys():
-        raise ValueError(f"attn_mask cannot go with {min(clashes)}: give it as visible or bias")
-    return dict(**read_mask(rules.pop("attn_mask"), q, k), **rules)
+    if (mask := rules.pop("attn_mask", None)) is not None:
+        rules = dict(**{"visible" if mask.dtype == torch.bool else "bias": mask}, **rules)
+    return rules
 
 
 def as_an_op(

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from lowtri import _native
 from lowtri._arguments import MAX_WIDTH
 from lowtri.torch._snapshots import snapshot
 
@@ -48,26 +47,11 @@ def autocast(*tensors: Any) -> tuple[Any, ...]:
 
 
 def mask_rules(mask: Tensor, q: Tensor, k: Any, v: Any = None) -> dict[str, Any]:
-    """An attn_mask as rules for attend(). In a graph, the op reads the mask each time it runs."""
-    if learns(mask):
+    """An attn_mask as rules for attend()."""
+    if mask.dtype != torch.bool:
         return {"bias": mask}
+    # PyTorch saves its own conversion of a boolean mask, so callers may refill theirs. A graph
+    # learns only as it runs whether anything is saved, and leaves that copy to the op.
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return {"attn_mask": mask}
-    rules = read_mask(mask, q, k)
-    # PyTorch saves its own conversion of a boolean mask, so callers may refill theirs.
-    return {"visible": snapshot(mask)} if "visible" in rules and learns(q, k, v) else rules
-
-
-def read_mask(mask: Tensor, q: Tensor, k: Any) -> dict[str, Any]:
-    """Lengths if the mask only pads the keys, and otherwise the mask itself.
-
-    key_starts moves the origin of positions, which chunk, prefix_lens and global_keys would notice.
-    """
-    batch, heads, queries, _ = q.shape
-    keys = k.shape[2]
-    # Under a tracer, extents may be symbols or tensors.
-    if type(batch) is type(heads) is type(queries) is type(keys) is int:
-        spans = _native.key_spans(mask, batch, heads, queries, keys)
-        if spans is not None:
-            return {"key_starts": spans[0], "key_ends": spans[1]}
-    return {"visible" if mask.dtype == torch.bool else "bias": mask}
+    return {"visible": snapshot(mask) if learns(q, k, v) else mask}

@@ -75,9 +75,7 @@ def gradients(
     hand_back("second derivative")
     # A view of each, since one tensor may be several of them.
     inputs = tuple(None if each is None else each.view_as(each) for each in inputs)
-    q, k, _, bias, sinks = inputs
-    with torch.no_grad():
-        rules = rules_of(q, k, options | {"bias": bias, "sinks": sinks})
+    rules = rules_of(options | {"bias": inputs[3], "sinks": inputs[4]})
     rules.pop("threads", None)
     with torch.autocast("cpu", enabled=False):
         out, lse_change = _attend(inputs, lse, rules)
