@@ -67,6 +67,7 @@ static uint32_t traits_of(const lowtri_plan *plan, const struct sequence *sequen
         [CALL_BACKWARD] = plan->gradients != NULL,
         [CALL_HOST_THREADS] = on_host_threads,
         [CALL_KEY_INDICES] = args->key_indices.data != NULL,
+        [CALL_SHARED_KEYS] = sequence->is_pool,
     };
     uint32_t traits = 0;
     for (int trait = 0; trait < CALL_TRAIT_COUNT; trait++) traits |= (uint32_t)has[trait] << trait;
@@ -77,6 +78,13 @@ static uint32_t traits_of(const lowtri_plan *plan, const struct sequence *sequen
 static int32_t keys_in_window(const lowtri_attention *args) {
     const int64_t ahead = args->has_window_right && !args->causal ? args->window_right : 0;
     return args->has_window_left ? saturated(max64(args->window_left, 0) + ahead + 1) : 0;
+}
+
+/* Zero while the indices may name every key, since their count then grows with each step. */
+static int32_t picked_keys(const lowtri_attention *args) {
+    const lowtri_indices *indices = &args->key_indices;
+    const int64_t picked = indices->data ? indices->count * indices->block_keys : 0;
+    return picked < args->keys ? (int32_t)picked : 0;
 }
 
 /* All that its sequences share. */
@@ -96,6 +104,7 @@ static struct call_kind kind_of(const struct call *call, int64_t threads) {
         .mask_type = call->mask.dense_count ? call->mask.dense[0].entries.type : NO_DENSE_MASK,
         .window = keys_in_window(args),
         .chunk = args->chunk,
+        .top_k = picked_keys(args),
         .threads = (int32_t)threads,
     };
 }

@@ -37,6 +37,7 @@ static void kind_fields(struct fields *fields, struct call_kind *kind) {
                                             masks, 1 + TYPE_COUNT);
     WHOLE(kind, window, 0, LOWTRI_MAX_TOKENS);
     WHOLE(kind, chunk, 0, LOWTRI_MAX_TOKENS);
+    if (lowtri_has_field(fields, "top_k", kind->top_k)) WHOLE(kind, top_k, 0, LOWTRI_MAX_TOKENS);
     kind->traits = lowtri_set_field(fields, "traits", kind->traits, traits, CALL_TRAIT_COUNT);
     WHOLE(kind, threads, 1, LOWTRI_MAX_THREADS);
     CHOICE(kind, algorithm, lowtri_algorithm_names);

@@ -22,7 +22,8 @@
     X(CALL_REPRODUCIBLE, "reproducible") \
     X(CALL_BACKWARD, "backward")         \
     X(CALL_HOST_THREADS, "host_threads") \
-    X(CALL_KEY_INDICES, "key_indices")
+    X(CALL_KEY_INDICES, "key_indices")   \
+    X(CALL_SHARED_KEYS, "shared_keys")
 
 #define CALL_TRAIT_ID(id, name) id,
 enum call_trait { FOR_EACH_CALL_TRAIT(CALL_TRAIT_ID) CALL_TRAIT_COUNT };
@@ -38,7 +39,7 @@ struct call_kind {
     int32_t heads, kv_heads, width, value_width;
     int32_t query_layout, cache_layout; /* head-major or token-major */
     int32_t mask_type;
-    int32_t window, chunk; /* zero is off */
+    int32_t window, chunk, top_k; /* zero is off */
     int32_t threads, algorithm;
     uint32_t traits;
 };
