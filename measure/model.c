@@ -223,8 +223,7 @@ struct shape lowtri_layer_shape(const struct model *model, const struct layer *l
         .value_in_key = latent,
         .window = layer->kind == LAYER_WINDOW ? layer->reach : 0,
         .chunk = chunk,
+        .top_k = layer->picked_keys,
         .softcap = model->softcap,
-        .has_dense_mask = layer->picked_keys > 0,
-        .mask_type = LOWTRI_BOOL,
     };
 }

@@ -20,10 +20,10 @@ struct layer {
     int64_t role, kind;
     int64_t heads, kv_heads;
     int64_t width, value_width;
-    int64_t latent_width, latent_value_width; /* of an MLA cache; zero for other models */
-    int64_t reach;                            /* the keys of its window or chunk */
-    int64_t picked_keys; /* that an indexer shows to each query, through a dense mask; or zero */
-    int64_t fixed_keys;  /* such as Whisper's frames; zero if they vary */
+    int64_t latent_width, latent_value_width;    /* of an MLA cache; zero for other models */
+    int64_t reach;                               /* the keys of its window or chunk */
+    int64_t picked_keys;                         /* that an indexer shows to each query, or zero */
+    int64_t fixed_keys;                          /* such as Whisper's frames; zero if they vary */
     int64_t tokens_to_a_query, queries_to_a_key; /* where a stage pools them; zero counts as one */
 };
 

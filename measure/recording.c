@@ -10,6 +10,8 @@ static const float ANY_SOFTCAP = 50; /* its value changes no time */
 
 static struct shape shape_of(const struct call_tally *tally) {
     const struct call_kind *kind = &tally->kind;
+    /* A pool's queries come from many sequences, and each sees about all of its keys. */
+    const bool is_pool = has_call_trait(kind, CALL_SHARED_KEYS);
     return (struct shape){
         .batch = tally->batch,
         .heads = kind->heads,
@@ -21,10 +23,11 @@ static struct shape shape_of(const struct call_tally *tally) {
         .query_type = kind->query_type,
         .key_type = kind->key_type,
         .precision = kind->precision,
-        .causal = has_call_trait(kind, CALL_CAUSAL),
+        .causal = has_call_trait(kind, CALL_CAUSAL) && !is_pool,
         .value_in_key = has_call_trait(kind, CALL_VALUE_IN_KEY),
-        .window = kind->window,
-        .chunk = kind->chunk,
+        .window = is_pool ? 0 : kind->window,
+        .chunk = is_pool ? 0 : kind->chunk,
+        .top_k = kind->top_k,
         .softcap = has_call_trait(kind, CALL_SOFTCAP) ? ANY_SOFTCAP : 0,
         .has_value_type = kind->value_type != kind->key_type,
         .value_type = kind->value_type,

@@ -28,6 +28,11 @@ static inline bool is_plain_inference(const struct call_kind *kind) {
            !has_call_trait(kind, CALL_REPRODUCIBLE);
 }
 
+/* A pool of shared keys has the queries of many steps. */
+static inline bool is_recorded_step(const struct call_tally *tally) {
+    return is_generation_step(tally->queries) || has_call_trait(&tally->kind, CALL_SHARED_KEYS);
+}
+
 static inline double seconds_of(const struct call_tally *tally) {
     return 1e-9 * (double)tally->nanoseconds;
 }

@@ -106,7 +106,32 @@ static bool is_visible(const lowtri_attention *call, lowtri_row row, int64_t col
     return mask_entry(&call->block_mask, row, column / call->block_keys);
 }
 
+/* The first column, from `column` on, that the row's key_indices allow. */
+static int64_t next_pick(const lowtri_attention *call, lowtri_row row, int64_t column) {
+    const lowtri_indices *indices = &call->key_indices;
+    if (!indices->data) return column;
+    const int32_t *own =
+        indices->data + (row.sequence * call->queries + row.query) * indices->count;
+    int64_t next = call->keys;
+    for (int64_t i = 0; i < indices->count; i++)
+        if (column <= own[i] && own[i] < next) next = own[i];
+    return next;
+}
+
+/* `token.query` is the column. */
+static void read_key(const lowtri_attention *call, lowtri_row token, double *key, double *value) {
+    const lowtri_pages *pages = &call->pages;
+    const int64_t tokens = pages->table ? pages->page_size : call->keys;
+    if (pages->table) {
+        token.sequence = pages->table[token.sequence * pages->stride + token.query / tokens];
+        token.query %= tokens;
+    }
+    read_row(call->k, call->kv_heads, tokens, call->width, token, key);
+    read_row(call->v, call->kv_heads, tokens, call->value_width, token, value);
+}
+
 struct softmax_state {
+    int64_t pick;
     double query[LOWTRI_MAX_WIDTH];
     double row_maximum, weight_sum;
     double *out;
@@ -139,19 +164,19 @@ static int64_t kv_head_of(const lowtri_attention *call, lowtri_row row) {
 static void attend(const lowtri_attention *call, const lowtri_row *rows, int count, double *exact) {
     struct softmax_state states[ROWS_AT_ONCE];
     for (int r = 0; r < count; r++) {
-        states[r] =
-            (struct softmax_state){.row_maximum = -INFINITY, .out = exact + r * call->value_width};
+        states[r] = (struct softmax_state){
+            .pick = -1, .row_maximum = -INFINITY, .out = exact + r * call->value_width};
         read_row(call->q, call->heads, call->queries, call->width, rows[r], states[r].query);
     }
     double key[LOWTRI_MAX_WIDTH], value[LOWTRI_MAX_WIDTH];
     for (int64_t column = 0; column < call->keys; column++) {
         bool is_read = false;
         for (int r = 0; r < count; r++) {
-            if (!is_visible(call, rows[r], column)) continue;
+            if (states[r].pick < column) states[r].pick = next_pick(call, rows[r], column);
+            if (states[r].pick > column || !is_visible(call, rows[r], column)) continue;
             if (!is_read) {
                 const lowtri_row token = {rows->sequence, kv_head_of(call, *rows), column};
-                read_row(call->k, call->kv_heads, call->keys, call->width, token, key);
-                read_row(call->v, call->kv_heads, call->keys, call->value_width, token, value);
+                read_key(call, token, key, value);
                 is_read = true;
             }
             const double bias = call->bias.data ? mask_entry(&call->bias, rows[r], column) : 0;

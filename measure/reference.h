@@ -7,8 +7,9 @@
 /* Writes exact[row_count][value_width]. Rows that share a KV head go faster side by side.
  *
  * Every extent of `call` is given. Of the rules it knows `causal`, the left window, chunks,
- * prefix_lens, key_starts, key_ends, q_lens, `visible`, block_mask, `bias` and softcap. Masks are
- * LOWTRI_STRIDED. A call that uses any other rule fails its check. */
+ * prefix_lens, key_starts, key_ends, q_lens, `visible`, block_mask, `bias`, softcap, pages, and
+ * key_indices of single keys for all heads. Masks are LOWTRI_STRIDED. A call that uses any other
+ * rule fails its check. */
 void lowtri_exact_rows(const lowtri_attention *call, const lowtri_row *rows, int64_t row_count,
                        double *exact);
 

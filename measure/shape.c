@@ -64,6 +64,7 @@ lowtri_status lowtri_shape_validate(const struct shape *shape, lowtri_error *err
                shape->value_in_key ? shape->width : LOWTRI_MAX_WIDTH, error));
     TRY(within("window", shape->window, 0, LOWTRI_MAX_TOKENS, error));
     TRY(within("chunk", shape->chunk, 0, LOWTRI_MAX_TOKENS, error));
+    TRY(within("top_k", shape->top_k, 0, LOWTRI_MAX_TOKENS, error));
     if (shape->heads % shape->kv_heads)
         return REFUSE(error, "kv_heads is %" PRId64 ", which does not divide the %" PRId64 " heads",
                       shape->kv_heads, shape->heads);
@@ -118,6 +119,27 @@ static struct key_range keys_seen_by(const struct shape *shape, int64_t query) {
     return seen;
 }
 
+static int64_t picked_among(const struct shape *shape, int64_t keys, int64_t rows) {
+    return shape->top_k ? min64(keys, rows * shape->top_k) : keys;
+}
+
+/* One key is drawn from each of equal stretches, so that none is drawn twice. */
+lowtri_indices lowtri_pick_keys(const struct shape *shape, int32_t *indices) {
+    const int64_t count = picks_in_a_row(shape);
+    uint64_t state = 1;
+    for (int64_t row = 0; row < shape->batch * shape->queries; row++) {
+        const struct key_range seen = keys_seen_by(shape, row % shape->queries);
+        const int64_t keys = seen.end - seen.first, picks = picked_among(shape, keys, 1);
+        int32_t *own = indices + row * count;
+        for (int64_t pick = 0; pick < picks; pick++) {
+            const int64_t first = keys * pick / picks, stretch = keys * (pick + 1) / picks - first;
+            own[pick] = (int32_t)(seen.first + first + random_below(&state, stretch));
+        }
+        for (int64_t pick = picks; pick < count; pick++) own[pick] = -1;
+    }
+    return (lowtri_indices){.data = indices, .count = count};
+}
+
 /* One row is drawn from each of equal stretches, so that no chunk size lines up with the sample. */
 double lowtri_shape_pairs(const struct shape *shape) {
     enum { MOST_ROWS = 4096 };
@@ -128,7 +150,7 @@ double lowtri_shape_pairs(const struct shape *shape) {
         const int64_t first = shape->queries * row / rows;
         const int64_t stretch = shape->queries * (row + 1) / rows - first;
         const struct key_range seen = keys_seen_by(shape, first + random_below(&state, stretch));
-        pairs += (double)(seen.end - seen.first) * (double)stretch;
+        pairs += (double)picked_among(shape, seen.end - seen.first, 1) * (double)stretch;
     }
     return pairs * (double)(shape->batch * shape->heads);
 }
@@ -138,8 +160,9 @@ double lowtri_shape_flops(const struct shape *shape) {
 }
 
 double lowtri_shape_cache_bytes(const struct shape *shape) {
-    return (double)token_bytes(shape) * (double)(shape->keys - keys_seen_by(shape, 0).first) *
-           (double)(shape->batch * shape->kv_heads);
+    const int64_t keys =
+        picked_among(shape, shape->keys - keys_seen_by(shape, 0).first, shape->queries);
+    return (double)token_bytes(shape) * (double)keys * (double)(shape->batch * shape->kv_heads);
 }
 
 struct problem lowtri_shape_problem(const struct shape *shape) {

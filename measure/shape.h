@@ -22,6 +22,7 @@ struct shape {
     bool value_in_key; /* V is the first `value_width` elements of K, as in a latent cache */
     int64_t window;    /* the keys that a row sees, its own included; zero is off */
     int64_t chunk;     /* zero is off */
+    int64_t top_k;     /* the keys that a row picks from those that it could see; zero is off */
     float softcap;     /* zero is off */
 
     /* How a host lays its calls out. */
@@ -62,8 +63,16 @@ extern const struct shape lowtri_suite[SUITE_SIZE]; /* causal, f32, batch 1 */
 /* Refuses what lowtri_attend would: extents out of range, or types that do not fit them. */
 lowtri_status lowtri_shape_validate(const struct shape *shape, lowtri_error *error);
 
-/* The shape as a call with no data, which is enough for lowtri_count. */
+/* The shape as a call with no data. That is enough for lowtri_count, unless it has a `top_k`. */
 lowtri_attention lowtri_shape_call(const struct shape *shape);
+
+static inline int64_t picks_in_a_row(const struct shape *shape) {
+    return shape->top_k < shape->keys ? shape->top_k : shape->keys;
+}
+
+/* Fills indices[batch][queries][picks_in_a_row] with seeded keys, spread over all that a row could
+ * see. All heads share them. */
+lowtri_indices lowtri_pick_keys(const struct shape *shape, int32_t *indices);
 
 /* What the planner would make of one of its sequences. */
 struct problem lowtri_shape_problem(const struct shape *shape);
@@ -74,7 +83,7 @@ double lowtri_shape_pairs(const struct shape *shape);
 /* 2 * (width + value_width) for each visible pair. */
 double lowtri_shape_flops(const struct shape *shape);
 
-/* The bytes of K and V that some row sees. */
+/* The bytes of K and V that some row sees. No two rows are taken to pick the same key. */
 double lowtri_shape_cache_bytes(const struct shape *shape);
 
 #endif

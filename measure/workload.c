@@ -14,7 +14,7 @@ enum { ALIGNMENT = 64, TOKENS_PER_FILL = 256 };
 
 /* Doubles, so that an absurd shape is measured and refused instead of overflowing. */
 struct sizes {
-    double q, out, mask, k, cache, cache_count;
+    double q, out, mask, indices, k, cache, cache_count;
 };
 
 static double tensor_bytes(const struct shape *shape, lowtri_type type, int64_t heads,
@@ -35,11 +35,14 @@ static struct sizes sizes_of(const struct shape *s, int sharers) {
         sizes.mask =
             ceil((double)s->queries * (double)bytes_in(s->mask_type, s->keys) / ALIGNMENT) *
             ALIGNMENT;
+    sizes.indices =
+        (double)s->batch * (double)s->queries * (double)picks_in_a_row(s) * sizeof(int32_t);
     sizes.cache = sizes.k;
     if (!s->value_in_key)
         sizes.cache += tensor_bytes(s, value_type_of(s), s->kv_heads, s->keys, s->value_width);
     if (is_generation_step(s->queries)) {
-        /* A window reads little of each cache, so it takes more of them, up to a point. */
+        /* A window or a pick reads little of each cache, so it takes more of them, up to a point.
+         */
         const double rotation = (double)ROTATION_BYTES / sharers;
         sizes.cache_count =
             ceil(fmin(rotation / lowtri_shape_cache_bytes(s), 4 * rotation / sizes.cache));
@@ -48,7 +51,7 @@ static struct sizes sizes_of(const struct shape *s, int sharers) {
 }
 
 static double total_of(struct sizes sizes) {
-    return sizes.q + sizes.out + sizes.mask + sizes.cache * sizes.cache_count;
+    return sizes.q + sizes.out + sizes.mask + sizes.indices + sizes.cache * sizes.cache_count;
 }
 
 double lowtri_workload_bytes(const struct shape *shape) {
@@ -166,8 +169,10 @@ lowtri_status lowtri_workload_create_among(const lowtri_context *context, const 
     workload->call.v.data = shape->value_in_key ? memory : memory + (size_t)sizes.k;
     workload->call.q.data = after_caches;
     workload->call.out.data = after_caches + (size_t)sizes.q;
-    if (shape->has_dense_mask)
-        spell_out_mask(workload, after_caches + (size_t)(sizes.q + sizes.out));
+    char *rules = after_caches + (size_t)(sizes.q + sizes.out);
+    if (shape->has_dense_mask) spell_out_mask(workload, rules);
+    if (shape->top_k)
+        workload->call.key_indices = lowtri_pick_keys(shape, (void *)(rules + (size_t)sizes.mask));
     const lowtri_status status = fill_inputs(context, workload, seed, error);
     if (status != LOWTRI_OK) lowtri_workload_destroy(workload);
     return status;

@@ -40,10 +40,13 @@ const CacheRow *choose(const std::vector<CacheRow> &rows, double step_share, dou
     return best;
 }
 
-std::string choice_text(const CacheRow &row) {
-    const struct shape &shape = row.either().own_shape.value();
-    return cache_type_text(shape) + " K and V at " + lowtri_precision_name(shape.precision) +
-           " precision";
+std::string choice_text(const CacheRow &row, const CacheRow &own) {
+    const lowtri_precision precision = row.shape().precision;
+    const char *name = lowtri_precision_name(precision);
+    const std::string text =
+        cache_type_text(row.shape()) + format(" K and V at %s precision", name);
+    return precision || own.shape().precision ? text + format(" (LOWTRI_PRECISION=%s)", name)
+                                              : text;
 }
 
 std::string effect_text(const CacheRow &row, const CacheRow &own) {
@@ -74,14 +77,14 @@ std::string recommend_cache(const std::vector<CacheRow> &rows, double step_share
     const double most_error = std::max(SAFE_ERROR, 1.1 * own.error());
     const CacheRow *best = choose(rows, step_share, 1, most_error);
     std::string text =
-        best ? "Use " + choice_text(*best) + ": attention is " + effect_text(*best, own) + "."
-             : "Keep " + choice_text(own) +
+        best ? "Use " + choice_text(*best, own) + ": attention is " + effect_text(*best, own) + "."
+             : "Keep " + choice_text(own, own) +
                    format(". Among the choices with an error under %.2g%%, any gain is within the "
                           "noise or under %.0f%%.",
                           100 * most_error, 100 * (WORTHWHILE - 1));
     const double pace = best ? gain(*best, step_share, &interval::median) : 1;
     if (const CacheRow *coarse = choose(rows, step_share, pace, INFINITY); coarse && coarse != best)
-        text += " With " + choice_text(*coarse) + " it is " + effect_text(*coarse, own) +
+        text += " With " + choice_text(*coarse, own) + " it is " + effect_text(*coarse, own) +
                 ": check the model's answers before you choose that.";
     return text;
 }

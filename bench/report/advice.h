@@ -10,6 +10,9 @@ struct CacheRow {
     const Contender &either() const {
         return step ? *step : *prompt;
     }
+    const struct shape &shape() const {
+        return either().own_shape.value();
+    }
     double error() const {
         return std::max(either().error, prompt ? prompt->error : 0);
     }

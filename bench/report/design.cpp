@@ -65,6 +65,28 @@ public:
         }
     }
 
+    /* A step of many sequences takes far more memory than the rest, which should not fail for it.
+     */
+    void add_sharing(const Mask &prefix) {
+        for (const int64_t context : options_.contexts) {
+            const std::optional<struct shape> step = subject_.step(options_.queries, context);
+            if (!step) return;
+            struct shape shape = without_rules(*step);
+            shape.causal = true;
+            shape.batch = prefix.span;
+            shape.keys = (context + PAGE_TOKENS - 1) / PAGE_TOKENS * PAGE_TOKENS;
+            shape.queries = options_.queries;
+            Experiment &experiment = experiments.emplace_back();
+            experiment.section = Section::Sharing;
+            experiment.shape = shape;
+            experiment.mask = prefix;
+            if (lowtri_workload_validate(&shape, nullptr) != LOWTRI_OK)
+                experiment.left_out = "did not fit in memory";
+            enter(experiment, "private");
+            enter(experiment, "shared").is_masked = true;
+        }
+    }
+
     void add_prompts() {
         if (!subject_.model()) return;
         /* Some encoders take one length only. */
@@ -178,6 +200,8 @@ std::vector<Experiment> design_experiments(const Options &options, lowtri_contex
     Designer designer(options, context);
     if (wants(Section::Calls)) designer.add_calls();
     if (wants(Section::Masks)) designer.add_masks();
+    if (options.shared_prefix && (wants(Section::Masks) || wants(Section::Sharing)))
+        designer.add_sharing(*options.shared_prefix);
     if (wants(Section::Prompt)) designer.add_prompts();
     if (wants(Section::Decode) || (wants(Section::Prompt) && options.subject.model()))
         designer.add_decode();
@@ -185,10 +209,14 @@ std::vector<Experiment> design_experiments(const Options &options, lowtri_contex
     if (wants(Section::Isa)) designer.add_isas();
     if (wants(Section::Threads)) designer.add_threads();
     if (wants(Section::Tuning)) designer.add_tuning();
+    const auto fits = [](const Experiment &experiment) { return experiment.left_out.empty(); };
+    if (!designer.experiments.empty() &&
+        std::none_of(designer.experiments.begin(), designer.experiments.end(), fits))
+        must(lowtri_workload_validate, &designer.experiments.front().shape);
     if (designer.experiments.empty())
         throw std::runtime_error(
             "nothing to measure: the model section needs --model, calls needs --calls, tuning a "
-            "profile from lowtri-tune, and masks and decode a workload that has them");
+            "profile from lowtri-tune, and masks, sharing and decode a workload that has them");
     return designer.experiments;
 }
 

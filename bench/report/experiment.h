@@ -6,11 +6,22 @@
 
 #include "bench/report/masks.h"
 
-enum class Section { Masks, Prompt, Decode, Isa, Threads, Tuning, SelfCheck, Calls, Caches };
+enum class Section {
+    Masks,
+    Prompt,
+    Decode,
+    Isa,
+    Threads,
+    Tuning,
+    SelfCheck,
+    Calls,
+    Caches,
+    Sharing
+};
 
 inline const char *name_of(Section section) {
-    static const char *const names[] = {"masks",  "model",      "decode", "isa",   "threads",
-                                        "tuning", "self-check", "calls",  "caches"};
+    static const char *const names[] = {"masks",  "model",      "decode", "isa",    "threads",
+                                        "tuning", "self-check", "calls",  "caches", "sharing"};
     return names[static_cast<int>(section)];
 }
 
@@ -72,6 +83,10 @@ struct Experiment {
     const struct shape &shape_of(const Contender &contender) const {
         return contender.own_shape ? *contender.own_shape : shape;
     }
+    /* Shared keys and a sequence's own are tiled apart, so one tiling cannot be forced on both. */
+    const tiling *forced_tiles(const Contender &contender) const {
+        return section == Section::Sharing ? nullptr : &contender.tiles;
+    }
     bool is_decode() const {
         return is_generation_step(shape.queries);
     }
@@ -80,6 +95,9 @@ struct Experiment {
     }
     double pair_ratio() const {
         return all_pairs() / contenders.back().counts.allowed_pairs;
+    }
+    double byte_ratio() const {
+        return contenders.front().bytes / contenders.back().bytes;
     }
     double tile_ratio() const {
         return all_pairs() / contenders.back().counts.computed_pairs;

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "bench/report/text.h"
 
 std::string Mask::name() const {
-    static const char *const names[] = {"causal",       "window",  "prefix", "padding",
-                                        "block-sparse", "chunked", "none"};
+    static const char *const names[] = {"causal",  "window",        "prefix",
+                                        "padding", "block-sparse",  "chunked",
+                                        "top-k",   "shared-prefix", "none"};
     return names[static_cast<int>(kind)];
 }
 
@@ -21,12 +23,26 @@ std::string Mask::description() const {
         return format("block-sparse, %g%% of %lld-token blocks and the diagonal", 100 * share,
                       static_cast<long long>(span));
     case MaskKind::Chunked: return "causal chunks of " + plural(span, "token");
+    case MaskKind::TopK: return "causal top-k of " + plural(span, "scattered key");
+    case MaskKind::SharedPrefix:
+        return plural(span, "sequence") + format(" that share %g%% of their keys", 100 * share);
     case MaskKind::None: return "not causal";
     }
     return {};
 }
 
+static int64_t pages_in(const Mask &prefix, int64_t keys) {
+    return static_cast<int64_t>(prefix.share * static_cast<double>(keys)) / PAGE_TOKENS;
+}
+
+double distinct_share(const Mask &prefix, int64_t keys) {
+    const auto spared =
+        static_cast<double>((prefix.span - 1) * pages_in(prefix, keys) * PAGE_TOKENS);
+    return 1 - spared / static_cast<double>(prefix.span * keys);
+}
+
 Mask mask_of(const struct shape &shape) {
+    if (shape.top_k) return {MaskKind::TopK, shape.top_k};
     if (shape.window) return {MaskKind::Window, shape.window};
     if (shape.chunk) return {MaskKind::Chunked, shape.chunk};
     return {shape.causal ? MaskKind::Causal : MaskKind::None};
@@ -44,7 +60,35 @@ void MaskedCall::show_random_blocks(const Mask &mask) {
     call.block_rows = call.block_keys = static_cast<int32_t>(mask.span);
 }
 
-MaskedCall::MaskedCall(const lowtri_attention &full, const Mask &mask) : call(full) {
+/* The cache's rows are all drawn alike, so the same memory can be read as pages. */
+void MaskedCall::share_prefix(struct shape shape, const Mask &mask) {
+    const int64_t sequence_pages = call.keys / PAGE_TOKENS;
+    shape.batch *= sequence_pages;
+    shape.keys = PAGE_TOKENS;
+    const lowtri_attention paged = lowtri_shape_call(&shape);
+    const void *keys = call.k.data, *values = call.v.data;
+    call.k = paged.k;
+    call.v = paged.v;
+    call.k.data = keys;
+    call.v.data = values;
+
+    own_pages_.resize(shape.batch);
+    std::iota(own_pages_.begin(), own_pages_.end(), 0);
+    shared_pages_ = own_pages_;
+    call.pages = {shared_pages_.data(), sequence_pages, PAGE_TOKENS, shape.batch};
+    prefix_pages_ = pages_in(mask, call.keys);
+    move_prefix();
+}
+
+void MaskedCall::move_prefix() {
+    prefix_owner_ = (prefix_owner_ + 1) % call.batch;
+    for (int64_t sequence = 0; sequence < call.batch; sequence++)
+        std::copy_n(own_pages_.data() + prefix_owner_ * call.pages.stride, prefix_pages_,
+                    shared_pages_.data() + sequence * call.pages.stride);
+}
+
+MaskedCall::MaskedCall(const lowtri_attention &full, struct shape shape, const Mask &mask)
+    : call(full) {
     const auto share_of_keys = static_cast<int32_t>(mask.share * static_cast<double>(call.keys));
     call.causal = mask.is_causal();
     switch (mask.kind) {
@@ -66,6 +110,13 @@ MaskedCall::MaskedCall(const lowtri_attention &full, const Mask &mask) : call(fu
         break;
     case MaskKind::BlockSparse: show_random_blocks(mask); break;
     case MaskKind::Chunked: call.chunk = static_cast<int32_t>(mask.span); break;
+    case MaskKind::TopK:
+        shape.causal = true;
+        shape.top_k = mask.span;
+        indices_.resize(shape.batch * shape.queries * picks_in_a_row(&shape));
+        call.key_indices = lowtri_pick_keys(&shape, indices_.data());
+        break;
+    case MaskKind::SharedPrefix: share_prefix(shape, mask); break;
     }
 }
 
@@ -76,4 +127,10 @@ lowtri_attention MaskedCall::dense_call() const {
         dense.visible = {unpadded_.data(), LOWTRI_BOOL, LOWTRI_STRIDED, 0, 0, 0, 1};
     }
     return dense;
+}
+
+lowtri_attention MaskedCall::private_call() const {
+    lowtri_attention unshared = call;
+    unshared.pages.table = own_pages_.data();
+    return unshared;
 }

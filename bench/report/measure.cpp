@@ -46,22 +46,24 @@ public:
     Trial(Experiment &experiment, lowtri_context *context, Deadlines deadlines)
         : experiment_(experiment), context_(context), deadlines_(deadlines),
           samples_(prepare(experiment, context)),
-          masked_(samples_.front().workload->call, experiment.mask), series_(samples_.size()) {}
+          masked_(samples_.front().workload->call, experiment.shape,
+                  experiment.contenders.back().is_masked ? experiment.mask : Mask{}),
+          series_(samples_.size()) {}
 
     /* Also warms every contender up, and learns roughly how long it takes. */
     void check() {
         for (size_t i = 0; i < samples_.size() && !must_stop(); i++) {
             Contender &contender = experiment_.contenders[i];
             const lowtri_attention call = call_of(i);
+            const tiling *tiles = experiment_.forced_tiles(contender);
             lowtri_error error{};
-            if (lowtri_check_call(context_, &call, &contender.tiles, &error) != LOWTRI_OK)
+            if (lowtri_check_call(context_, &call, tiles, &error) != LOWTRI_OK)
                 throw std::runtime_error(experiment_.mask.name() + ", " + contender.name + ", " +
                                          std::to_string(call.keys) + " keys: " + error.message);
             if (contender.own_shape)
                 contender.error = lowtri_sampled_error(&call, &unrounded(), ERROR_ROWS);
             contender.counts.size = sizeof contender.counts;
-            must(lowtri_visit_tiles, context_, &call, &contender.tiles, nullptr, nullptr,
-                 &contender.counts);
+            must(lowtri_visit_tiles, context_, &call, tiles, nullptr, nullptr, &contender.counts);
             if (!must_stop()) samples_[i].expected_seconds = time_call(i);
         }
     }
@@ -132,14 +134,18 @@ private:
         const Contender &contender = experiment_.contenders[index];
         lowtri_attention call = contender.is_masked ? masked_.call : samples_[index].workload->call;
         if (contender.tiles.computes_hidden) call = masked_.dense_call();
+        if (experiment_.section == Section::Sharing && !contender.is_masked)
+            call = masked_.private_call();
         call.threads = contender.threads;
         return call;
     }
 
     double time_call(size_t index) {
         lowtri_attention call = call_of(index);
-        lowtri_workload_rotate(samples_[index].workload.get(), &call);
-        const steering forced{&experiment_.contenders[index].tiles, nullptr};
+        Workload &workload = *samples_[index].workload;
+        if (call.pages.table && !workload.next_cache) masked_.move_prefix();
+        lowtri_workload_rotate(&workload, &call);
+        const steering forced{experiment_.forced_tiles(experiment_.contenders[index]), nullptr};
         const double start = lowtri_now();
         must(lowtri_attend_steered, context_, &call, &forced);
         return lowtri_now() - start;
@@ -189,6 +195,8 @@ private:
         contender.round_seconds = lowtri_median_interval(series_[i].seconds, experiment_.rounds);
         contender.flops = 2.0 * (shape.width + shape.value_width) * contender.counts.allowed_pairs;
         contender.bytes = lowtri_shape_cache_bytes(&shape);
+        if (experiment_.section == Section::Sharing && contender.is_masked)
+            contender.bytes *= distinct_share(experiment_.mask, shape.keys);
         contender.peak_flops = median(samples.peak_flops);
         if (!peak_bytes_.empty()) contender.peak_bytes = median(peak_bytes_);
         if (i > 0) contender.speedup = speedup(0, i);

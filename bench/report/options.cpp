@@ -21,8 +21,8 @@ struct Flags {
     std::array<std::optional<std::string>, SHAPE_FLAG_COUNT> shape;
     int64_t batch = 1;
     std::vector<std::string> masks;
-    int64_t window = 256, block = 64;
-    double prefix = 0.25, padding = 0.5, density = 0.25;
+    int64_t window = 256, block = 64, top_k = 64, sequences = 8;
+    double prefix = 0.25, padding = 0.5, density = 0.25, shared = 0.875;
 };
 
 /* CLI11 alone reads 0128 as octal, and lets NaN through a range. */
@@ -64,7 +64,8 @@ void add_mask_flags(CLI::App &app, Flags &flags) {
     app.option_defaults()->group("Masks");
     app.add_option("--masks", flags.masks, "Which to measure (all, or those of the model or calls)")
         ->delimiter(',')
-        ->check(CLI::IsMember({"causal", "window", "prefix", "padding", "block-sparse"}));
+        ->check(CLI::IsMember(
+            {"causal", "window", "prefix", "padding", "block-sparse", "top-k", "shared-prefix"}));
     app.add_option("--window", flags.window, "Keys that a row sees (the model's, else 256)")
         ->transform(from<int64_t>(1, LOWTRI_MAX_TOKENS));
     app.add_option("--prefix", flags.prefix, "Share of the tokens in the prefix (0.25)")
@@ -75,6 +76,12 @@ void add_mask_flags(CLI::App &app, Flags &flags) {
         ->transform(from(0.0, 1.0));
     app.add_option("--block", flags.block, "Tokens on the side of a block (64)")
         ->transform(from<int64_t>(16, LOWTRI_MAX_TOKENS));
+    app.add_option("--top-k", flags.top_k, "Keys that a row picks (the model's, else 64)")
+        ->transform(from<int64_t>(1, LOWTRI_MAX_TOKENS));
+    app.add_option("--sequences", flags.sequences, "Sequences that share a prefix (8)")
+        ->transform(from<int64_t>(2, 4096));
+    app.add_option("--shared", flags.shared, "Share of their keys in that prefix (0.875)")
+        ->transform(from(0.0, 1.0));
 }
 
 void add_run_flags(CLI::App &app, Flags &flags, Options &options) {
@@ -88,8 +95,8 @@ void add_run_flags(CLI::App &app, Flags &flags, Options &options) {
         ->transform(from<int>(MIN_ROUNDS, MAX_ROUNDS));
     app.add_option("--sections", options.sections, "Which to run (all)")
         ->delimiter(',')
-        ->check(CLI::IsMember(
-            {"calls", "model", "caches", "masks", "decode", "isa", "threads", "tuning"}));
+        ->check(CLI::IsMember({"calls", "model", "caches", "masks", "sharing", "decode", "isa",
+                               "threads", "tuning"}));
     app.add_option("--threads", options.threads, "Threads (one for each usable core)")
         ->transform(from(1, LOWTRI_MAX_THREADS));
     app.add_option("--isa", options.isa, "Instruction set (the best)");
@@ -136,9 +143,13 @@ void settle_masks(const CLI::App &app, const Flags &flags, Options &options) {
     const auto offer = [&](Mask mask, bool has_flag) {
         const std::optional<Mask> own = options.subject.mask(mask.kind);
         if (own && own->span && !has_flag) mask.span = own->span;
-        const bool is_usual = !options.subject.is_workload() && mask.kind != MaskKind::Chunked;
-        if (flags.masks.empty() ? own || has_flag || is_usual
-                                : std::count(flags.masks.begin(), flags.masks.end(), mask.name()))
+        const bool is_usual = !options.subject.is_workload() && mask.kind != MaskKind::Chunked &&
+                              (mask.kind != MaskKind::SharedPrefix || options.sections.empty());
+        const bool is_named = std::count(flags.masks.begin(), flags.masks.end(), mask.name());
+        if (!(flags.masks.empty() ? own || has_flag || is_usual : is_named)) return;
+        if (mask.kind == MaskKind::SharedPrefix)
+            options.shared_prefix = mask;
+        else
             options.masks.push_back(mask);
     };
     offer({MaskKind::Causal}, false);
@@ -148,6 +159,10 @@ void settle_masks(const CLI::App &app, const Flags &flags, Options &options) {
     offer({MaskKind::BlockSparse, flags.block, flags.density},
           app.count("--block") || app.count("--density"));
     offer({MaskKind::Chunked}, false);
+    offer({MaskKind::TopK, flags.top_k}, app.count("--top-k"));
+    offer({MaskKind::SharedPrefix, flags.sequences, flags.shared},
+          app.count("--sequences") || app.count("--shared") ||
+              std::count(options.sections.begin(), options.sections.end(), "sharing"));
 }
 
 /* The usual lengths stop at the model's limit; the user's own are kept. */

@@ -12,7 +12,8 @@ struct Options {
     struct shape shape {};                  /* its bare shape */
     std::vector<int64_t> lengths, contexts; /* rising */
     int64_t queries = 1;
-    std::vector<Mask> masks;
+    std::vector<Mask> masks; /* of prefill */
+    std::optional<Mask> shared_prefix;
     std::vector<std::string> sections;
 
     std::string isa, profile;

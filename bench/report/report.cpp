@@ -111,7 +111,7 @@ std::vector<std::string> Report::notes() const {
         }
         if (experiment.rounds) continue;
         std::string what = experiment.mask.name();
-        if (experiment.section != Section::Masks)
+        if (experiment.section != Section::Masks && experiment.section != Section::Sharing)
             what = format("%s (%s)", name_of(experiment.section), what.c_str());
         std::string &lengths = lengths_left_out[experiment.left_out][what];
         lengths += (lengths.empty() ? "" : ", ") + std::to_string(experiment.shape.keys);
@@ -199,7 +199,7 @@ std::vector<Picture> Report::pictures() const {
     struct shape shape = options.shape;
     shape.queries = shape.keys = std::min(options.lengths.back(), LONGEST_LEGIBLE);
     for (const Mask &mask : options.masks) {
-        const MaskedCall masked(lowtri_shape_call(&shape), mask);
+        const MaskedCall masked(lowtri_shape_call(&shape), shape, mask);
         Picture picture{mask, shape.keys, shape.heads / shape.kv_heads, {}, {}};
         picture.counts.size = sizeof picture.counts;
         must(lowtri_visit_tiles, context, &masked.call, nullptr, keep, &picture.tiles,

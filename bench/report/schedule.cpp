@@ -57,7 +57,7 @@ public:
     }
 
 private:
-    /* Roughly: padding and sparse blocks count as full, and a prefix as causal. */
+    /* Roughly: padding and sparse blocks count as full, and a prefix or a pick as causal. */
     static struct shape work_of(const Experiment &experiment, const Contender &contender) {
         struct shape shape = experiment.shape_of(contender);
         const MaskKind kind = experiment.mask.kind;
@@ -80,6 +80,7 @@ private:
 double importance(const Experiment &experiment, bool has_workload) {
     if (experiment.layers || experiment.tally) return 32;
     if (experiment.section == Section::Caches) return has_workload ? 64 : 4;
+    if (experiment.section == Section::Sharing) return 2;
     if (experiment.section != Section::Masks) return 4;
     return experiment.mask.kind == MaskKind::Causal ? 8 : 1;
 }
@@ -112,9 +113,9 @@ void run_within_budget(const Options &options, std::vector<Experiment> &experime
                        lowtri_context *context) {
     const double deadline = lowtri_now() + options.budget_seconds;
     Forecast forecast(experiments, context);
-    std::vector<Experiment *> waiting(experiments.size());
-    std::transform(experiments.begin(), experiments.end(), waiting.begin(),
-                   [](Experiment &experiment) { return &experiment; });
+    std::vector<Experiment *> waiting;
+    for (Experiment &experiment : experiments)
+        if (experiment.left_out.empty()) waiting.push_back(&experiment);
 
     /* What is cheap and matters goes first, so the forecast has learnt before a mistake is dear,
      * and what does not fit is at the back. */

@@ -2,6 +2,12 @@
 
 #include <algorithm>
 
+struct shape without_rules(struct shape shape) {
+    shape.window = shape.chunk = shape.top_k = 0;
+    shape.causal = shape.has_dense_mask = false;
+    return shape;
+}
+
 Subject::Subject(const shape_flags &flags, usual_heads usual, int64_t batch)
     : flags_(flags), batch_(batch) {
     if (flags.calls_path) {
@@ -38,10 +44,13 @@ std::vector<Layers> Subject::layers(bool is_prompt, int64_t queries, int64_t key
 std::optional<struct shape> Subject::costliest(bool is_prompt, int64_t queries,
                                                int64_t keys) const {
     if (calls_) {
-        for (int i = 0; i < calls_->summary.count; i++)
-            if (is_plain_inference(&calls_->summary.tallies[i].kind) &&
-                is_generation_step(calls_->shapes[i].queries) != is_prompt)
-                return calls_->shapes[i];
+        for (int i = 0; i < calls_->summary.count; i++) {
+            const call_tally &tally = calls_->summary.tallies[i];
+            if (!is_plain_inference(&tally.kind) || is_recorded_step(&tally) == is_prompt) continue;
+            struct shape shape = calls_->shapes[i];
+            if (!is_prompt) shape.queries = std::min<int64_t>(shape.queries, MAX_STEP_QUERIES);
+            return shape;
+        }
         return {};
     }
     const std::vector<Layers> all = layers(is_prompt, queries, keys);
@@ -74,9 +83,8 @@ struct shape Subject::bare_shape() const {
     const std::optional<struct shape> of_prompt = prompt(LONG);
     struct shape shape = of_prompt ? *of_prompt : step(1, LONG).value();
     if (!calls_) shape.batch = batch_;
-    shape.queries = shape.keys = shape.window = shape.chunk = 0;
-    shape.causal = shape.has_dense_mask = false;
-    return shape;
+    shape.queries = shape.keys = 0;
+    return without_rules(shape);
 }
 
 int64_t Subject::most_tokens() const {
@@ -92,6 +100,7 @@ static bool has_mask(const call_kind &call, MaskKind kind) {
     switch (kind) {
     case MaskKind::Prefix: return has_call_trait(&call, CALL_PREFIX);
     case MaskKind::BlockSparse: return has_call_trait(&call, CALL_BLOCK_MASK);
+    case MaskKind::SharedPrefix: return has_call_trait(&call, CALL_SHARED_KEYS);
     case MaskKind::Padding:
         return !is_causal &&
                (has_call_trait(&call, CALL_PADDED) || call.mask_type != NO_DENSE_MASK);
@@ -122,7 +131,7 @@ double Subject::share_of_steps() const {
         const call_tally &tally = calls_->summary.tallies[i];
         if (!is_plain_inference(&tally.kind)) continue;
         all += seconds_of(&tally);
-        if (is_generation_step(tally.queries)) steps += seconds_of(&tally);
+        if (is_recorded_step(&tally)) steps += seconds_of(&tally);
     }
     return all > 0 ? steps / all : 0;
 }

@@ -11,6 +11,8 @@ struct Layers {
     int64_t count;
 };
 
+struct shape without_rules(struct shape shape);
+
 class Subject {
 public:
     Subject() = default;
@@ -39,7 +41,7 @@ public:
 
     int64_t most_tokens() const; /* zero if there is no limit */
 
-    /* The workload's own mask of that kind, with the span of a window or chunk. */
+    /* The workload's own mask of that kind, with the span of a window, chunk or pick. */
     std::optional<Mask> mask(MaskKind kind) const;
 
     /* Of the recorded time of inference. */

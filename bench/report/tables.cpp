@@ -46,6 +46,24 @@ Table mask_table(const Report &report, const Mask &mask) {
     return table;
 }
 
+Table sharing_table(const Report &report) {
+    Table table{"sharing",
+                "",
+                {"context", "private ms", "shared ms", "over private", "by bytes", "pairs",
+                 "shared pairs", "of limit"},
+                {}};
+    for (const Experiment *experiment : report.measured(Section::Sharing)) {
+        const Contender &shared = experiment->contenders.back();
+        table.title = "Decode with a shared prefix: " + experiment->mask.description();
+        table.rows.push_back(
+            {std::to_string(experiment->shape.keys), latency(experiment->contenders.front()),
+             latency(shared), speedup_text(*shared.speedup),
+             format("%.2fx", experiment->byte_ratio()), std::to_string(shared.counts.allowed_pairs),
+             std::to_string(shared.counts.shared_pairs), share(shared)});
+    }
+    return table;
+}
+
 Table prefill_limit_table(const Report &report) {
     if (report.options.masks.empty()) return {};
     const Mask &mask = report.options.masks.front();
@@ -123,10 +141,11 @@ Table calls_table(const Report &report) {
         const struct shape &shape = experiment->shape;
         const Contender &entry = experiment->contenders.front();
         const double seconds = seconds_of(experiment->tally);
+        const bool is_pool = has_call_trait(&experiment->tally->kind, CALL_SHARED_KEYS);
         table.rows.push_back(
             {format("%.0f%%", 100 * seconds / report.options.subject.calls()->seconds),
-             shape_text(shape), experiment->mask.name(), std::to_string(shape.queries),
-             std::to_string(shape.keys),
+             shape_text(shape), is_pool ? "shared keys" : experiment->mask.name(),
+             std::to_string(shape.queries), std::to_string(shape.keys),
              figure(1e3 * seconds * shape.batch / experiment->tally->sequences), latency(entry),
              share(entry)});
     }
@@ -184,8 +203,8 @@ std::vector<Table> tables_of(const Report &report) {
     const bool leads_with_workload = report.options.subject.is_workload();
     if (leads_with_workload) tables.push_back(cache_table(report));
     for (const Mask &mask : report.options.masks) tables.push_back(mask_table(report, mask));
-    tables.insert(tables.end(),
-                  {growth_table(report), prefill_limit_table(report), decode_table(report)});
+    tables.insert(tables.end(), {sharing_table(report), growth_table(report),
+                                 prefill_limit_table(report), decode_table(report)});
     if (!leads_with_workload) tables.push_back(cache_table(report));
     for (const auto &[section, subject] : {std::pair{Section::Isa, "Instruction sets"},
                                            {Section::Threads, "Threads"},

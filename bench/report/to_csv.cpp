@@ -56,6 +56,10 @@ const struct {
     {"cache_bytes", CONTENDER, "/cache_bytes"},
     {"error", CONTENDER, "/error"},
     {"recorded_seconds", EXPERIMENT, "/recorded_seconds"},
+    {"visible_pairs", CONTENDER, "/visible_pairs"},
+    {"computed_pairs", CONTENDER, "/computed_pairs"},
+    {"shared_pairs", CONTENDER, "/shared_pairs"},
+    {"byte_ratio", EXPERIMENT, "/byte_ratio"},
 };
 
 std::string cell(json_object *source, const char *pointer) {

@@ -29,6 +29,7 @@ Json contender_json(const Contender &entry, const struct shape &shape) {
         {"speedup_over_dense", speedup_json(entry.speedup_over_dense)},
         {"visible_pairs", entry.counts.allowed_pairs},
         {"computed_pairs", entry.counts.computed_pairs},
+        {"shared_pairs", entry.counts.shared_pairs},
         {"computed_tiles", entry.counts.computed_tiles},
         {"skipped_tiles", entry.counts.skipped_tiles},
         {"gflops", entry.flops / entry.median_seconds / 1e9},
@@ -76,6 +77,8 @@ Json experiment_json(const Experiment &experiment) {
         {"left_out", is_measured ? Json() : experiment.left_out},
         {"pair_ratio", is_measured ? experiment.pair_ratio() : NAN},
         {"tile_ratio", is_measured ? experiment.tile_ratio() : NAN},
+        {"byte_ratio",
+         is_measured && experiment.section == Section::Sharing ? experiment.byte_ratio() : NAN},
         {"contenders",
          array(is_measured ? experiment.contenders : std::vector<Contender>{}, entry_json)},
     });

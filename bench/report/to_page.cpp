@@ -19,8 +19,8 @@ Json table_json(const Table &table) {
 
 Json picture_json(const Picture &picture) {
     const auto tile_json = [](const computed_tile &tile) {
-        return array<int64_t>(
-            {tile.first_row, tile.row_count, tile.first_key, tile.key_count, tile.allowed_pairs});
+        return array<int64_t>({tile.first_row, tile.row_count, tile.first_key, tile.key_count,
+                               tile.allowed_pairs, tile.computed_pairs});
     };
     return object({{"mask", picture.mask.description()},
                    {"tokens", picture.tokens},

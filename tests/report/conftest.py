@@ -63,7 +63,7 @@ def folder(run, tmp_path_factory):
     done = run(
         *("--model", config, "--out", folder, "--threads", 2, "--window", 32, "--rounds", 8),
         *("--lengths", "512,128, 0256", "--contexts", 1024),
-        *("--masks", "causal,window,prefix,padding,block-sparse"),
+        *("--masks", "causal,window,prefix,padding,block-sparse,top-k,shared-prefix", "--top-k", 4),
     )
     assert done.returncode == 0, done.stderr
     (folder / "printed.txt").write_text(done.stdout, encoding="utf-8")

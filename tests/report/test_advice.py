@@ -4,9 +4,11 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+TUNER = Path(__file__).parents[2] / "build" / "tune" / "lowtri-tune"
 QUICK = ("--rounds", 8, "--lengths", 64, "--contexts", 64)
 PROGRAM = """
 import lowtri, numpy as np
@@ -14,6 +16,15 @@ q, k = np.ones((1, 4, 200, 32), "f"), np.ones((1, 2, 200, 32), "e")
 for _ in range(30):
     lowtri.attention(q, k, k.copy(), causal=True)
     lowtri.attention(q[:, :, :1], k, k.copy(), causal=True)
+"""
+
+PICKS_AND_A_POOL = """
+import lowtri, numpy as np
+q, k = np.ones((12, 2, 1, 32), "f"), np.ones((1, 2, 600, 32), "f")
+v, picks = k.copy(), np.arange(0, 600, 12, dtype="i").reshape(1, 1, 1, 50)
+for _ in range(30):
+    lowtri.attention(q[:1], k, v, causal=True, key_indices=picks)
+    lowtri.attention(q, *(np.broadcast_to(x, (12, 2, 600, 32)) for x in (k, v)), causal=True)
 """
 
 
@@ -66,6 +77,7 @@ def test_a_choice_is_recommended_only_beyond_the_noise(report):
     close = [each for each in winners if all(1.05 * each[1] > other[1] for other in winners)]
     most_exact = tuple(
         f"Use {a['kv_type']} K and V at {a['precision']} precision"
+        + (":" if a["precision"] == "default" else f" (LOWTRI_PRECISION={a['precision']}):")
         for error, _, a in close
         if error == min(each[0] for each in close)
     )
@@ -80,6 +92,8 @@ def test_a_choice_is_recommended_only_beyond_the_noise(report):
         ({"model_type": "llama"}, ("--prefix", 0.5), ["causal", "prefix"]),
         ({"model_type": "mistral", "sliding_window": 16}, (), ["window"]),
         ({"model_type": "bert"}, (), ["padding"]),
+        ({"layer_types": ["indexed_attention"] * 2, "index_topk": 8}, (), ["top-k"]),
+        ({"model_type": "llama"}, ("--sequences", 2), ["causal", "shared-prefix"]),
     ],
 )
 def test_masks_that_a_model_lacks_are_left_out(report_on, tmp_path, fields, flags, masks):
@@ -121,3 +135,28 @@ def test_recorded_calls_are_timed_again(report_on, environment, tmp_path):
     assert [shape[each] for each in ("heads", "kv_heads", "keys", "kv_type")] == [4, 2, 200, "f16"]
     assert experiments(report, "caches")[0]["contenders"][0]["name"] == "f16, default"
     assert [each["mask"]["name"] for each in experiments(report, "masks")] == ["causal"]
+
+
+def test_recorded_picks_and_pools_are_timed_as_they_ran(report_on, environment, tmp_path):
+    calls = tmp_path / "calls.json"
+    recording = environment | {"LOWTRI_RECORD": str(calls)}
+    subprocess.run([sys.executable, "-c", PICKS_AND_A_POOL], env=recording, check=True)
+    file = json.loads(calls.read_bytes())
+    for each in file["calls"]:
+        each["nanoseconds"] = 10**6  # so that neither is too cheap to list
+    calls.write_text(json.dumps(file))
+
+    printed, report = report_on("--calls", calls, "--sections", "calls,masks")
+    pairs = {
+        each["shape"]["queries"]: each["contenders"][0]["visible_pairs"]
+        for each in experiments(report, "calls")
+    }
+    assert pairs == {1: 2 * 50, 12: 12 * 2 * 600}
+    assert report["calls"]["decode_share"] == 1
+    assert " shared keys " in printed
+    masks = [each["mask"] for each in report["experiments"] if each["section"] != "calls"]
+    assert [(each["name"], each["span"]) for each in masks] == [("top-k", 50), ("shared-prefix", 8)]
+
+    tune = [TUNER, "--calls", calls, "--budget", "30", "--profile", tmp_path / "profile.json"]
+    tuned = subprocess.check_output(tune, env=environment, text=True)
+    assert "100.0% of the recorded time finds an entry" in tuned

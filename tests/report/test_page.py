@@ -56,10 +56,10 @@ def test_the_charts_are_drawn_with_no_console_error(folder, report, tmp_path):
     assert re.findall(r'CONSOLE.*?\] "(.*)", source', done.stderr) == ["observed"]
     seen = json.loads(html.unescape(re.search("<title>(.*?)</title>", done.stdout)[1]))
     assert {name for name, pixels in seen["charts"].items() if pixels > 20} == {
-        *("speedup", "masks", "latency", "gflops", "decode", "bandwidth"),
+        *("speedup", "masks", "latency", "gflops", "sharing", "decode", "bandwidth"),
         *("prompt", "token", "isa", "threads", "decode-threads", "cache-prompt", "cache-token"),
     }
-    assert [pixels > 1000 for pixels in seen["pictures"]] == [True] * 5
+    assert [pixels > 1000 for pixels in seen["pictures"]] == [True] * 6
     assert seen["finding"] == report["finding"]
     assert {report["model"]["name"], report["command"]} <= set(seen["facts"])
     assert seen["injected"] == 0

@@ -28,6 +28,7 @@ def test_pair_ratios_are_the_known_ones(report):
         "window": lambda n: 32 * n - 32 * 31 / 2,
         "prefix": lambda n: n * (n + 1) / 2 + n / 4 * (n / 4 - 1) / 2,
         "padding": lambda n: n * n / 2,
+        "top-k": lambda n: 4 * n - 4 * 3 / 2,
     }
     for mask, pairs in visible.items():
         ratios = [each["pair_ratio"] for each in section(report, "masks", mask)]
@@ -35,7 +36,7 @@ def test_pair_ratios_are_the_known_ones(report):
 
 
 def test_dense_computes_every_pair_and_skipping_does_not(report):
-    assert len(section(report, "masks")) == 5 * 3
+    assert len(section(report, "masks")) == 6 * 3
     for each in section(report, "masks"):
         full, dense, skipping = each["contenders"]
         assert dense["computed_pairs"] == full["computed_pairs"] == 4 * each["shape"]["keys"] ** 2
@@ -43,6 +44,24 @@ def test_dense_computes_every_pair_and_skipping_does_not(report):
         assert each["tile_ratio"] <= each["pair_ratio"]
         if each["shape"]["keys"] == 512:
             assert skipping["computed_pairs"] < dense["computed_pairs"]
+
+
+def test_a_shared_prefix_spares_bytes_and_no_pair(folder, report):
+    (step,) = section(report, "sharing", "shared-prefix")
+    private, shared = step["contenders"]
+    assert private["visible_pairs"] == shared["visible_pairs"] == 8 * 4 * 1024
+    assert (private["shared_pairs"], shared["shared_pairs"]) == (0, 8 * 4 * 896)
+    assert shared["cache_bytes"] == (896 + 8 * 128) * 2 * 2 * 32 * 4
+    assert step["byte_ratio"] == pytest.approx(8 * 1024 / (896 + 8 * 128), rel=1e-5)
+    printed = (folder / "printed.txt").read_text(encoding="utf-8")
+    assert re.search(r"\n +1024 .*x \[.*\] +4\.27x +32768 +28672 ", printed)
+
+
+def test_a_shared_step_that_exceeds_memory_spares_the_rest(run):
+    sizes = ("--lengths", 64, "--contexts", "100,2000000000", "--rounds", 8)
+    done = run(*TINY, "--masks", "shared-prefix", *sizes)
+    assert "Not measured (did not fit in memory): shared-prefix at 2000000000." in done.stdout
+    assert re.search(r"shared pairs.*\n +112 .* 896 +0 ", done.stdout)
 
 
 def test_every_figure_rests_on_enough_calls(report):
@@ -193,6 +212,7 @@ def test_an_interrupt_keeps_what_is_finished(start, tmp_path):
         ("--kv-type q8_0 --width 80", "multiples of 32"),
         ("--heads 6 --kv-heads 4", "does not divide"),
         ("--lengths 128,2000000000", "GiB of memory"),
+        ("--sections sharing --contexts 2000000000", "GiB of memory"),
         ("--model missing.json", "missing.json: No such file"),
         ("--model 'two\nlines'", r"two\x0alines"),
         ("--model {tmp}/file", "line 1, column 1"),

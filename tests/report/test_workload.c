@@ -59,6 +59,23 @@ static void the_check_sees_a_wrong_mask_or_scale(void **state) {
     lowtri_workload_destroy(&workload);
 }
 
+static void the_reference_follows_indices_and_pages(void **state) {
+    (void)state;
+    struct shape shape = SMALL;
+    shape.top_k = 6;
+    struct workload workload;
+    assert_ok(lowtri_workload_create(context, &shape, 1, &workload, &error));
+    const int32_t table[] = {3, 0, 3, 1};
+    lowtri_attention call = workload.call;
+    call.pages = (lowtri_pages){table, 2, shape.keys / 2, 4};
+    assert_ok(lowtri_check_call(context, &call, NULL, &error));
+    assert_true(lowtri_sampled_error(&call, &workload.call, CHECKED_ROWS) > 0.1);
+    lowtri_attention unpicked = call;
+    unpicked.key_indices.data = NULL;
+    assert_true(lowtri_sampled_error(&call, &unpicked, CHECKED_ROWS) > 0.1);
+    lowtri_workload_destroy(&workload);
+}
+
 static void data_has_unit_variance(void **state) {
     (void)state;
     struct workload workload;
@@ -93,13 +110,16 @@ static void decoding_rotates_through_equal_caches(void **state) {
 
 static void flops_agree_with_the_library(void **state) {
     (void)state;
-    for (int rules = 0; rules < 16; rules++) {
+    for (int rules = 0; rules < 32; rules++) {
         struct shape shape = SMALL;
         shape.causal = rules & 1;
         shape.window = rules & 2 ? 9 : 0;
         shape.chunk = rules & 4 ? 16 : 0;
         shape.queries = rules & 8 ? 90 : 40;
-        const lowtri_attention call = lowtri_shape_call(&shape);
+        shape.top_k = rules & 16 ? 5 : 0;
+        lowtri_attention call = lowtri_shape_call(&shape);
+        int32_t indices[2 * 90 * 5];
+        if (shape.top_k) call.key_indices = lowtri_pick_keys(&shape, indices);
         lowtri_counts counts = {.size = sizeof counts};
         assert_ok(lowtri_count(context, &call, &counts, &error));
         assert_int_equal(lowtri_shape_flops(&shape), 2 * (64 + 32) * counts.allowed_pairs);
@@ -144,6 +164,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_type_passes_the_check),
         cmocka_unit_test(the_check_sees_a_wrong_mask_or_scale),
+        cmocka_unit_test(the_reference_follows_indices_and_pages),
         cmocka_unit_test(data_has_unit_variance),
         cmocka_unit_test(decoding_rotates_through_equal_caches),
         cmocka_unit_test(flops_agree_with_the_library),

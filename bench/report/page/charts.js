@@ -11,6 +11,7 @@ const COLOURS = {
   padding: "#e08a14",
   "block-sparse": "#d0569b",
   chunked: "#7a6a1f",
+  "top-k": "#00b4e6",
   none: "#1c2430",
 };
 const DASHED = { borderDash: [6, 4], pointRadius: 0, borderWidth: 1.5 };
@@ -132,6 +133,14 @@ function maskCharts(experiments) {
   ];
 }
 
+function sharingCharts(experiments) {
+  const speedup = lines("Speedup of a shared prefix over private keys", "context", "times as fast", [
+    ...banded("measured, with its interval", COLOURS.causal, experiments, tokens, (e) => masked(e).speedup),
+    line("ideal by bytes", COLOURS.full, experiments, tokens, (e) => e.byte_ratio, DASHED),
+  ]);
+  return [["sharing", "sharing", speedup]];
+}
+
 function decodeCharts(experiments) {
   const each = (y) => byMask(experiments).map(([mask, items]) => line(mask, COLOURS[mask], items, tokens, y));
   const probed = byMask(experiments)[0]?.[1] ?? [];
@@ -184,6 +193,7 @@ function chartsOf(report) {
   const measured = (section) => report.experiments.filter((e) => e.section === section && e.rounds);
   return [
     ...maskCharts(measured("masks")),
+    ...sharingCharts(measured("sharing")),
     ...decodeCharts(measured("decode")),
     ...modelCharts(report.model),
     ...cacheCharts(measured("caches")),

@@ -45,10 +45,10 @@ function addPicture(picture) {
   const rowScale = keyScale / picture.group; // a tile's rows hold the heads of a group
   pen.fillStyle = colour("skipped");
   pen.fillRect(0, 0, SIDE, SIDE);
-  for (const [firstRow, rows, firstKey, keys, visible] of picture.tiles) {
+  for (const [firstRow, rows, firstKey, keys, visible, computed] of picture.tiles) {
     const [width, height] = [keys * keyScale, rows * rowScale];
     const gap = (side) => Math.min(1, side / 8);
-    pen.fillStyle = colour(visible === rows * keys ? "whole" : "mixed");
+    pen.fillStyle = colour(visible === rows * keys ? "whole" : visible === computed ? "listed" : "mixed");
     pen.fillRect(firstKey * keyScale, firstRow * rowScale, width - gap(width), height - gap(height));
   }
   const all = picture.visible_pairs + picture.hidden_pairs;
