@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# ./run python-bench models | onnx | overhead | prefill | training [ARGUMENT...]
+# ./run python-bench models | onnx | onnx-graphs | overhead | prefill | training [ARGUMENT...]
 source "$(dirname "$0")/common.sh"
 
 case ${1-} in
@@ -12,6 +12,11 @@ onnx)
     environment=$torch_env
     set -- onnx_models "${@:2}" # a script named onnx would hide the package
     ;;
+onnx-graphs)
+    need_onnxruntime onnx
+    environment=$torch_env
+    set -- onnx_graphs "${@:2}"
+    ;;
 overhead)
     need_python_tools numpy
     environment=$venv
@@ -20,7 +25,7 @@ prefill | training)
     need_torch transformers
     environment=$torch_env
     ;;
-*) die "usage: ./run python-bench models | onnx | overhead | prefill | training [ARGUMENT...]" ;;
+*) die "usage: ./run python-bench models | onnx | onnx-graphs | overhead | prefill | training [ARGUMENT...]" ;;
 esac
 build_all
 PYTHONPATH=$PYTHONPATH:$root/bench/peers # the timer and the statistics

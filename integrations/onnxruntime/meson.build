@@ -9,6 +9,24 @@ if onnxruntime_headers.length() == 0
   error('onnxruntime is', get_option('onnxruntime'), 'which holds no headers of ONNX Runtime 1.24 or newer')
 endif
 
+# Built as the kernels are, once for each folder of vector operations.
+vector_steps = []
+simd_of_tiers = []
+foreach name, tier_dependency : tier_dependencies
+  simd = tiers[name]['simd']
+  simd_of_tiers += f'X(@name@, @simd@)'
+  if name == simd
+    vector_steps += static_library(
+      'steps_' + name,
+      files('scores/vector/product.c', 'scores/vector/rows.c'),
+      c_args: onnxruntime_headers + kernel_flags,
+      dependencies: tier_dependency,
+      gnu_symbol_visibility: 'hidden',
+      pic: true,
+    )
+  endif
+endforeach
+
 # It carries its own copy of lowtri. In a wheel it lies beside the module that registers it.
 onnxruntime_provider = shared_module(
   'lowtri-onnxruntime',
@@ -28,9 +46,8 @@ onnxruntime_provider = shared_module(
     'nodes/rows.c',
     'nodes/standard.c',
     'provider.c',
-    'scores/bound.c',
-    'scores/fold.c',
-    'scores/literal.c',
+    'scores/choice.c',
+    'scores/steps.c',
     'scores/terms.c',
     'spelled/absorb.c',
     'spelled/match.c',
@@ -39,12 +56,11 @@ onnxruntime_provider = shared_module(
     'spelled/replay.c',
     'spelled/view.c',
   ),
-  # Without the promise that no comparison traps, gcc vectorises no loop that selects floats.
-  c_args: onnxruntime_headers + ['-fno-trapping-math'],
+  c_args: onnxruntime_headers + ['-DTIERS(X)=' + ' '.join(simd_of_tiers)],
   include_directories: public_include,
   dependencies: library_dependencies,
   gnu_symbol_visibility: 'hidden',
-  link_with: internals,
+  link_with: [vector_steps, internals],
   link_args: keep_private,
   install: true,
   install_dir: get_option('python') ? wheel_prefix : get_option('libdir'),

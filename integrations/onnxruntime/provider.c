@@ -132,6 +132,8 @@ static OrtStatus *compile_one(struct provider *provider, const OrtGraph *group, 
     if (status) return status;
     if (!claim) return ort->CreateStatus(ORT_EP_FAIL, "lowtri: these nodes were not claimed");
     claim->context = provider->context;
+    const char *recording = getenv("LOWTRI_RECORD");
+    claim->is_recorded = recording && *recording;
     claim->callbacks =
         (OrtNodeComputeInfo){RUNTIME_API_VERSION, create_state, compute, release_state};
     *compiled = &claim->callbacks;

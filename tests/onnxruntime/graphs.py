@@ -8,65 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
+from onnx_builder import Builder
 
 import lowtri.onnxruntime
 
-LOWEST = np.finfo(np.float32).min
-CONTRIB = {"MultiHeadAttention", "GroupQueryAttention"}
 
-
-class Graph:
-    """`graph.Add(a, b)` appends that node and returns its output. Arrays become constants."""
-
-    def __init__(self, seed=0, opset=17, prefix=""):
-        self.random = np.random.default_rng(seed)
-        self.opset, self.prefix = opset, prefix
-        self.nodes, self.constants, self.inputs, self.feeds = [], [], [], {}
-
-    def normal(self, *shape, dtype=np.float32):
-        return self.random.standard_normal(shape).astype(dtype)
-
-    def pick(self, *choices):
-        return choices[self.random.integers(len(choices))]
-
-    def input(self, array, name=None):
-        """Only its rank is declared."""
-        if array is None:
-            return None
-        name = name or f"input{len(self.feeds)}"
-        array = self.feeds[name] = np.array(array, order="C")
-        kind = helper.np_dtype_to_tensor_dtype(array.dtype)
-        self.inputs.append(helper.make_tensor_value_info(name, kind, [None] * array.ndim))
-        return name
-
-    def value(self, given):
-        if given is None or isinstance(given, str):
-            return given or ""
-        name = f"{self.prefix}constant{len(self.constants)}"
-        array = np.asarray(given, np.float32 if isinstance(given, float) else None)
-        self.constants.append(numpy_helper.from_array(array, name))
-        return name
-
-    def __getattr__(self, operator):
-        def append(*inputs, outputs=1, **attributes):
-            names = [f"{self.prefix}{operator}{len(self.nodes)}_{i}" for i in range(outputs)]
-            attributes.setdefault("domain", "com.microsoft" if operator in CONTRIB else "")
-            inputs = [self.value(each) for each in inputs]
-            self.nodes.append(helper.make_node(operator, inputs, names, **attributes))
-            return names[0] if outputs == 1 else names
-
-        return append
-
-    def proto(self, *outputs):
-        outputs = [helper.make_empty_tensor_value_info(name) for name in outputs]
-        return helper.make_graph(self.nodes, "graph", self.inputs, outputs, self.constants)
-
-    def model(self, *outputs):
-        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
-        model = helper.make_model(self.proto(*outputs), opset_imports=opsets, ir_version=10)
-        return model.SerializeToString()
-
+class Graph(Builder):
     def compare(self, *outputs, **expected):
         return compare(self.model(*outputs), self.feeds, **expected)
 

@@ -3,7 +3,8 @@
 import numpy as np
 import onnxruntime
 import pytest
-from graphs import LOWEST, Graph, serve, stock_session
+from graphs import Graph, serve, stock_session
+from onnx_builder import LOWEST
 
 
 def int32(values):
@@ -11,7 +12,7 @@ def int32(values):
 
 
 @pytest.mark.parametrize("seed", range(200))
-def test_any_multi_head_node(seed):
+def test_any_multi_head_node(seed, either_way):
     graph = Graph(seed)
     batch, heads, width, value_width = graph.pick(1, 3), graph.pick(1, 4), 16, graph.pick(16, 8)
     is_causal, past = graph.pick(0, 1), graph.pick(None, None, 6)

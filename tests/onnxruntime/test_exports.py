@@ -6,7 +6,8 @@ import onnx_exports
 import pytest
 import torch
 import transformers
-from graphs import LOWEST, Graph, compare, serve, stock_session
+from graphs import Graph, compare, serve, stock_session
+from onnx_builder import LOWEST
 from onnx_memory import run_bytes
 
 heavy = pytest.mark.heavy

@@ -4,7 +4,11 @@ import re
 
 import numpy as np
 import pytest
-from graphs import LOWEST, Graph, compare, serve
+from graphs import Graph, compare, serve
+from onnx_builder import LOWEST
+from onnx_spelled import Spelled, Term, random_case
+
+import lowtri
 
 LOWS = [-1e4, -1e9, float(LOWEST)]
 TOKENS = 256
@@ -23,7 +27,7 @@ class Padded:
         return self.graph.input(np.where(self.keeps, 0, low).astype(np.float32))
 
     def run(self, capfd, mask, guard=False):
-        """Returns the output, the share of pairs computed, and whether a row was done literally."""
+        """Returns the output, the share of pairs computed, and whether a row was done by steps."""
         graph = self.graph
         k = graph.Transpose(graph.input(self.k), perm=[0, 1, 3, 2])
         weights = graph.Softmax(mask(graph.Mul(graph.MatMul(graph.input(self.q), k), 0.25)))
@@ -33,7 +37,7 @@ class Padded:
         (out,) = compare(self.model, graph.feeds, log_level=0).outputs
         log = capfd.readouterr().err
         computed, pairs = np.array(re.findall(r"computed (\d+) of (\d+) pairs", log), int).sum(0)
-        return out, computed / pairs, "literally" in log
+        return out, computed / pairs, "by steps" in log
 
     def run_biased(self, capfd, low, **options):
         return self.run(capfd, lambda scores: self.graph.Add(scores, self.bias(low)), **options)
@@ -52,8 +56,8 @@ def test_padding_is_skipped(capfd, run, low):
 @pytest.mark.parametrize("low", LOWS)
 def test_a_fully_padded_row_is_computed_and_its_neighbour_still_skips(capfd, low):
     case = Padded([0, 128])
-    out, share, is_literal = case.run_biased(capfd, low)
-    assert (share, is_literal) == (0.75, False)
+    out, share, by_steps = case.run_biased(capfd, low)
+    assert (share, by_steps) == (0.75, False)
     # -10000 leaves the products their say. The others round them away.
     is_mean = np.allclose(out[0], case.v[0].mean(1, keepdims=True), atol=1e-5)
     assert is_mean == (low != -1e4)
@@ -62,9 +66,9 @@ def test_a_fully_padded_row_is_computed_and_its_neighbour_still_skips(capfd, low
 @pytest.mark.parametrize("low", LOWS)
 def test_a_fully_filled_row_is_the_mean_of_the_values(capfd, low):
     case = Padded([0, 128])
-    out, _, is_literal = case.run_filled(capfd, low)
+    out, share, by_steps = case.run_filled(capfd, low)
     np.testing.assert_allclose(out[0, :, 7], case.v[0].mean(1), atol=1e-5)
-    assert is_literal == (low != LOWEST)
+    assert (share, by_steps) == (0.25, True)
 
 
 @pytest.mark.parametrize("guard", [False, True])
@@ -115,18 +119,15 @@ def test_left_padding_under_a_causal_fill(capfd, low):
     case.run(capfd, lambda scores: graph.Add(graph.Where(earlier, scores, low), case.bias(low)))
 
 
-@pytest.mark.parametrize(("heads", "tokens", "lengths"), [(5, 640, [320, 0]), (2, 384, [192] * 5)])
+@pytest.mark.parametrize(("heads", "tokens", "lengths"), [(2, 1152, [576, 0]), (2, 384, [192] * 5)])
 def test_a_large_bias_is_folded_in_pieces(capfd, heads, tokens, lengths):
     case = Padded(lengths, heads, tokens)
     graph = case.graph
     positions = graph.input(graph.normal(heads, tokens, tokens))
-    _, share, is_literal = case.run(
+    _, share, by_steps = case.run(
         capfd, lambda scores: graph.Add(graph.Add(scores, positions), case.bias(float(LOWEST)))
     )
-    assert (share, is_literal) == (
-        np.mean([length or tokens for length in lengths]) / tokens,
-        False,
-    )
+    assert (share, by_steps) == (np.mean(lengths) / tokens, 0 in lengths)
 
 
 @pytest.mark.parametrize("slope", [-8, 8])
@@ -134,13 +135,62 @@ def test_a_steep_alibi_under_a_causal_mask_is_folded(capfd, slope):
     case = Padded([TOKENS])
     case.keeps = np.tri(TOKENS, dtype=bool)
     graph, alibi = case.graph, slope * np.arange(-128, 128, dtype=np.float32)
-    _, share, is_literal = case.run(
+    _, share, by_steps = case.run(
         capfd, lambda scores: graph.Add(graph.Add(scores, alibi), case.bias(float(LOWEST)))
     )
-    assert share < 0.7 and not is_literal
+    assert share < 0.7 and not by_steps
 
 
 def test_a_bias_and_full_padding_round_in_the_order_of_the_graph(capfd):
     case = Padded([0, 128])
     graph, positions = case.graph, case.graph.normal(TOKENS, TOKENS)
     case.run(capfd, lambda scores: graph.Add(graph.Add(scores, positions), case.bias(-1e4)))
+
+
+def compare_logged(capfd, case, graph):
+    """Returns who computed the call."""
+    graph.compare(case.build(graph), log_level=0)
+    log = capfd.readouterr().err
+    marks = {"steps": "pairs, by steps", "both": "some rows by steps", "library": " pairs"}
+    return next(name for name, mark in marks.items() if mark in log)
+
+
+@pytest.mark.parametrize("isa", ["portable", "avx2", "neon", ""])
+def test_any_padded_batch_equals_the_runtime(capfd, monkeypatch, isa):
+    if isa and isa not in lowtri.info()["usable_isas"]:
+        pytest.skip(f"this CPU has no {isa}")
+    monkeypatch.setenv("LOWTRI_ISA", isa)
+    graphs = (Graph(seed) for seed in range(60 if isa else 200))
+    ways = {compare_logged(capfd, random_case(graph, 1 << 21), graph) for graph in graphs}
+    assert ways == {"steps", "library", "both"}
+
+
+ROWS_HIDDEN = Term("Add", "rows", -np.inf)
+
+
+@pytest.mark.parametrize(
+    ("case", "way"),
+    [
+        (Spelled((ROWS_HIDDEN,), heads=1), "library"),
+        (Spelled((Term("Add", "causal", -1e4), Term("Add", "keys", -1e4)), heads=1), "library"),
+        (Spelled((Term("Where", "rows", -1e9),), (256, 200), heads=1), "steps"),
+        (Spelled((Term("Where", "causal", -1e9), ROWS_HIDDEN), (256, 200), heads=1), "library"),
+        (Spelled((ROWS_HIDDEN,), (70, 9), 1, 70, 70, 1152), "steps"),
+        (Spelled((ROWS_HIDDEN,), (17, 4), queries=17, keys=17), "steps"),
+        (Spelled(heads=2, queries=1, keys=2048), "library"),
+        (Spelled(heads=2, queries=1, keys=2048, layout="transposed K"), "steps"),
+    ],
+    ids=str,
+)
+def test_each_call_goes_the_quicker_way(capfd, case, way):
+    assert compare_logged(capfd, case, Graph()) == way
+
+
+@pytest.mark.parametrize("operand", ["k", "v"])
+def test_nan_under_minus_infinity_does_not_reach_a_short_row(operand):
+    graph = Graph()
+    case = Spelled((Term("Add", "keys", -np.inf),), (3,), queries=5, keys=5)
+    model = graph.model(case.build(graph))
+    (clean,) = compare(model, graph.feeds).outputs
+    graph.feeds[{"v": "input1", "k": "input2"}[operand]][:, :, 3:] = np.nan
+    np.testing.assert_allclose(serve(model, graph.feeds).outputs[0], clean, rtol=0, atol=2e-5)

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from graphs import LOWEST, Graph
+from graphs import Graph
 from onnx import TensorProto, helper
+from onnx_builder import LOWEST
 
 SWAP_HEADS = [0, 2, 1, 3]
 
@@ -39,7 +40,7 @@ def add_term(graph, scores, shape):
 
 
 @pytest.mark.parametrize("seed", range(300))
-def test_any_spelling_becomes_one_call(seed):
+def test_any_spelling_becomes_one_call(seed, either_way):
     graph = Graph(seed, opset=(12, 14, 18, 21)[seed % 4])
     batch, group = graph.pick(1, 3), graph.pick(1, 1, 2, 3)
     heads, width, value_width = group * graph.pick(1, 2), graph.pick(1, 8, 20), graph.pick(1, 16)
@@ -67,7 +68,7 @@ def test_any_spelling_becomes_one_call(seed):
 
 
 @pytest.mark.parametrize("seed", range(100))
-def test_any_rank_and_broadcast(seed):
+def test_any_rank_and_broadcast(seed, either_way):
     graph = Graph(seed)
     lead = [graph.pick(2, 3) for _ in range(graph.pick(0, 1, 2, 3, 4))]
 
@@ -82,7 +83,7 @@ def test_any_rank_and_broadcast(seed):
 
 
 @pytest.mark.parametrize("seed", range(100))
-def test_any_moves_before_and_after(seed):
+def test_any_moves_before_and_after(seed, either_way):
     """Many of these are no strided view of their input, and are copied."""
     graph = Graph(seed)
     shape = [2, 6, 4, 4]

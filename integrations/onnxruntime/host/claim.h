@@ -30,6 +30,7 @@ struct claim {
     const struct form *form;
     void *settings;
     lowtri_context *context;
+    bool is_recorded; /* LOWTRI_RECORD counts only the calls that reach the library */
 
     int node_count, input_count;
     size_t node_ids[MAX_CLAIMED_NODES]; /* the anchor's first */

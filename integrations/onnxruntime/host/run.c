@@ -26,8 +26,12 @@ int64_t bytes_of(int32_t type) {
 }
 
 OrtStatus *run_claim(const struct claim *claim, OrtKernelContext *kernel) {
-    struct run run = {.claim = claim, .kernel = kernel};
-    claim->form->run(&run, claim->settings);
+    struct run run = {.claim = claim, .kernel = kernel, .machine.size = sizeof run.machine};
+    lowtri_error error;
+    if (lowtri_context_info(claim->context, &run.machine, &error))
+        fail(&run, "%s", error.message);
+    else
+        claim->form->run(&run, claim->settings);
     while (run.scratch) {
         struct scratch *earlier = run.scratch->earlier;
         free(run.scratch);
@@ -176,20 +180,18 @@ static void run_worker(void *work, size_t index) {
     workers->body(workers->work, (int64_t)index);
 }
 
-static void parallel_for(void *host, int64_t count, lowtri_body *body, void *work) {
-    struct run *run = host;
+void run_workers(void *run, int64_t count, lowtri_body *body, void *work) {
+    const OrtKernelContext *kernel = ((struct run *)run)->kernel;
     struct workers workers = {body, work};
-    check(run, ort->KernelContext_ParallelFor(run->kernel, run_worker, count, 0, &workers));
+    check(run, ort->KernelContext_ParallelFor(kernel, run_worker, count, 0, &workers));
 }
 
 /* The runtime does not tell its pool's size, so this offers work for the machine's. Workers share
  * one list of tasks, and those that a smaller pool starts late find it empty. */
 bool attend(struct run *run, const lowtri_attention *call) {
     lowtri_context *context = run->claim->context;
-    lowtri_info info = {.size = sizeof info};
     lowtri_error error;
-    if (lowtri_context_info(context, &info, &error)) return fail(run, "%s", error.message);
-    const lowtri_runner runner = {sizeof runner, parallel_for, run, info.threads};
+    const lowtri_runner runner = {sizeof runner, run_workers, run, run->machine.threads};
     lowtri_attention exact = *call;
     exact.size = sizeof exact;
     exact.precision = LOWTRI_PRECISION_F32;

@@ -7,6 +7,7 @@
 struct run {
     const struct claim *claim;
     OrtKernelContext *kernel;
+    lowtri_info machine;
     OrtStatus *_Atomic status; /* any thread may fail */
     struct scratch *scratch;   /* freed when the call ends */
 };
@@ -45,6 +46,9 @@ void *make_scratch(struct run *run, int64_t count, int64_t element_bytes);
 typedef void range_body(void *work, int64_t begin, int64_t end);
 void run_ranges(struct run *run, int64_t count, int64_t item_elements, range_body *body,
                 void *work);
+
+/* Calls the body once for each worker. */
+void run_workers(void *run, int64_t count, lowtri_body *body, void *work);
 
 /* Multiplies in f32 whatever the types, as the runtime does. */
 bool attend(struct run *run, const lowtri_attention *call);

@@ -117,6 +117,8 @@ static bool add_causal_fill(struct run *run, int64_t past_keys, struct scored_ca
         is_later[i] = is_line ? i > queries + past_keys
                               : i / keys < queries - 1 && i % keys > past_keys + i / keys;
     const lowtri_tensor entries = {.data = is_later + (is_line ? queries : 0),
+                                   .type = LOWTRI_BOOL,
+                                   .layout = LOWTRI_STRIDED,
                                    .token_stride = is_line ? -1 : keys,
                                    .element_stride = 1};
     scored->terms[scored->term_count++] = (struct term){FILL_WHERE_TRUE, entries, -FLT_MAX};

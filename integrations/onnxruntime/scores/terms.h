@@ -31,18 +31,18 @@ struct scored_call {
     bool zeroes_nan; /* a row whose weights are NaN gives zeros, as with PyTorch's SDPA */
 };
 
-/* attend_with_terms runs other calls too, literally. */
+/* Rows of the terms' sum. An axis along which no term varies has an extent of one. */
+struct extents {
+    int64_t batch, heads, queries;
+};
+
+struct extents bias_extents(const struct scored_call *scored);
+
+static inline int64_t row_count(struct extents rows) {
+    return rows.batch * rows.heads * rows.queries;
+}
+
+/* attend_with_terms runs other calls too. */
 bool suits_library(const lowtri_attention *call);
 
 bool attend_with_terms(struct run *run, const struct scored_call *scored);
-
-/* No scaled product is larger in size. Infinite if any of Q, K and V is not finite. */
-double bound_products(struct run *run, const lowtri_attention *call);
-
-/* Writes the one bias that stands for all the terms of a row, with -inf for each key whose weight
- * must be zero. Returns false if no bias gives what the terms do. */
-bool fold_terms(const struct scored_call *scored, int64_t batch, int64_t head, int64_t query,
-                double bound, float *bias);
-
-/* Computes one row step by step as the graph spells it, slowly. */
-void attend_literally(const struct scored_call *scored, int64_t batch, int64_t head, int64_t query);

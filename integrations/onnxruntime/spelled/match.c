@@ -5,8 +5,7 @@
 
 enum { MAX_STEPS = MAX_TERMS + MAX_SCALES, FIRST_PLAIN_SOFTMAX = 13, NEWEST_SOFTMAX = 13 };
 
-/* A higher fill leaves its keys a share of the weight, and each such row would be done literally.
- */
+/* A higher fill leaves its keys a share of the weight, so the library could skip none. */
 static const float highest_fill = -1000;
 
 static bool require_readers(struct claim *claim, value_ref value, int count, const char *what) {

@@ -1,0 +1,84 @@
+#include "scores/steps.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    BLOCK_SCORES = 1 << 17, /* they stay in L2 */
+    FEWEST_BLOCK_ROWS = 48, /* K is packed again for each block */
+    /* In multiplications: what a row costs beside its products, and what is worth a thread. */
+    ROW_WORK = 1 << 11,
+    TURN_WORK = 1 << 18,
+};
+
+/* The build lists each tier with the folder of its vector operations. */
+#define DECLARE(tier, simd) extern const struct vector_steps lowtri_##simd##_steps;
+TIERS(DECLARE)
+
+const struct vector_steps *vector_steps_of(const struct run *run) {
+#define CHOOSE(tier, simd) \
+    if (strcmp(run->machine.isa, #tier) == 0) return &lowtri_##simd##_steps;
+    TIERS(CHOOSE)
+    return &lowtri_portable_steps;
+}
+
+struct blocks {
+    struct run *run;
+    const struct scored_call *scored;
+    const bool *is_chosen;
+    int64_t rows, per_head, count, per_turn;
+    _Atomic int64_t next;
+    atomic_bool is_spoiled;
+};
+
+static void list_rows(const struct blocks *blocks, int64_t index, struct block *block) {
+    const lowtri_attention *call = &blocks->scored->call;
+    const int64_t head = index / blocks->per_head, first = index % blocks->per_head * blocks->rows;
+    block->batch = head / call->heads;
+    block->head = head % call->heads;
+    block->count = 0;
+    for (int64_t query = first; query < least(first + blocks->rows, call->queries); query++)
+        if (!blocks->is_chosen || blocks->is_chosen[head * call->queries + query])
+            block->queries[block->count++] = (int32_t)query;
+}
+
+static void take_turns(void *work, int64_t worker) {
+    (void)worker;
+    struct blocks *blocks = work;
+    const struct vector_steps *steps = vector_steps_of(blocks->run);
+    float *scratch =
+        malloc(steps->scratch_floats(&blocks->scored->call, blocks->rows) * sizeof *scratch);
+    if (!scratch) fail(blocks->run, "out of memory");
+    for (int64_t first;
+         scratch && (first = atomic_fetch_add(&blocks->next, blocks->per_turn)) < blocks->count;) {
+        for (int64_t i = first; i < least(first + blocks->per_turn, blocks->count); i++) {
+            struct block block;
+            list_rows(blocks, i, &block);
+            if (block.count && steps->attend_block(blocks->scored, &block, scratch))
+                blocks->is_spoiled = true;
+        }
+    }
+    free(scratch);
+}
+
+static int64_t divide_up(int64_t a, int64_t b) {
+    return (a + b - 1) / b;
+}
+
+bool attend_by_steps(struct run *run, const struct scored_call *scored, const bool *is_chosen) {
+    const lowtri_attention *call = &scored->call;
+    const int64_t heads = call->batch * call->heads, threads = run->machine.threads;
+    const int64_t fitting_rows = least(BLOCK_SCORES / most(call->keys, 1), MOST_BLOCK_ROWS);
+    const int64_t shared_rows = divide_up(call->queries, divide_up(threads, heads));
+    const int64_t most_rows = most(least(fitting_rows, shared_rows), FEWEST_BLOCK_ROWS);
+
+    struct blocks blocks = {.run = run, .scored = scored, .is_chosen = is_chosen};
+    blocks.per_head = divide_up(call->queries, most_rows);
+    blocks.rows = divide_up(call->queries, blocks.per_head);
+    blocks.count = heads * blocks.per_head;
+    const int64_t row_work = call->keys * (call->width + call->value_width) + ROW_WORK;
+    blocks.per_turn = divide_up(TURN_WORK, blocks.rows * row_work);
+    run_workers(run, least(threads, divide_up(blocks.count, blocks.per_turn)), take_turns, &blocks);
+    return blocks.is_spoiled;
+}
