@@ -13,6 +13,12 @@ struct CacheRow {
     const struct shape &shape() const {
         return either().own_shape.value();
     }
+    bool is_noisy() const {
+        const auto wavers = [](const Contender *entry) {
+            return entry && entry->speedup && entry->speedup->is_noisy();
+        };
+        return wavers(prompt) || wavers(step);
+    }
     double error() const {
         return std::max(either().error, prompt ? prompt->error : 0);
     }
@@ -21,8 +27,17 @@ struct CacheRow {
 /* The workload's own choice comes first. */
 std::vector<CacheRow> cache_rows(const Report &report);
 
-/* A few plain sentences. Empty unless the caches were measured. */
-std::string recommendation(const Report &report);
+/* Each has a few plain sentences, or none if it was not measured. No noisy row is recommended. */
+struct CacheAdvice {
+    std::string text;
+    std::optional<lowtri_type> type{}; /* if a change is recommended */
+    std::string variable{};            /* and the setting of its precision, if it needs one */
+};
 
-/* The same from rows, where steps take `step_share` of the time. */
-std::string recommend_cache(const std::vector<CacheRow> &rows, double step_share);
+struct ThreadAdvice {
+    std::string text;
+    int for_prompts = 0, for_steps = 0; /* zero is no advice */
+};
+
+CacheAdvice cache_advice(const Report &report);
+ThreadAdvice thread_advice(const Report &report);

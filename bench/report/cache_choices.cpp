@@ -12,7 +12,7 @@ std::vector<int> arithmetic_of(const lowtri_context *context, const CacheChoice 
     for (const struct shape &shape : choice.shapes) {
         const problem asked = lowtri_shape_problem(&shape);
         const chooser *rules = lowtri_context_chooser(context);
-        const tiling chosen = lowtri_choose_tiling(rules, &asked);
+        const tiling chosen = lowtri_default_tiling(rules, &asked);
         const engine_id engine =
             lowtri_choose_engine(rules, &chosen, algorithm_for(&chosen, &asked), &asked);
         arithmetic.insert(arithmetic.end(), {shape.key_type, value_type_of(&shape), engine});

@@ -169,7 +169,9 @@ private:
         contender.name = name;
         contender.own_shape = own_shape;
         const problem asked = lowtri_shape_problem(&experiment.shape_of(contender));
-        contender.tiles = lowtri_choose_tiling(lowtri_context_chooser(context_), &asked);
+        /* A profile would favour the one cache type that it was tuned for. */
+        const auto tiling_for = own_shape ? lowtri_default_tiling : lowtri_choose_tiling;
+        contender.tiles = tiling_for(lowtri_context_chooser(context_), &asked);
         const int limit = contender.tiles.threads ? contender.tiles.threads : LOWTRI_MAX_THREADS;
         contender.threads = std::min(static_cast<int>(info_.threads), limit);
         return contender;

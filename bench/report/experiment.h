@@ -25,10 +25,14 @@ inline const char *name_of(Section section) {
     return names[static_cast<int>(section)];
 }
 
+/* Too wide to be worth quoting as one figure. */
+inline bool is_wide(const interval &of) {
+    return !(of.high <= 1.25 * of.low);
+}
+
 struct Speedup : interval {
-    /* Too wide to be worth quoting as one figure. */
     bool is_noisy() const {
-        return !(high <= 1.25 * low);
+        return is_wide(*this);
     }
     const char *verdict() const {
         return low > 1      ? "faster"
@@ -58,6 +62,9 @@ struct Contender {
 
     double share_of_limit() const {
         return std::max(flops / peak_flops, peak_bytes ? bytes / peak_bytes : 0) / median_seconds;
+    }
+    bool is_noisy() const {
+        return is_wide(round_seconds);
     }
     bool beats_probe() const {
         return share_of_limit() > 1.05;

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <ctime>
 
+#include "bench/report/answer.h"
 #include "bench/report/compare.h"
 #include "bench/report/design.h"
 #include "bench/report/files.h"

@@ -24,6 +24,7 @@ page = configure_file(
 
 report_sources = files(
   'advice.cpp',
+  'answer.cpp',
   'cache_choices.cpp',
   'compare.cpp',
   'design.cpp',

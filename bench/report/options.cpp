@@ -88,6 +88,8 @@ void add_run_flags(CLI::App &app, Flags &flags, Options &options) {
     app.option_defaults()->group("Run");
     app.add_option("--out", options.out, "Write report.json, report.csv and report.html here")
         ->type_name("DIR");
+    app.add_flag("--tables", options.prints_tables,
+                 "Print every table, as choosing sections, masks or lengths does");
     app.add_flag("--quick", flags.quick, "Fewer lengths, in under 20 seconds");
     app.add_option("--budget", options.budget_seconds, "Seconds to spend (115)")
         ->transform(from(0.1, 86400.0));
@@ -181,6 +183,7 @@ void settle(const CLI::App &app, const Flags &flags, Options &options) {
     settle_subject(app, flags, options);
     settle_masks(app, flags, options);
     const bool has_own_lengths = !options.lengths.empty() || !options.contexts.empty();
+    options.prints_tables |= has_own_lengths || !options.sections.empty() || !flags.masks.empty();
     options.may_leave_out =
         options.budget_seconds || (!options.self_check && (flags.quick || !has_own_lengths));
     if (!options.budget_seconds)

@@ -23,6 +23,7 @@ struct Options {
     bool may_leave_out = true; /* experiments that do not fit the budget */
     int max_rounds = MAX_ROUNDS;
     std::string out;
+    bool prints_tables = false;
 
     bool self_check = false;
     std::vector<std::string> compare;

@@ -47,36 +47,45 @@ static std::string calls_finding(const Subject &subject) {
 static std::string model_finding(const Report &report) {
     std::string text;
     if (const auto totals = report.model_totals(Section::Prompt); !totals.empty())
-        text = figure(1e3 * totals.back().seconds) + " ms for a prompt of " +
+        text = totals.back().milliseconds() + " ms for a prompt of " +
                plural(totals.back().tokens, "token");
     if (const auto totals = report.model_totals(Section::Decode); !totals.empty())
-        text += (text.empty() ? "" : ", and ") + figure(1e3 * totals.back().seconds) +
+        text += (text.empty() ? "" : ", and ") + totals.back().milliseconds() +
                 " ms for each token generated after " + std::to_string(totals.back().tokens);
     return text.empty() ? text : "This model's attention takes " + text + ".";
 }
 
-std::string Report::finding() const {
-    const std::string scope = " This is attention only, not a whole model.";
-    if (options.subject.calls()) return calls_finding(options.subject) + scope;
-    if (const std::string text = model_finding(*this); !text.empty()) return text + scope;
-
+const Experiment *Report::leading_mask() const {
     const Experiment *longest = nullptr;
     for (const Experiment *experiment : measured(Section::Masks))
         if (!longest || experiment->mask.kind == longest->mask.kind) longest = experiment;
-    if (!longest) return "No mask was timed against full attention in this run." + scope;
+    return longest;
+}
 
-    const Speedup speedup = *longest->contenders[SKIPPING].speedup;
+std::string Report::mask_finding() const {
+    const Experiment *longest = leading_mask();
+    if (!longest) return "No mask was timed against full attention in this run.";
+    const Speedup speedup = longest->contenders[SKIPPING].speedup.value();
     const std::string at = plural(longest->shape.keys, "token") + ", " + longest->mask.name();
     if (speedup.is_noisy())
         return format("The machine was too noisy for a verdict: at %s attention ran anywhere from "
                       "%.2f to %.2f times as fast as lowtri's own full attention.",
-                      at.c_str(), speedup.low, speedup.high) +
-               scope;
+                      at.c_str(), speedup.low, speedup.high);
     return format("At %s attention ran %.2f times as fast as lowtri's own full attention (%g%% "
                   "interval %.2f to %.2f), where counting pairs predicts %.2f.",
                   at.c_str(), speedup.median, 100 * INTERVAL_CONFIDENCE, speedup.low, speedup.high,
-                  longest->pair_ratio()) +
-           scope;
+                  longest->pair_ratio());
+}
+
+std::string Report::finding() const {
+    const std::string own =
+        options.subject.calls() ? calls_finding(options.subject) : model_finding(*this);
+    return (own.empty() ? mask_finding() : own) + " This is attention only, not a whole model.";
+}
+
+std::string Report::setting() const {
+    return (options.subject.model() ? model_name() + " on " : "") + printable(info.cpu) + ", " +
+           info.isa + ", " + plural(info.threads, "thread") + "; " + shape_text(options.shape);
 }
 
 static std::vector<std::string> notes_on(const Subject &subject) {
@@ -171,20 +180,27 @@ std::vector<Growth> Report::growth() const {
     return fits;
 }
 
+std::string ModelTotal::milliseconds() const {
+    return (is_noisy ? "~" : "") + figure(1e3 * seconds);
+}
+
 std::vector<ModelTotal> Report::model_totals(Section section) const {
     /* NaN marks a length at which some kind of layer went unmeasured. */
-    std::map<int64_t, double> seconds;
+    std::map<int64_t, ModelTotal> sums;
     for (const Experiment &layer : experiments) {
         if (layer.section != section || !layer.layers) continue;
         const double per_call = layer.rounds ? layer.contenders.front().median_seconds : NAN;
         const int64_t tokens = section == Section::Decode ? layer.shape.queries : 1;
         /* A layer's own batch counts the windows of an image too. */
         const int64_t inputs = options.subject.model() ? options.shape.batch : layer.shape.batch;
-        seconds[layer.tokens] += per_call * layer.layers / (tokens * inputs);
+        ModelTotal &sum = sums[layer.tokens];
+        sum.tokens = layer.tokens;
+        sum.seconds += per_call * layer.layers / (tokens * inputs);
+        sum.is_noisy |= layer.contenders.front().is_noisy();
     }
     std::vector<ModelTotal> totals;
-    for (const auto &[tokens, total] : seconds)
-        if (!std::isnan(total)) totals.push_back({tokens, total});
+    for (const auto &[tokens, sum] : sums)
+        if (!std::isnan(sum.seconds)) totals.push_back(sum);
     return totals;
 }
 

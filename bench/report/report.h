@@ -15,6 +15,9 @@ struct Growth {
 struct ModelTotal {
     int64_t tokens;
     double seconds;
+    bool is_noisy; /* in some layer */
+
+    std::string milliseconds() const;
 };
 
 struct Picture {
@@ -35,8 +38,11 @@ struct Report {
     std::vector<Experiment> experiments;
 
     std::vector<const Experiment *> measured(Section section) const;
-    std::string model_name() const; /* empty without a model */
-    std::string finding() const;    /* of the workload, or else of the first mask */
+    std::string model_name() const;         /* empty without a model */
+    std::string finding() const;            /* of the workload, or else of the first mask */
+    std::string setting() const;            /* the machine and the shape, in a line */
+    const Experiment *leading_mask() const; /* the first, at its longest length; or NULL */
+    std::string mask_finding() const;
     std::vector<std::string> notes() const;
     std::vector<Growth> growth() const;
     std::vector<ModelTotal> model_totals(Section section) const; /* Prompt or Decode */

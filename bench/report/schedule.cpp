@@ -79,8 +79,7 @@ private:
 /* The causal finding and the user's workload are what the report is for. */
 double importance(const Experiment &experiment, bool has_workload) {
     if (experiment.layers || experiment.tally) return 32;
-    if (experiment.section == Section::Caches) return has_workload ? 64 : 4;
-    if (experiment.section == Section::Sharing) return 2;
+    if (experiment.section == Section::Caches) return has_workload ? 64 : 8;
     if (experiment.section != Section::Masks) return 4;
     return experiment.mask.kind == MaskKind::Causal ? 8 : 1;
 }

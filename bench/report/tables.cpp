@@ -11,6 +11,15 @@ std::string speedup_text(const Speedup &speedup) {
                   speedup.low, speedup.high);
 }
 
+std::string call_text(const Experiment &experiment) {
+    const struct shape &shape = experiment.shape;
+    const std::string keys = plural(shape.keys, "token");
+    if (experiment.is_decode()) return "decode against " + keys;
+    return (shape.causal ? "causal prefill of " : "prefill of ") +
+           (shape.queries == shape.keys ? keys
+                                        : std::to_string(shape.queries) + " against " + keys);
+}
+
 namespace {
 
 std::string latency(const Contender &contender) {
@@ -128,7 +137,7 @@ Table model_table(const Report &report, Section section) {
     if (layers[LAYER_CHUNKED])
         table.title += " (" + std::to_string(layers[LAYER_CHUNKED]) + " chunked)";
     for (const ModelTotal &total : report.model_totals(section))
-        table.rows.push_back({std::to_string(total.tokens), figure(1e3 * total.seconds)});
+        table.rows.push_back({std::to_string(total.tokens), total.milliseconds()});
     return table;
 }
 
@@ -150,15 +159,6 @@ Table calls_table(const Report &report) {
              share(entry)});
     }
     return table;
-}
-
-std::string call_text(const Experiment &experiment) {
-    const struct shape &shape = experiment.shape;
-    const std::string keys = plural(shape.keys, "token");
-    if (experiment.is_decode()) return "decode against " + keys;
-    return (shape.causal ? "causal prefill of " : "prefill of ") +
-           (shape.queries == shape.keys ? keys
-                                        : std::to_string(shape.queries) + " against " + keys);
 }
 
 Table cache_table(const Report &report) {
@@ -252,18 +252,12 @@ void print_table(const Table &table) {
     }
 }
 
-void print_report(const Report &report) {
+void print_tables(const Report &report) {
+    std::printf("\n");
     for (const Row &fact : facts_of(report))
         std::printf("%-8s %s\n", fact[0].c_str(), fact[1].c_str());
-    const bool leads_with_workload = report.options.subject.is_workload();
-    if (leads_with_workload) std::printf("\n%s\n", report.finding().c_str());
     std::printf("\nTimes are the median (p95) of single calls. Speedups have a %g%% interval.\n"
                 "\"dense\" computes every tile and then masks, on the same micro-kernels.\n",
                 100 * INTERVAL_CONFIDENCE);
     for (const Table &table : tables_of(report)) print_table(table);
-    std::printf("\n");
-    for (const std::string &note : report.notes()) std::printf("%s\n", note.c_str());
-    if (const std::string advice = recommendation(report); !advice.empty())
-        std::printf("\n%s\n", advice.c_str());
-    if (!leads_with_workload) std::printf("\n%s\n", report.finding().c_str());
 }

@@ -1,5 +1,6 @@
 /* docs/report.md describes these fields. */
 #include "bench/report/advice.h"
+#include "bench/report/answer.h"
 #include "bench/report/cache_choices.h"
 #include "bench/report/files.h"
 #include "bench/report/text.h"
@@ -96,7 +97,8 @@ Json model_json(const Report &report) {
     const struct model *model = report.options.subject.model();
     if (!model) return Json();
     const auto total_json = [](const ModelTotal &total) {
-        return object({{"tokens", total.tokens}, {"ms", 1e3 * total.seconds}});
+        return object(
+            {{"tokens", total.tokens}, {"ms", 1e3 * total.seconds}, {"noisy", total.is_noisy}});
     };
     return object({
         {"name", report.model_name()},
@@ -115,6 +117,14 @@ Json calls_json(const Subject &subject) {
                    {"seconds", calls->seconds},
                    {"tuned_seconds", calls->tuned_seconds},
                    {"decode_share", subject.share_of_steps()}});
+}
+
+Json pairs_json(const std::vector<Row> &pairs) {
+    Json made = object({});
+    for (const Row &pair : pairs)
+        json_object_object_add(made.get(), pair[0].c_str(),
+                               json_object_new_string(pair[1].c_str()));
+    return made;
 }
 
 } // namespace
@@ -136,7 +146,9 @@ Json json_of(const Report &report) {
                             {"reason", printable(info.profile_reason)}})},
         {"confidence", INTERVAL_CONFIDENCE},
         {"finding", report.finding()},
-        {"recommendation", recommendation(report)},
+        {"recommendation", cache_advice(report).text},
+        {"answers", pairs_json(answers_of(report))},
+        {"settings", pairs_json(settings_of(report))},
         {"notes", array(report.notes())},
         {"model", model_json(report)},
         {"calls", calls_json(report.options.subject)},

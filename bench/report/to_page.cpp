@@ -1,5 +1,5 @@
+#include "bench/report/answer.h"
 #include "bench/report/files.h"
-#include "bench/report/tables.h"
 
 /* The build makes these from page/ and Chart.js. The data goes between them. */
 extern const char *const PAGE_BEFORE_DATA, *const PAGE_AFTER_DATA;
@@ -35,7 +35,8 @@ Json picture_json(const Picture &picture) {
 
 std::string page_of(const Report &report) {
     const Json data = object({{"report", json_of(report)},
-                              {"shape", shape_text(report.options.shape)},
+                              {"setting", report.setting()},
+                              {"masks", table_json(mask_summary(report))},
                               {"facts", rows_json(facts_of(report))},
                               {"tables", array(tables_of(report), table_json)},
                               {"pictures", array(report.pictures(), picture_json)}});

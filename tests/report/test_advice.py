@@ -42,11 +42,13 @@ def report_on(run, tmp_path):
     return measure
 
 
-def test_a_workload_leads_and_a_recommendation_ends(folder, report):
+def test_the_answer_leads_and_the_workloads_tables_follow(folder, report):
     printed = (folder / "printed.txt").read_text(encoding="utf-8")
     assert re.match(r"This model's attention takes .* ms for a prompt of 512", report["finding"])
-    parts = [report["finding"], "Attention per prompt", "Caches", "Prefill: causal", "Threads:"]
-    places = [printed.index(each) for each in (*parts, report["recommendation"])]
+    assert list(report["answers"]) == ["Mask", "Limit", "Cache", "Threads"]
+    answer = [report["finding"], *report["answers"].values(), *report["settings"].values()]
+    tables = ["Attention per prompt", "Caches", "Prefill: causal", "Threads:"]
+    places = [printed.index(f"{each}\n") for each in answer] + [*map(printed.index, tables)]
     assert places == sorted(places)
 
 
@@ -69,11 +71,21 @@ def test_a_choice_is_recommended_only_beyond_the_noise(report):
     def gain(a, b, point):
         return 2 / (1 / a["speedup"][point] + 1 / b["speedup"][point])
 
+    def is_exact(a, b):
+        return max(a["error"], b["error"]) <= 0.015
+
+    def is_noisy(a, b):
+        return a["speedup"]["noisy"] or b["speedup"]["noisy"]
+
     winners = [
         (max(a["error"], b["error"]), gain(a, b, "median"), a)
         for a, b in zip(prompt[1:], token[1:], strict=True)
-        if max(a["error"], b["error"]) <= 0.015 and gain(a, b, "low") >= 1.05
+        if is_exact(a, b) and not is_noisy(a, b) and gain(a, b, "low") >= 1.05
     ]
+    has_doubt = any(
+        is_exact(a, b) and is_noisy(a, b) and gain(a, b, "high") >= 1.05
+        for a, b in zip(prompt[1:], token[1:], strict=True)
+    )
     close = [each for each in winners if all(1.05 * each[1] > other[1] for other in winners)]
     most_exact = tuple(
         f"Use {a['kv_type']} K and V at {a['precision']} precision"
@@ -81,8 +93,21 @@ def test_a_choice_is_recommended_only_beyond_the_noise(report):
         for error, _, a in close
         if error == min(each[0] for each in close)
     )
-    assert report["recommendation"].startswith(most_exact or "Keep f32 K and V")
-    assert ("within the noise" in report["recommendation"]) == (not winners)
+    advice = report["recommendation"]
+    assert advice.startswith(most_exact or ("No cache" if has_doubt else "Keep f32 K and V"))
+    assert ("too noisy" in advice) == has_doubt
+    applied = re.findall(r"-ctk (\w+)", report["settings"].get("llama.cpp", ""))
+    assert applied == re.findall(r"^Use (\w+)", advice)
+
+
+def test_threads_are_recommended_only_from_steady_rows(report):
+    line = report["settings"].get("llama.cpp", "")
+    for each, flag in zip(experiments(report, "threads"), ("-tb", "-t"), strict=True):
+        two = each["contenders"][1]["speedup"]
+        expected = (
+            [] if two["noisy"] and two["high"] >= 1 else ["2" if two["median"] > 1.05 else "1"]
+        )
+        assert re.findall(rf" {flag} (\d+)", line) == expected
 
 
 @pytest.mark.parametrize(
@@ -113,7 +138,7 @@ def test_an_image_costs_all_of_its_windows(report_on, tmp_path):
         (2, 16),
     ]
     first, second = (each["contenders"][0]["median_ms"] for each in layers)
-    said = re.search(r"takes (\S+) ms for a prompt of 64 tokens", report["finding"])
+    said = re.search(r"takes ~?(\S+) ms for a prompt of 64 tokens", report["finding"])
     assert float(said[1]) == pytest.approx((2 * first + 3 * second) / 2, rel=0.01)
 
 

@@ -27,6 +27,7 @@ document.title = JSON.stringify({
   pictures: all("figure canvas").map(colouredPixels),
   finding: all("h1")[0].textContent,
   facts: all("dd").map((fact) => fact.textContent),
+  answers: all("header dd").map((answer) => answer.textContent),
   injected: all("img, dd *").length,
 });
 console.log("observed");
@@ -62,6 +63,7 @@ def test_the_charts_are_drawn_with_no_console_error(folder, report, tmp_path):
     assert [pixels > 1000 for pixels in seen["pictures"]] == [True] * 6
     assert seen["finding"] == report["finding"]
     assert {report["model"]["name"], report["command"]} <= set(seen["facts"])
+    assert seen["answers"] == [*report["answers"].values(), *report["settings"].values()]
     assert seen["injected"] == 0
 
 

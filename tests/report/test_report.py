@@ -109,6 +109,10 @@ def test_model_totals_add_up_the_layers(report, name, key):
         for each in section(report, name)
         if each["shape"]["keys"] == total["tokens"]
     }
+    layers = [
+        x["contenders"][0] for x in section(report, name) if x["shape"]["keys"] == total["tokens"]
+    ]
+    assert total["noisy"] == any(each["high_ms"] > 1.25 * each["low_ms"] for each in layers)
     assert total["ms"] == pytest.approx(2 * ms["causal"] + 4 * ms["window"], rel=1e-4)
 
 
@@ -122,11 +126,19 @@ def test_the_terminal_shows_the_speedup_beside_the_pair_ratio(folder, report):
 def test_without_a_workload_the_causal_speedup_is_the_finding(run, tmp_path):
     done = run(*TINY, "--lengths", 64, "--rounds", 8, "--out", tmp_path)
     report = json.loads((tmp_path / "report.json").read_bytes())
-    assert done.stdout.index(report["finding"]) > done.stdout.index("over full")
+    assert done.stdout.startswith(report["finding"])
     assert "full attention" in report["finding"]
     assert "attention only" in report["finding"]
     speedup = section(report, "masks", "causal")[-1]["contenders"][-1]["speedup"]
     assert ("too noisy for a verdict" in report["finding"]) == speedup["noisy"]
+
+
+def test_the_tables_are_printed_only_on_request(run):
+    tiny = ("--heads", 1, "--width", 32, "--budget", 0.3, "--rounds", 8)
+    printed = run(*tiny).stdout
+    assert re.search(r"\n +causal +\d+ +~?[\d.]+x \[.*\] +(1\.9\d|2\.00)x\n", printed)
+    assert ("add --tables" in printed, "over dense" in printed) == (True, False)
+    assert "over dense" in run(*tiny, "--tables").stdout
 
 
 def test_the_csv_matches_the_json_and_keeps_names_as_text(folder, report):
@@ -178,6 +190,11 @@ def test_tuned_runs_the_profile_and_default_does_not(run, environment, tmp_path)
     report = json.loads((tmp_path / "report.json").read_bytes())
     default, tuned = section(report, "tuning")[0]["contenders"]
     assert (default["isa"], tuned["isa"]) == (report["machine"]["isa"], "portable")
+
+    sizes = ("--lengths", 64, "--contexts", 64, "--rounds", 8)
+    run(*shape, *sizes, "--sections", "caches", "--profile", path, "--out", tmp_path)
+    caches = section(json.loads((tmp_path / "report.json").read_bytes()), "caches")
+    assert {entry["isa"] for entry in caches[0]["contenders"]} == {default["isa"]}
 
 
 def test_the_self_check_exits_by_its_count(run):

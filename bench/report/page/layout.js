@@ -13,9 +13,11 @@ function add(parent, tag, text = "", className = "") {
   return element;
 }
 
-function setting() {
-  const { cpu, isa, threads } = report.machine;
-  return `${cpu}, ${isa}, ${threads} thread${threads === 1 ? "" : "s"}; ${data.shape}`;
+function addPairs(list, pairs) {
+  for (const [label, value] of pairs) {
+    add(list, "dt", label);
+    add(list, "dd", value);
+  }
 }
 
 function addChart(parent, name, configuration, size = {}) {
@@ -62,27 +64,27 @@ function addPicture(picture) {
 
 function showReport() {
   find("#finding").textContent = report.finding;
-  find("#setting").textContent = (report.model ? `${report.model.name} on ` : "") + setting();
+  find("#setting").textContent = data.setting;
   find("#confidence").textContent = percent(report.confidence);
   for (const note of report.notes) add(find("#notes"), "li", note);
-  for (const [label, value] of data.facts) {
-    add(find("#facts"), "dt", label);
-    add(find("#facts"), "dd", value);
-  }
-  find("#recommendation").textContent = report.recommendation;
+  addPairs(find("#facts"), data.facts);
+  addPairs(find("#answers"), Object.entries(report.answers));
+  addPairs(find("#settings"), Object.entries(report.settings));
+  if (!find("#settings dt")) find("#apply").remove();
+  if (data.masks.rows.length) addTable(data.masks);
   if (report.model || report.calls) find("#masks").before(find("#caches"));
   data.tables.forEach(addTable);
   data.pictures.forEach(addPicture);
   for (const [section, name, configuration] of chartsOf(report))
     addChart(find(`#${section} .charts`), name, configuration);
   for (const section of document.querySelectorAll("section"))
-    if (!section.querySelector("canvas, table, #recommendation:not(:empty)")) section.remove();
+    if (!section.querySelector("canvas, table")) section.remove();
 }
 
 function showAlone([, name, configuration]) {
   document.body.replaceChildren();
   document.body.className = "alone";
-  Object.assign(configuration.options.plugins.subtitle, { display: true, text: setting() });
+  Object.assign(configuration.options.plugins.subtitle, { display: true, text: data.setting });
   configuration.options.responsive = false; // a screenshot does not wait for a resize
   addChart(document.body, name, configuration, { width: 768, height: 408 });
 }
