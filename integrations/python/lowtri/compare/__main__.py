@@ -3,15 +3,21 @@
 import argparse
 import importlib
 import math
+import shlex
 import sys
 from pathlib import Path
 
-import lowtri
-from lowtri.compare import _contest
+from lowtri.compare._contest import MIN_ROUNDS, Refusal
+from lowtri.compare._table import LEGEND, Table
 
 DIFFERS, BAD_INPUT = 1, 2
-_COLUMNS = "{:<22} {:>10} {:>10}  {:<20} {:>15} {:>11}"
-_ONNX_LENGTHS, _TRANSFORMERS_LENGTHS = [32, 128, 512], [128, 512, 2048]
+# The module of each kind of model, and the flags that it takes of those that not all take.
+_HOSTS = {
+    "transformers": ("batch", "dtype"),
+    "onnx": ("batch", "dim"),
+    "genai": (),
+    "llama": ("builds", "bench_flags"),
+}
 
 
 def count(text: str) -> int:
@@ -35,76 +41,76 @@ def dimension(text: str) -> tuple[str, int]:
     return name, count(size)
 
 
-def _parse() -> argparse.Namespace:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m lowtri.compare", description=__doc__)
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a transformers model's name or folder, or an ONNX file")
+    kinds = "a transformers model's name or folder, an export for onnxruntime-genai, or a file"
+    add("model", metavar="MODEL", help=f"{kinds}: .onnx or .gguf")
     add("--lengths", type=counts, help="in tokens (128,512,2048; for ONNX, 32,128,512)")
-    add("--batch", type=count, default=1, help="sequences (1)")
+    add("--batch", type=count, default=1, help="transformers and ONNX: sequences (1)")
     add("--threads", type=count, help="for both sides (the host's default)")
-    add("--seconds", type=positive, default=5, help="for each row, past its 8 rounds (5)")
-    add("--tolerance", type=positive, help="in relative L2 (0.001; in a 16-bit type, 0.1)")
-    add(
-        "--dtype",
-        choices=["float32", "bfloat16", "float16"],
-        help="transformers only (the model's)",
-    )
+    add("--seconds", type=positive, default=5, help="for each row, past its least rounds (5)")
+    add("--rounds", type=count, default=MIN_ROUNDS, help="the least; under 8 lowers the confidence")
+    add("--tolerance", type=positive, help="in relative L2 (0.001; with 16-bit products, 0.1)")
+    add("--dtype", choices=["float32", "bfloat16", "float16"], help="transformers (the model's)")
     add(
         "--dim",
         type=dimension,
         action="append",
         default=[],
         metavar="NAME=N",
-        help="ONNX only: the size of a dimension that is neither the batch nor the length",
+        help="ONNX: the size of a dimension that is neither the batch nor the length",
     )
-    return parser.parse_args()
-
-
-def _print_row(work: _contest.Work, options: argparse.Namespace) -> bool:
-    """False if the outputs differ."""
-    distance = _contest.difference(work.stock.result(), work.ours.result())
-    timing = _contest.time_in_turns(work, options.seconds)
-    ratio, share = timing.ratio, work.attention_share()
-    agrees = distance <= (options.tolerance or work.tolerance)
-    # All else takes the same time on both sides.
-    stock_share = max(1 - (1 - share) / ratio.median, 0)
-    row = _COLUMNS.format(
-        work.label,
-        f"{1e3 * timing.stock_seconds:.1f}",
-        f"{1e3 * timing.our_seconds:.1f}",
-        f"{ratio.median:.2f}x [{ratio.low:.2f}, {ratio.high:.2f}]",
-        f"{stock_share:.0%} to {share:.0%}",
-        f"{distance:.1e}",
+    add(
+        "--builds",
+        nargs=2,
+        type=Path,
+        metavar=("STOCK", "LOWTRI"),
+        help="GGUF: llama-bench, or its build's folder, without lowtri and with it",
     )
-    print(row + ("" if agrees else "  too large"), flush=True)
-    return agrees
+    add(
+        "--bench-flags",
+        type=shlex.split,
+        metavar="FLAGS",
+        help="GGUF: for both of them, as in --bench-flags='-ctk q8_0 -ctv q8_0'",
+    )
+    return parser
 
 
-def _compare(options: argparse.Namespace) -> int:
-    path = Path(options.model)
-    is_onnx = path.suffix.lower() == ".onnx"
-    if is_onnx != path.is_file():
-        raise _contest.Refusal(
-            "there is no such file"
-            if is_onnx
-            else "give a model's folder or name, or an .onnx file"
-        )
-    host = importlib.import_module("lowtri.compare." + ("_onnx" if is_onnx else "_transformers"))
-    comparison = host.Comparison(options)
+def _host_of(path: Path) -> str:
+    host = {".onnx": "onnx", ".gguf": "llama"}.get(path.suffix.lower())
+    if path.is_dir():
+        return "genai" if (path / "genai_config.json").is_file() else "transformers"
+    if host and not path.exists():
+        raise Refusal("there is no such file")
+    if not host and path.exists():
+        raise Refusal("give a model's folder or name, or an .onnx or .gguf file")
+    if host == "onnx" and path.with_name("genai_config.json").is_file():
+        return "genai"
+    return host or "transformers"
+
+
+def _compare(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+    host = _host_of(Path(options.model))
+    for flag in sorted({flag for flags in _HOSTS.values() for flag in flags} - {*_HOSTS[host]}):
+        if getattr(options, flag) != parser.get_default(flag):
+            raise Refusal(f"--{flag.replace('_', '-')} does not apply to this kind of model")
+    comparison = importlib.import_module(f"lowtri.compare._{host}").Comparison(options)
     most = comparison.most_tokens or math.inf
-    usual = _ONNX_LENGTHS if is_onnx else _TRANSFORMERS_LENGTHS
+    usual = [32, 128, 512] if host == "onnx" else [128, 512, 2048]
     lengths = options.lengths or sorted({min(each, most) for each in usual})
     if max(lengths) > most:
-        raise _contest.Refusal(f"it has room for --lengths of up to {most}")
+        raise Refusal(f"it has room for --lengths of up to {most}")
 
-    info = lowtri.info()
-    print(f"{info['cpu']}, {info['isa']}\n{comparison.setting}\n")
-    print(_COLUMNS.format("", "stock ms", "lowtri ms", "whole model", "attention", "difference"))
-    agreed = [_print_row(work, options) for each in lengths for work in comparison.works(each)]
-    print(f"\nRatios have a {_contest.CONFIDENCE:.0%} interval; one that holds 1.00 shows no gain.")
-    print("Attention is its share of the time, without lowtri and with it.")
-    if all(agreed):
-        print("The outputs agree.")
+    table, labels = Table(comparison.setting), set()
+    for work in (work for length in lengths for work in comparison.works(length)):
+        if work.label not in labels:  # some inputs have one size only
+            labels.add(work.label)
+            work.tolerance = options.tolerance or work.tolerance
+            table.add(work, options.seconds, options.rounds)
+    print(LEGEND)
+    if table.agrees:
+        print("llama-bench has no outputs to compare." if host == "llama" else "The outputs agree.")
         return 0
     print("The outputs differ by more than --tolerance. A model that quantises its activations")
     print("magnifies any change of rounding; for another, please report it.")
@@ -112,9 +118,10 @@ def _compare(options: argparse.Namespace) -> int:
 
 
 def main() -> int:
-    options = _parse()
+    parser = _parser()
+    options = parser.parse_args()
     try:
-        return _compare(options)
+        return _compare(parser, options)
     except Exception as error:  # the hosts' own errors share no other class
         print(f"lowtri.compare: {options.model}: {error}", file=sys.stderr)
         return BAD_INPUT

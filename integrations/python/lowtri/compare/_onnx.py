@@ -13,10 +13,11 @@ import onnxruntime
 from numpy.typing import NDArray
 
 import lowtri.onnxruntime
-from lowtri.compare._contest import Refusal, Side, Work
+from lowtri.compare._contest import Refusal, Side, Work, usual_tolerance
 
 _TYPES = {"float": "float32", "double": "float64"}  # NumPy spells the others as ONNX does
 _SMALL_VOCABULARY = 64
+NO_IDLE_SPINNING = "session.force_spinning_stop"  # or one side would slow the other's turn
 
 
 def _values(argument: Any, shape: list[int]) -> NDArray[Any]:
@@ -36,40 +37,69 @@ def _values(argument: Any, shape: list[int]) -> NDArray[Any]:
     return draws.integers(_SMALL_VOCABULARY, size=shape).astype(dtype)
 
 
-class Comparison:
-    most_tokens = 0  # a graph does not say
+def share_in_profile(path: Path, runs: int = 1) -> float:
+    """lowtri's share of the last runs that the runtime's profiler saw."""
+    events = json.loads(path.read_bytes())
+    last = [each for each in events if each["name"] == "model_run"][-runs:]
+    ours = (each for each in events if each.get("args", {}).get("provider") == "lowtri")
+    attention = sum(each["dur"] for each in ours if each["ts"] >= last[0]["ts"])
+    return float(attention / sum(each["dur"] for each in last))
 
-    def __init__(self, options: argparse.Namespace) -> None:
-        if options.dtype:
-            raise Refusal("--dtype is for transformers: an ONNX file has its types")
-        self.path, self.threads, self.batch = options.model, options.threads, options.batch
-        self.sizes: dict[str, int] = dict(options.dim)
-        self.stock = onnxruntime.InferenceSession(
-            self.path, self._options(), ["CPUExecutionProvider"]
-        )
+
+class Sessions:
+    def __init__(self, path: str | Path, threads: int | None) -> None:
+        self.path, self.threads = path, threads
+        self.stock = onnxruntime.InferenceSession(path, self._options(), ["CPUExecutionProvider"])
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "lowtri: no attention")  # that is refused below
-            self.ours = lowtri.onnxruntime.InferenceSession(self.path, self._options())
-        names = {size for each in self.stock.get_inputs() for size in each.shape}
-        if unknown := sorted(self.sizes.keys() - names):
-            raise Refusal(f"no input has a dimension named {unknown[0]}")
+            self.ours = lowtri.onnxruntime.InferenceSession(path, self._options())
         verdicts = lowtri.onnxruntime.report(self.ours)
         if not (taken := sum(each["taken"] for each in verdicts)):
             reasons = "; ".join(sorted({each["reason"] for each in verdicts})) or "it has none"
             raise Refusal(f"lowtri took none of its attention: {reasons}")
-        self.setting = (
-            f"{taken} of {len(verdicts)} attention nodes taken, against ONNX Runtime "
-            f"{onnxruntime.__version__}, on {self.threads or 'its default'} threads"
-        )
-        self.shapes_timed: list[list[tuple[int, ...]]] = []
+        self.taken = f"{taken} of {len(verdicts)} attention nodes taken"
 
     def _options(self) -> Any:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.threads or 0
         options.log_severity_level = 4  # failures are raised as well
-        # Or one session's idle threads would slow the other's turn.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry(NO_IDLE_SPINNING, "1")
         return options
+
+    def _attention_share(self, inputs: dict[str, NDArray[Any]]) -> float:
+        with tempfile.TemporaryDirectory(prefix="lowtri-") as folder:
+            options = self._options()
+            options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "run"))
+            session = lowtri.onnxruntime.InferenceSession(self.path, options)
+            for _ in range(2):
+                session.run(None, inputs)
+            return share_in_profile(Path(session.end_profiling()))
+
+    def work(self, label: str, inputs: dict[str, NDArray[Any]]) -> Work:
+        return Work(
+            label,
+            Side(lambda: self.stock.run(None, inputs)),
+            Side(lambda: self.ours.run(None, inputs)),
+            usual_tolerance(any("16" in each.type for each in self.stock.get_outputs())),
+            lambda: self._attention_share(inputs),
+        )
+
+
+class Comparison:
+    most_tokens = 0  # a graph does not say
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.batch: int = options.batch
+        self.sizes: dict[str, int] = dict(options.dim)
+        self.sessions = Sessions(options.model, options.threads)
+        self.arguments = self.sessions.stock.get_inputs()
+        names = {size for each in self.arguments for size in each.shape}
+        if unknown := sorted(self.sizes.keys() - names):
+            raise Refusal(f"no input has a dimension named {unknown[0]}")
+        self.setting = (
+            f"{self.sessions.taken}, against ONNX Runtime {onnxruntime.__version__}, "
+            f"on {options.threads or 'its default'} threads"
+        )
 
     def _size(self, axis: int, size: int | str | None, length: int) -> int:
         if isinstance(size, int):
@@ -79,32 +109,11 @@ class Comparison:
         is_cache = size is not None and size.startswith("past") and size.isidentifier()
         return self.batch if axis == 0 else 0 if is_cache else length
 
-    def _share_in_lowtri(self, inputs: dict[str, NDArray[Any]]) -> float:
-        with tempfile.TemporaryDirectory(prefix="lowtri-") as folder:
-            options = self._options()
-            options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "run"))
-            session = lowtri.onnxruntime.InferenceSession(self.path, options)
-            for _ in range(2):
-                session.run(None, inputs)
-            events = json.loads(Path(session.end_profiling()).read_bytes())
-        last = [each for each in events if each["name"] == "model_run"][-1]
-        ours = (each for each in events if each.get("args", {}).get("provider") == "lowtri")
-        return float(sum(each["dur"] for each in ours if each["ts"] >= last["ts"]) / last["dur"])
+    def _shape(self, argument: Any, length: int) -> list[int]:
+        return [self._size(*axis, length) for axis in enumerate(argument.shape)]
 
     def works(self, length: int) -> Iterator[Work]:
-        inputs = {
-            each.name: _values(each, [self._size(*axis, length) for axis in enumerate(each.shape)])
-            for each in self.stock.get_inputs()
-        }
-        shapes = [each.shape for each in inputs.values()]
-        if shapes in self.shapes_timed:
-            return
-        self.shapes_timed.append(shapes)
-        is_coarse = any("16" in each.type for each in self.stock.get_outputs())
-        yield Work(
-            "input of " + " x ".join(map(str, shapes[0])),
-            Side(lambda: self.stock.run(None, inputs)),
-            Side(lambda: self.ours.run(None, inputs)),
-            lambda: self._share_in_lowtri(inputs),
-            0.1 if is_coarse else 1e-3,
-        )
+        inputs = {each.name: _values(each, self._shape(each, length)) for each in self.arguments}
+        growing = (x for x in self.arguments if self._shape(x, 1) != self._shape(x, 2))
+        shape = self._shape(next(growing, self.arguments[0]), length)
+        yield self.sessions.work("input of " + " x ".join(map(str, shape)), inputs)
