@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# ./run python-bench models | onnx | onnx-graphs | overhead | prefill | training [ARGUMENT...]
+# ./run python-bench models | onnx | onnx-graphs | overhead | training [ARGUMENT...]
 source "$(dirname "$0")/common.sh"
 
 case ${1-} in
@@ -21,11 +21,11 @@ overhead)
     need_python_tools numpy
     environment=$venv
     ;;
-prefill | training)
+training)
     need_torch transformers
     environment=$torch_env
     ;;
-*) die "usage: ./run python-bench models | onnx | onnx-graphs | overhead | prefill | training [ARGUMENT...]" ;;
+*) die "usage: ./run python-bench models | onnx | onnx-graphs | overhead | training [ARGUMENT...]" ;;
 esac
 build_all
 PYTHONPATH=$PYTHONPATH:$root/bench/peers # the timer and the statistics

@@ -10,13 +10,13 @@ import time
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
-import native
 import output
 import torch
 import transformers
 import workloads
 
 import lowtri.torch
+from lowtri.compare._contest import median_ratio
 
 RANK = 8
 MOST_DIFFERENCE = 1e-3
@@ -98,14 +98,6 @@ def compare(steps: int, tokens: int) -> None:
         seconds = statistics.median(step.seconds for step in own)
         losses = f"{own[0].loss:.4f}, {own[-1].loss:.4f}"
         output.row(name, losses, f"{seconds:.2f}", f"{own[-1].peak_mib:.0f}", own[-1].served)
-    ratio, interval = output.ratio_cells(
-        native.paired_ratio(*([step.seconds for step in own] for own in (theirs, ours)))
-    )
+    ratio = median_ratio([a.seconds / b.seconds for a, b in zip(theirs, ours, strict=True)])
     memory = theirs[-1].peak_mib / ours[-1].peak_mib
-    output.row(
-        "sdpa over lowtri",
-        f"within {difference:.0e}",
-        f"{ratio} ({interval})",
-        f"{memory:.2f}x",
-        "",
-    )
+    output.row("sdpa over lowtri", f"within {difference:.0e}", ratio, f"{memory:.2f}x", "")

@@ -1,57 +1,56 @@
-"""Times decode steps and whole PyTorch models against sdpa, in turns on the same threads.
+"""Times whole PyTorch models with the README's one line, and decode steps, against sdpa."""
 
-A ratio is sdpa's time over lowtri's. Outputs are compared first, and the run ends if they differ.
-"""
-
-import argparse
+import os
+import subprocess
+import sys
 import warnings
-from collections.abc import Callable, Iterator
 from functools import partial
 
+import rows
 import torch
-import transformers
-import turns
 import workloads
+from rows import Row
 
-# What makes a row, and the seconds to spend on each of its lines.
-ROWS: dict[str, tuple[Callable[[], Iterator[turns.Row]], float]] = {
-    "decode-1": (partial(workloads.decode, 9, 3, 1), 2),
-    "decode-128": (partial(workloads.decode, 9, 3, 128), 2),
-    "decode-512": (partial(workloads.decode, 12, 12, 512), 2),
-    "minilm-query": (partial(workloads.minilm, [12]), 10),
-    "minilm-batch": (partial(workloads.minilm, torch.linspace(12, 400, 16).int().tolist()), 20),
-    "smollm-64": (partial(workloads.smollm, 64), 30),
-    "smollm-4096": (partial(workloads.smollm, 4096), 30),
-    "unet": (workloads.unet, 20),
-    "vit": (workloads.vit, 15),
-    "encoder": (workloads.encoder, 12),
+TEXTS = torch.linspace(12, 400, 16).int().tolist()
+ROWS = {
+    "decode-1": Row(partial(workloads.decode, 9, 3, 1), 2),
+    "decode-128": Row(partial(workloads.decode, 9, 3, 128), 2),
+    "decode-512": Row(partial(workloads.decode, 12, 12, 512), 2),
+    "minilm-query": Row(partial(workloads.minilm, [12]), 6),
+    "minilm-batch": Row(partial(workloads.minilm, TEXTS), 10),
+    "smollm-64": Row(partial(workloads.token, 64, "float32", "generate"), 20),
+    "smollm-4096": Row(partial(workloads.token, 4096, "float32", "generate", "pipeline"), 6),
+    "smollm-4096-bf16": Row(partial(workloads.token, 4096, "bfloat16", "generate", "pipeline"), 6),
+    "smollm-samples": Row(partial(workloads.samples, 2048), 0, rounds=3),
+    "smollm-prompt": Row(partial(workloads.prompt, 2048), 0),
+    "smollm-prompt-half": Row(partial(workloads.prompt, 2048), 0),
+    "whisper": Row(workloads.whisper, 20),
+    "vit": Row(workloads.vit, 15),
+    "unet": Row(workloads.unet, 20),
+    "encoder": Row(workloads.encoder, 12),
 }
-QUALITY = "perplexity"
+IN_HALF, QUALITY = "smollm-prompt-half", "perplexity"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./run python-bench models", description=__doc__)
-    parser.add_argument("--rows", nargs="+", choices=[*ROWS, QUALITY], default=[*ROWS, QUALITY])
-    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--effort", type=float, default=1, help="multiplies the time on each row")
-    options = parser.parse_args()
-    if not (options.threads > 0 and options.effort > 0):
-        parser.error("--threads and --effort must be positive")
-
+    options = rows.parse("models", __doc__, [*ROWS, QUALITY], torch.get_num_threads())
     torch.set_num_threads(options.threads)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    torch.set_grad_enabled(False)
+    torch.manual_seed(0)
     warnings.filterwarnings("ignore", "The PyTorch API of nested tensors")
     warnings.filterwarnings("ignore", "`past_key_values` is deprecated")
-    with torch.no_grad():
-        if timed := [name for name in options.rows if name != QUALITY]:
-            turns.heading("Against sdpa, in float32")
-        for make, seconds in (ROWS[name] for name in timed):
-            torch.manual_seed(0)
-            for row in make():
-                turns.measure(row, seconds * options.effort)
-        if QUALITY in options.rows:
-            workloads.cache_quality()
+
+    timed = {name: ROWS[name] for name in options.rows if name in ROWS}
+    # A process reads LOWTRI_PRECISION once, so that row may need one of its own.
+    if is_apart := IN_HALF in timed and os.getenv("LOWTRI_PRECISION") != "half":
+        del timed[IN_HALF]
+    setting = f"Against sdpa in PyTorch {torch.__version__}, on {options.threads} threads"
+    rows.measure(setting, timed, options.effort, options.rounds)
+    if is_apart:
+        command = [sys.executable, *sys.argv, "--rows", IN_HALF]
+        subprocess.run(command, env=os.environ | {"LOWTRI_PRECISION": "half"}, check=True)
+    if QUALITY in options.rows:
+        workloads.cache_quality()
 
 
 if __name__ == "__main__":

@@ -4,21 +4,19 @@ A ratio is the other side's time over lowtri's. Gradients or losses are compared
 """
 
 import argparse
-import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import fine_tuning
 import native
 import output
+import rows
 import torch
-import turns
-from timing import interleave
 from torch.nn.functional import scaled_dot_product_attention
-from turns import Row, Side
 
 import lowtri.torch
+from lowtri.compare._contest import Ratio, Side, Work, time_in_turns
 
 LONG = native.Shape(8, 2, 128, 8192, 8192)
 WINDOW = 512
@@ -31,11 +29,10 @@ def _both_passes(shape: native.Shape, attend: Callable[..., torch.Tensor]) -> Si
     q, d_out = torch.randn(2, 1, shape.heads, shape.queries, shape.width)
     k, v = torch.randn(2, 1, shape.kv_heads, shape.keys, shape.width)
     leaves = [each.requires_grad_() for each in (q, k, v)]
-    return Side(lambda: torch.autograd.grad(attend(*leaves), leaves, d_out)[1])
+    return Side(lambda: torch.autograd.grad(attend(*leaves), leaves, d_out)[1:2])
 
 
-def against_pytorch(effort: float) -> None:
-    turns.heading("Forward plus backward, causal, in float32")
+def against_pytorch() -> Iterator[Work]:
     ours = partial(lowtri.torch.scaled_dot_product_attention, is_causal=True, enable_gqa=True)
     theirs = partial(scaled_dot_product_attention, is_causal=True, enable_gqa=True)
     pairs = {
@@ -47,7 +44,7 @@ def against_pytorch(effort: float) -> None:
     for name in ("1b-1k", "8b-2k"):
         for variant, (baseline, contender, tolerance) in pairs.items():
             sides = (_both_passes(native.suite()[name], each) for each in (baseline, contender))
-            turns.measure(Row(name + variant, next(sides), next(sides), tolerance), 5 * effort)
+            yield Work(name + variant, next(sides), next(sides), tolerance)
 
 
 def sparse_masks(effort: float) -> None:
@@ -59,17 +56,16 @@ def sparse_masks(effort: float) -> None:
     }
     q, k = torch.empty(1, 1, LONG.queries, 1), torch.empty(1, 1, LONG.keys, 1)
     pairs = {name: lowtri.count(q, k, causal=True, **masks[name]).allowed_pairs for name in masks}
-    sides = {
-        name: _both_passes(LONG, partial(lowtri.torch.attention, causal=True, **rules)).seconds
-        for name, rules in masks.items()
-    }
-    times = interleave(sides, 5 * effort, turns.MIN_ROUNDS)
+    causal, *sparse = (
+        _both_passes(LONG, partial(lowtri.torch.attention, causal=True, **rules))
+        for rules in masks.values()
+    )
     title = f"Forward plus backward at {LONG.keys} tokens, beside causal"
-    output.heading(title, "Mask", "ms", "Speed per visible pair", "99% interval")
-    for name in list(masks)[1:]:
-        at_causal_speed = [each * pairs[name] / pairs["causal"] for each in times["causal"]]
-        ratio = native.paired_ratio(at_causal_speed, times[name])
-        output.row(name, f"{statistics.median(times[name]) * 1e3:.0f}", *output.ratio_cells(ratio))
+    output.heading(title, "Mask", "ms", "Speed per visible pair")
+    for name, side in zip(list(masks)[1:], sparse, strict=True):
+        _, seconds, ratio = time_in_turns(causal, side, 5 * effort)
+        median, low, high = (each * pairs[name] / pairs["causal"] for each in ratio[:3])
+        output.row(name, f"{seconds * 1e3:.0f}", Ratio(median, low, high, ratio.confidence))
 
 
 def main() -> None:
@@ -84,7 +80,8 @@ def main() -> None:
         parser.error("--effort and --steps must be positive, and --tokens at least 2")
 
     if "pytorch" in options.sections:
-        against_pytorch(options.effort)
+        setting = f"Forward plus backward, causal, in float32, against PyTorch {torch.__version__}"
+        rows.measure(setting, {"pytorch": rows.Row(against_pytorch, 5)}, options.effort)
     if "masks" in options.sections:
         sparse_masks(options.effort)
     if "lora" in options.sections:

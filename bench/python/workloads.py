@@ -1,7 +1,8 @@
-"""The work that `./run python-bench models` times. Everything is float32."""
+"""The work that `./run python-bench models` times, in float32 unless it says otherwise."""
 
 import functools
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pydoc_data.topics import topics
 from typing import Any
@@ -10,26 +11,21 @@ import output
 import torch
 import transformers
 from torch.nn.functional import cross_entropy, scaled_dot_product_attention
-from turns import Row, Side
 
 import lowtri.torch
+from lowtri.compare._contest import Outputs, Refusal, Side, Work
+from lowtri.compare._generation import Generate, Tokens, caches_of, clocked
+from lowtri.compare._transformers import Models
 from lowtri.torch._activation import unregister
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VIT = "google/vit-base-patch16-224"
-NEW_TOKENS = 16
+WHISPER = "openai/whisper-tiny"
+TOLERANCE = 1e-4
+SAMPLES, SAMPLED_TOKENS, TRANSCRIBED_TOKENS = 4, 32, 16
 
-
-@contextmanager
-def implementation(model: Any, name: str) -> Iterator[None]:
-    model.set_attn_implementation(name)
-    yield
-
-
-def by_implementation(label: str, model: Any, run: Any, tolerance: float = 1e-4) -> Row:
-    sides = (Side(run, functools.partial(implementation, model, x)) for x in ("sdpa", "lowtri"))
-    return Row(label, next(sides), next(sides), tolerance)
+_models = functools.cache(Models)
 
 
 @contextmanager
@@ -40,13 +36,15 @@ def _activation() -> Iterator[None]:
     unregister()
 
 
-def _activated(label: str, run: Any) -> Row:
-    return Row(f"{label}, activate()", Side(run), Side(run, _activation))
+def _activated(label: str, run: Callable[[], torch.Tensor]) -> Work:
+    def note() -> str:
+        with _activation():
+            lowtri.torch.stats(reset=True)
+            run()
+            return "{served} served, handed back: {handed_back}".format(**lowtri.torch.stats())
 
-
-@functools.cache
-def _pretrained(name: str, kind: str = "AutoModel") -> Any:
-    return getattr(transformers, kind).from_pretrained(name, dtype=torch.float32)
+    stock, ours = Side(lambda: [run()]), Side(lambda: [run()], _activation)
+    return Work(f"{label}, activate()", stock, ours, TOLERANCE, note=note)
 
 
 def prose(name: str, count: int) -> torch.Tensor:
@@ -56,58 +54,129 @@ def prose(name: str, count: int) -> torch.Tensor:
     return torch.tensor(tokenizer(" ".join(text.split()), verbose=False).input_ids[:count])
 
 
-def decode(heads: int, kv_heads: int, keys: int) -> Iterator[Row]:
+def decode(heads: int, kv_heads: int, keys: int) -> Iterator[Work]:
     q, (k, v) = torch.randn(1, heads, 1, 64), torch.randn(2, 1, kv_heads, keys, 64)
-    stock, drop_in = (
-        functools.partial(attend, q, k, v, enable_gqa=True)
-        for attend in (scaled_dot_product_attention, lowtri.torch.scaled_dot_product_attention)
-    )
     label = f"Decode, {heads}/{kv_heads} heads, {keys} key{'s' * (keys > 1)}"
-    yield Row(f"{label}, drop-in", Side(stock), Side(drop_in))
-    direct = functools.partial(lowtri.torch.attention, q, k, v)
-    yield Row(f"{label}, lowtri.torch.attention", Side(stock), Side(direct))
-    yield _activated(label, stock)
+    stock = Side(lambda: [scaled_dot_product_attention(q, k, v, enable_gqa=True)])
+    drop_in = Side(lambda: [lowtri.torch.scaled_dot_product_attention(q, k, v, enable_gqa=True)])
+    yield Work(f"{label}, drop-in", stock, drop_in, TOLERANCE)
+    direct = Side(lambda: [lowtri.torch.attention(q, k, v)])
+    yield Work(f"{label}, lowtri.torch.attention", stock, direct, TOLERANCE)
+    yield _activated(label, lambda: scaled_dot_product_attention(q, k, v, enable_gqa=True))
 
 
-def minilm(lengths: list[int]) -> Iterator[Row]:
-    model, longest = _pretrained(MINILM), max(lengths)
-    real = torch.arange(longest) < torch.tensor(lengths)[:, None]
-    tokens = prose(MINILM, real.numel()).view(real.shape) * real
-    mask = real.long()
+def minilm(lengths: list[int]) -> Iterator[Work]:
+    real = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
+    tokens, mask = prose(MINILM, real.numel()).view(real.shape) * real, real.long()
 
-    def embeddings() -> torch.Tensor:
+    def embeddings(model: Any) -> Outputs:
         states = model(tokens, mask).last_hidden_state
-        return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        return [(states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)]
 
     sizes = f"{len(lengths)} texts of {min(lengths)} to " if len(lengths) > 1 else "one query of "
-    yield by_implementation(f"all-MiniLM-L6-v2, {sizes}{longest} tokens", model, embeddings)
+    label = f"all-MiniLM-L6-v2, {sizes}{max(lengths)} tokens"
+    yield _models(MINILM, "float32").work(label, lambda model: lambda: embeddings(model))
 
 
-def _generation(model: Any, name: str, cache: Any, prompt: torch.Tensor) -> Side:
-    """Each turn generates from the same prompt, of which the cache holds all but the last token."""
-    with implementation(model, name):
-        model(prompt[:, :-1], past_key_values=cache, logits_to_keep=1)
+def _generate(way: str, model: Any, tokens: torch.Tensor) -> Generate:
+    if way == "generate":
+        mask = torch.ones_like(tokens)
+        return functools.partial(model.generate, tokens[None], attention_mask=mask[None])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM)
+    text = tokenizer.decode(tokens)
+    if tokenizer(text).input_ids != tokens.tolist():
+        raise Refusal("the prompt's text does not give its tokens back")
+    return functools.partial(
+        transformers.pipeline("text-generation", model, tokenizer=tokenizer), text
+    )
 
-    def generate() -> torch.Tensor:
-        lengths = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
-        tokens = model.generate(
-            prompt, attention_mask=mask, past_key_values=cache, do_sample=False, **lengths
+
+@functools.cache
+def _layers_after(count: int) -> Any:
+    with caches_of(model := _models(SMOLLM, "float32").ours) as caches:
+        model(prose(SMOLLM, count)[None], logits_to_keep=1)
+    (cache,) = caches.values()
+    return cache.layers
+
+
+def _steps(keys: int, way: str, model: Any) -> Tokens:
+    """On the cache that `way` makes for a short prompt. The rest of the prompt is read once for all
+    rows, in float32, since it would take minutes in bfloat16 on some CPUs."""
+    tokens = prose(SMOLLM, keys)
+    steps = Tokens(model, _generate(way, model, tokens))
+    with caches_of(model) as steps.kept:
+        clocked(_generate(way, model, tokens[:16]), 1)
+    (cache,) = steps.kept.values()
+    held = cache.get_seq_length()
+    for index, layer in enumerate(_layers_after(keys)):
+        cache.update(*(x[:, :, held:-1].to(model.dtype) for x in (layer.keys, layer.values)), index)
+    return steps
+
+
+def token(keys: int, dtype: str, *ways: str) -> Iterator[Work]:
+    for way in ways:
+        label = f"SmolLM2 in {dtype}, a token after {keys}, {way}"
+        yield _models(SMOLLM, dtype).work(label, functools.partial(_steps, keys, way))
+
+
+def prompt(count: int) -> Iterator[Work]:
+    def first_token(model: Any) -> Callable[[], Outputs]:
+        generate = _generate("generate", model, prose(SMOLLM, count))
+        return lambda: clocked(generate, 1).logits
+
+    yield _models(SMOLLM, "float32").work(f"SmolLM2, a prompt of {count}", first_token)
+
+
+def _mebibytes(cache: Any) -> float:
+    if isinstance(cache, lowtri.torch.Cache):
+        return float(cache.nbytes / 2**20)
+    return float(sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers) / 2**20)
+
+
+def samples(count: int) -> Iterator[Work]:
+    models, tokens, sizes = _models(SMOLLM, "float32"), prose(SMOLLM, count), {}
+
+    def sample(model: Any, sequences: int = SAMPLES) -> Outputs:
+        torch.manual_seed(0)
+        lengths = {"min_new_tokens": SAMPLED_TOKENS, "max_new_tokens": SAMPLED_TOKENS}
+        generate = _generate("generate", model, tokens)
+        with caches_of(model) as caches:
+            drawn = generate(do_sample=True, num_return_sequences=sequences, **lengths)
+        (sizes[model, sequences],) = map(_mebibytes, caches.values())
+        return [drawn[:, count:]]
+
+    def note() -> str:
+        sample(models.ours, 1)
+        ours, one = sizes[models.ours, SAMPLES], sizes[models.ours, 1]
+        stock = sizes[models.stock, SAMPLES]
+        return (
+            f"a cache of {ours:.0f} MiB, {ours / one:.2f} times one sample's; sdpa's is {stock:.0f}"
         )
-        cache.crop(-NEW_TOKENS)
-        return tokens[0, prompt.shape[1] :]
 
-    mask = torch.ones_like(prompt)
-    return Side(generate, functools.partial(implementation, model, name))
-
-
-def smollm(keys: int) -> Iterator[Row]:
-    model, prompt = _pretrained(SMOLLM, "AutoModelForCausalLM"), prose(SMOLLM, keys)[None]
-    theirs = _generation(model, "sdpa", transformers.DynamicCache(config=model.config), prompt)
-    ours = _generation(model, "lowtri", lowtri.torch.Cache(model.config), prompt)
-    yield Row(f"SmolLM2-135M, a token after {keys} keys, Cache", theirs, ours, steps=NEW_TOKENS)
+    label = f"SmolLM2, {SAMPLES} samples of {SAMPLED_TOKENS} tokens after {count}"
+    work = models.work(label, lambda model: lambda: sample(model))
+    work.note, work.tolerance = note, 0
+    yield work
 
 
-def unet() -> Iterator[Row]:
+def whisper() -> Iterator[Work]:
+    models = _models(WHISPER, "float32")
+    _, sound = models.inputs(1, 0)
+
+    def transcribe(model: Any) -> Callable[[], Outputs]:
+        generate = functools.partial(model.generate, **sound, language="en")
+        return lambda: clocked(generate, TRANSCRIBED_TOKENS).logits
+
+    yield models.work(f"Whisper tiny, 30 s to {TRANSCRIBED_TOKENS} tokens", transcribe)
+
+
+def vit() -> Iterator[Work]:
+    models, image = _models(VIT, "float32"), torch.randn(1, 3, 224, 224)
+    yield models.work("ViT-B/16, one image", lambda model: lambda: [model(image).logits])
+    yield _activated("ViT-B/16, one image", lambda: models.stock(image).logits)
+
+
+def unet() -> Iterator[Work]:
     from diffusers import UNet2DConditionModel
 
     model = UNet2DConditionModel(
@@ -119,45 +188,36 @@ def unet() -> Iterator[Row]:
         cross_attention_dim=768,
     ).eval()
     latents, text = torch.randn(1, 4, 64, 64), torch.randn(1, 77, 768)
-    label = "Small random diffusers UNet, 64 x 64 latents"
+    label = "Small diffusers UNet, 64 x 64 latents"
     yield _activated(label, lambda: model(latents, 500, text).sample)
 
 
-def vit() -> Iterator[Row]:
-    model, image = _pretrained(VIT, "AutoModelForImageClassification"), torch.randn(1, 3, 224, 224)
-    yield _activated("ViT-B/16, one image", lambda: model(image).logits)
-
-
-def encoder() -> Iterator[Row]:
+def encoder() -> Iterator[Work]:
     layer = torch.nn.TransformerEncoderLayer(512, 8, batch_first=True)
     model, x = torch.nn.TransformerEncoder(layer, 6).eval(), torch.randn(4, 512, 512)
     padding = torch.arange(512) >= torch.tensor([[512], [300], [100], [12]])
-    label = "nn.TransformerEncoder, 6 layers of 512"
+    label = "nn.TransformerEncoder"
     yield _activated(f"{label}, 2 x 512 tokens", lambda: model(x[:2]))
     yield _activated(f"{label}, 12 to 512 tokens", lambda: model(x, src_key_padding_mask=padding))
 
 
 def cache_quality(count: int = 4096, piece: int = 512) -> None:
     """Prints a table of its own: SmolLM2's perplexity through each cache, and the cache's size."""
-    model, tokens = _pretrained(SMOLLM, "AutoModelForCausalLM"), prose(SMOLLM, count + 1)
+    models, tokens = _models(SMOLLM, "float32"), prose(SMOLLM, count + 1)
 
-    def perplexity(name: str, cache: Any) -> float:
+    def perplexity(model: Any, cache: Any) -> float:
         loss = 0.0
-        with implementation(model, name):
-            for given, wanted in zip(
-                tokens[:-1].split(piece), tokens[1:].split(piece), strict=True
-            ):
-                logits = model(given[None], past_key_values=cache).logits[0]
-                loss += float(cross_entropy(logits, wanted, reduction="sum"))
-        return float(torch.tensor(loss / count).exp())
+        for given, wanted in zip(tokens[:-1].split(piece), tokens[1:].split(piece), strict=True):
+            logits = model(given[None], past_key_values=cache).logits[0]
+            loss += float(cross_entropy(logits, wanted, reduction="sum"))
+        return math.exp(loss / count)
 
     output.heading(f"SmolLM2-135M on {count} tokens", "Cache", "Perplexity", "Change", "Memory")
-    stock = transformers.DynamicCache(config=model.config)
-    baseline = perplexity("sdpa", stock)
-    size = sum(layer.keys.nbytes + layer.values.nbytes for layer in stock.layers)
-    output.row("sdpa, DynamicCache", f"{baseline:.4f}", "", f"{size / 2**20:.1f} MiB")
+    stock = transformers.DynamicCache(config=models.stock.config)
+    baseline = perplexity(models.stock, stock)
+    output.row("sdpa, DynamicCache", f"{baseline:.4f}", "", f"{_mebibytes(stock):.1f} MiB")
     for dtype in ("f32", "q8_0"):
-        cache = lowtri.torch.Cache(model.config, dtype=dtype)
-        value = perplexity("lowtri", cache)
-        change, memory = f"{value / baseline - 1:+.3%}", f"{cache.nbytes / 2**20:.1f} MiB"
+        cache = lowtri.torch.Cache(models.ours.config, dtype=dtype)
+        value = perplexity(models.ours, cache)
+        change, memory = f"{value / baseline - 1:+.3%}", f"{_mebibytes(cache):.1f} MiB"
         output.row(f"lowtri, {dtype}", f"{value:.4f}", change, memory)
