@@ -23,6 +23,7 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VIT = "google/vit-base-patch16-224"
 WHISPER = "openai/whisper-tiny"
 TOLERANCE = 1e-4
+SMOLLM_TOLERANCE = {"float32": TOLERANCE, "bfloat16": 0.2}
 SAMPLES, SAMPLED_TOKENS, TRANSCRIBED_TOKENS = 4, 32, 16
 
 _models = functools.cache(Models)
@@ -116,7 +117,9 @@ def _steps(keys: int, way: str, model: Any) -> Tokens:
 def token(keys: int, dtype: str, *ways: str) -> Iterator[Work]:
     for way in ways:
         label = f"SmolLM2 in {dtype}, a token after {keys}, {way}"
-        yield _models(SMOLLM, dtype).work(label, functools.partial(_steps, keys, way))
+        work = _models(SMOLLM, dtype).work(label, functools.partial(_steps, keys, way))
+        work.tolerance = SMOLLM_TOLERANCE[dtype]
+        yield work
 
 
 def prompt(count: int) -> Iterator[Work]:

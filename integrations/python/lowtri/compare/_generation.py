@@ -67,4 +67,5 @@ class Tokens:
                 for cache in caches.values():
                     cache.crop(-STEPS - 1)
                 self.kept = caches
-        return Timed(clock.logits, clock.times[0], clock.times[-1], len(clock.times) - 1)
+        logits = torch.stack(clock.logits)
+        return Timed([logits], clock.times[0], clock.times[-1], len(clock.times) - 1)
