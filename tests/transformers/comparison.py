@@ -38,7 +38,7 @@ def new_cache(config):
     return cache
 
 
-def generate(model, inputs, pad=False, own_cache=False, **options):
+def generate(model, inputs, pad=False, own_cache=False, beams=1, **options):
     if own_cache:
         options["past_key_values"] = new_cache(model.config)
     if options.get("prompt_lookup_num_tokens"):
@@ -46,7 +46,7 @@ def generate(model, inputs, pad=False, own_cache=False, **options):
         inputs["input_ids"] = inputs["input_ids"][:, :7].repeat(1, 3)
     elif "input_ids" in inputs and pad:
         inputs = inputs | {"attention_mask": padding(inputs, "left").long()}
-    options |= {"max_new_tokens": 3, "do_sample": False, "num_beams": 1, "eos_token_id": None}
+    options |= {"max_new_tokens": 3, "do_sample": False, "num_beams": beams, "eos_token_id": None}
     return model.generate(
         **inputs, **options, output_logits=True, return_dict_in_generate=True
     ).logits
@@ -72,6 +72,7 @@ def uses(model, kinds):
             yield "generate", use(generate, pad=True)
             if model._supports_default_dynamic_cache():
                 yield "lowtri's cache", use(generate, pad=True, own_cache=True)
+                yield "beams", use(generate, pad=True, own_cache=True, beams=2)
             yield "prompt lookup", use(generate, prompt_lookup_num_tokens=3)
             yield "static cache", use(generate, cache_implementation="static")
 

@@ -98,7 +98,7 @@ def test_it_grows_in_place_and_takes_the_memory_of_its_type(dtype):
     addresses = []
     for token in states[:, :, 2000:].split(1, 2):
         keys, values = cache.update(token, -token, 0)
-        addresses.append(cache.layers[0].stores[0].buffer.data_ptr())
+        addresses.append(cache.layers[0].store.buffers[0].data_ptr())
     assert np.count_nonzero(np.diff(addresses)) == 3
     assert 1 <= cache.nbytes / (2 * 2 * 2 * 3000 * BYTES_FOR_32_VALUES[dtype]) <= 1.125
     for held, given in ((keys, states), (values, -states)):
@@ -106,7 +106,9 @@ def test_it_grows_in_place_and_takes_the_memory_of_its_type(dtype):
 
 
 @pytest.mark.parametrize("dtype", [None, "q8_0"])
-@pytest.mark.parametrize("use", ["greedy", "prompt lookup", "assistant", "gradients left on"])
+@pytest.mark.parametrize(
+    "use", ["greedy", "beams", "prompt lookup", "assistant", "gradients left on"]
+)
 @pytest.mark.parametrize("name", ["llama", "gemma4_text"])
 def test_generation_never_copies_the_keys(name, use, dtype):
     model = tiny(name, sliding_window=256).requires_grad_(False)
@@ -118,8 +120,8 @@ def test_generation_never_copies_the_keys(name, use, dtype):
                     model(piece, past_key_values=cache)
         else:
             generate(model, use, cache)
-    assert made.call_count == 2 * 2  # K and V of two layers, for the prompt
-    assert all(layer._stores_are_current() for layer in cache.layers[:2])
+    assert made.call_count == 2  # two layers, for the prompt
+    assert all(layer._store_is_current() for layer in cache.layers[:2])
 
 
 @pytest.mark.parametrize("dtype", [None, "f16", "q8_0", "fp8"])
@@ -184,6 +186,67 @@ def test_a_copy_of_a_prefix_goes_its_own_way(duplicate, dtype):
     assert branch.nbytes == cache.nbytes
     model(ids[:, :4], past_key_values=cache)
     assert_close(*(model(ids[:, 9:], past_key_values=each).logits for each in (branch, untouched)))
+
+
+@pytest.mark.parametrize("dtype", [None, "q8_0", "fp8"])
+@pytest.mark.parametrize("name", ["llama", "mistral"])
+def test_selecting_sequences_copies_no_keys(name, dtype):
+    model, ids = tiny(name, num_hidden_layers=1, sliding_window=256), prompts()["input_ids"]
+    changes = [
+        (lambda cache: cache.batch_repeat_interleave(3), 6),
+        (lambda cache: cache.reorder_cache(torch.tensor([5, 0, 0, 2, 3, 3])), 6),
+        (lambda cache: cache.batch_select_indices([4, 1, 0]), 3),
+        (lambda cache: cache.batch_select_indices(torch.tensor([True, False, True])), 2),
+        (lambda cache: cache.crop(-3), 2),
+    ]
+
+    def run(cache):
+        model(ids, past_key_values=cache)
+        for change, batch in changes:
+            change(cache)
+            yield model(torch.arange(2 * batch).view(batch, 2), past_key_values=cache).logits
+
+    expected, allocate = list(run(rounding_cache(model.config, dtype))), _store.Store._allocate
+    with (
+        mock.patch.object(_store, "_gathered", side_effect=AssertionError),
+        mock.patch.object(_store.Store, "_allocate", autospec=True, side_effect=allocate) as made,
+    ):
+        found = list(run(Cache(model.config, dtype)))
+    torch.testing.assert_close(found, expected, atol=2e-3 if dtype == "fp8" else 1e-4, rtol=1e-4)
+    assert made.call_count == 1
+
+
+@pytest.mark.parametrize(("dtype", "value_width"), [(None, 32), (None, 0), ("q8_0", 0), ("f16", 8)])
+@pytest.mark.parametrize("window", [None, 64])
+def test_rows_that_no_beam_has_are_given_up(window, dtype, value_width):
+    config = config_of("mistral", sliding_window=window, num_hidden_layers=1)
+    caches, prompt = (Cache(config, dtype), rounding_cache(config, None)), torch.randn(1, 2, 50, 32)
+    for cache in caches:
+        cache.update(prompt, prompt[..., :value_width], 0)
+        cache.batch_repeat_interleave(4)
+    one_row = caches[0].layers[0].store.buffers[0][0, :, 0].nbytes * (1 + value_width / 32)
+    for token in torch.randn(500, 4, 2, 1, 32):
+        order = torch.randint(4, (4,))
+        for cache in caches:
+            cache.update(token, token[..., :value_width], 0)
+            cache.reorder_cache(order)
+    assert caches[0].nbytes < 1.5 * ((window or 550) + 128) * one_row
+    ours, stock = (each.layers[0] for each in caches)
+    for name in ("keys", "values"):
+        tolerance = {"atol": 5 * STEPS.get(dtype, 0), "rtol": 0}
+        torch.testing.assert_close(getattr(ours, name) + 0, getattr(stock, name), **tolerance)
+
+
+def test_a_compiled_model_takes_over_shared_rows():
+    model, ids = tiny("llama", num_hidden_layers=1), prompts()["input_ids"]
+
+    def run(cache, step):
+        model(ids[:1], past_key_values=cache)
+        cache.batch_repeat_interleave(2)
+        return step(ids[:, :1], past_key_values=cache).logits
+
+    compiled = torch.compile(model, backend="eager", fullgraph=True)
+    assert_close(run(Cache(model.config), compiled), run(transformers.DynamicCache(), model))
 
 
 @pytest.mark.parametrize("sizes", [(1e-4, 1e-4), (1, 3000), (3000, 3000)])

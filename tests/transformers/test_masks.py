@@ -16,6 +16,10 @@ LOWEST = torch.finfo(torch.float32).min
 IMAGE = (torch.arange(30) >= 10) & (torch.arange(30) < 16)
 
 
+def is_dense(rules):
+    return "visible" in rules and rules["visible"].shape[2] > 1
+
+
 def sliding_mask(model, batch, **overlays):
     embeds = model.get_input_embeddings()(batch["input_ids"])
     create = masking_utils.create_sliding_window_causal_mask
@@ -35,14 +39,16 @@ def test_a_prompt_in_two_pieces_keeps_its_structure(name, padding, kernel_calls,
     assert len(kernel_calls) == 4
     for call in kernel_calls:
         rules = call.rules
-        assert rules["causal"] and "visible" not in rules
+        assert rules["causal"] and not is_dense(rules)
         assert rules.get("window") == ((7, None) if name == "mistral" else None)
-        assert ("key_starts" in rules) == bool(padding)
+        assert ("visible" in rules) == bool(padding)
 
 
-def test_an_encoders_padding_arrives_as_lengths(kernel_calls, no_square_masks):
+def test_an_encoders_padding_is_one_row_for_each_sequence(kernel_calls, no_square_masks):
     tiny("bert", auto=transformers.AutoModel)(**prompts(-11))
-    assert [call.rules["key_ends"].tolist() for call in kernel_calls] == [[30, 19]] * 2
+    assert [call.rules["visible"].sum((1, 2, 3)).tolist() for call in kernel_calls] == [
+        [30, 19]
+    ] * 2
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -105,6 +111,7 @@ AS_DENSE = {
     "all but itself": lambda b, h, q, k: k != q,
     "far keys": lambda b, h, q, k: abs(q - k) >= 3,
     "a fraction": lambda b, h, q, k: q - k < 2.5,
+    "another for real indices": lambda b, h, q, k: k <= q + 2 * isinstance(q, torch.Tensor),
     "by sequence": lambda b, h, q, k: k <= q + b,
     "by position": lambda b, h, q, k: POSITIONS[b, k] <= POSITIONS[b, q],
     "scattered segments": lambda b, h, q, k: POSITIONS[b, k] == POSITIONS[b, q],
@@ -126,11 +133,11 @@ def test_a_mask_function_is_read_by_what_it_does(name, padding, kernel_calls):
     q, k, v = torch.randn(3, 2, 2, 30, 16)
     out, _ = transformers.AttentionInterface()["lowtri"](None, q, k, v, ours)
     assert_close(out.transpose(1, 2), (q @ k.mT / 4 + eager).softmax(3) @ v)
-    assert ("visible" in kernel_calls[-1].rules) == (name in AS_DENSE)
+    assert is_dense(kernel_calls[-1].rules) == (name in AS_DENSE)
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.parametrize("meaning", ["one key wider", "sink tokens"])
+@pytest.mark.parametrize("meaning", ["one key wider", "sink tokens", "another for real indices"])
 def test_transformers_own_function_with_a_new_meaning(meaning, compiled, monkeypatch):
     monkeypatch.setattr(masking_utils, "causal_mask_function", (AS_RULES | AS_DENSE)[meaning])
     model = tiny("llama", num_hidden_layers=1)

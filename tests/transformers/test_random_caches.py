@@ -109,8 +109,8 @@ class Program:
 
 
 ANY_TIME = ["step"] * 12 + ["prefix"]
-ONCE_FILLED = ["crop"] * 6 + ["hold"] * 3 + ["reset", "reorder", "select", "duplicate", "let_go"]
-ONCE_FILLED += ["penalise", "edit", "steer", "replace", "unfreeze"]
+ONCE_FILLED = ["crop"] * 6 + ["hold"] * 3 + ["reset", "duplicate", "let_go"]
+ONCE_FILLED += ["reorder", "select"] * 2 + ["penalise", "edit", "steer", "replace", "unfreeze"]
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -101,14 +101,6 @@ def test_one_sub_config_alone(way):
     assert stats()["served"] == 2
 
 
-def test_a_block_sparse_model_is_not_run_dense():
-    sizes = {"layer_types": 2 * ["indexed_attention"], "mlp_layer_types": 2 * ["dense"]}
-    sizes |= {"index_n_heads": 2, "index_head_dim": 16, "index_block_size": 4}
-    sizes |= {"index_topk_blocks": 2, "dense_intermediate_size": 64, "rotary_dim": 8}
-    with pytest.raises(ValueError, match=r"lowtri.*`block_indices`"):
-        tiny("minimax_m3_vl_text", **sizes)(prompts()["input_ids"])
-
-
 def test_an_unknown_argument_that_the_layer_names_unless_it_is_none(qkv):
     class Decaying(RemoteLayer):
         def forward(self, name, qkv, rate, **others):
@@ -265,6 +257,27 @@ def test_the_attention_function_under_a_name_that_has_no_mask_function(monkeypat
     monkeypatch.setitem(ALL_ATTENTION_FUNCTIONS._global_mapping, "borrowed", attention)
     with pytest.raises(ValueError, match=r"lowtri.*neither a mask"):
         tiny("llama", "borrowed")(**prompts())
+
+
+def test_a_layer_whose_source_cannot_be_read(qkv):
+    program = """
+class Typed(torch.nn.Module):
+    def adjust(self, scores):
+        return scores * self.factor
+
+    def forward(self, name, qkv, **others):
+        attend = ALL_ATTENTION_FUNCTIONS.get_interface(name, own)
+        return attend(self, *qkv, None, scaling=0.25, **others)[0]
+"""
+    names = {"ALL_ATTENTION_FUNCTIONS": ALL_ATTENTION_FUNCTIONS, "own": eager_attention_forward}
+    exec(program, names := names | {"torch": torch, "__name__": "typed"})
+    plain, hotter = names["Typed"](), names["Typed"]()
+    plain.factor, hotter.factor = 1.0, 1.05
+    assert_close(*(plain(name, qkv) for name in ("lowtri", "eager")))
+    with pytest.raises(ValueError, match=r"lowtri.* does not compute"):
+        hotter("lowtri", qkv)
+    with pytest.raises(ValueError, match=r"lowtri.*`decay`"):
+        plain("lowtri", qkv, decay=0.5)
 
 
 def test_an_argument_of_another_layer_that_comes_along(qkv):

@@ -41,6 +41,20 @@ def test_smollm2_gives_the_greedy_tokens_of_sdpa(smollm, count, cache):
     assert stats()["served"] == 24 * model.config.num_hidden_layers
 
 
+@pytest.mark.parametrize("options", [{"num_beams": 4}, {"do_sample": True}])
+def test_smollm2_gives_the_beams_and_samples_of_sdpa(smollm, options):
+    model, tokenizer = smollm
+    prompt = tokenizer(TEXTS[0] * 3, return_tensors="pt")
+
+    def sequences(implementation):
+        model.set_attn_implementation(implementation)
+        torch.manual_seed(0)
+        return model.generate(**prompt, **options, num_return_sequences=4, max_new_tokens=12)
+
+    assert prompt["input_ids"].shape[1] > 256
+    assert torch.equal(sequences("lowtri"), sequences("sdpa"))
+
+
 def test_smollm2_keeps_its_perplexity_with_a_q8_0_cache(smollm):
     """With -s, this prints the perplexity and the memory of every type."""
     model, tokenizer = smollm

@@ -1,8 +1,10 @@
 """lowtri inside transformers. This module imports with or without it."""
 
+import functools
 import re
 import warnings
 from importlib.util import find_spec
+from typing import Any
 
 OLDEST_VERSION = (5, 4)  # as in pyproject.toml
 
@@ -16,17 +18,33 @@ def require_supported_version() -> None:
         raise ImportError(f"lowtri needs transformers {oldest} or later, but this is {version}")
 
 
+@functools.cache
+def _wrap(owner: type, name: str, wrapper: Any) -> None:
+    """Has wrapper(original, self, ...) called in a method's place, if there is such a method."""
+    if original := getattr(owner, name, None):
+        method = functools.wraps(original)(lambda *args, **kw: wrapper(original, *args, **kw))
+        setattr(owner, name, method)
+
+
 def register() -> None:
     """Makes attn_implementation="lowtri" available, if a transformers that allows it is there."""
     try:
         if not find_spec("transformers"):
             return
         require_supported_version()
-        from transformers import AttentionInterface, AttentionMaskInterface
+        from transformers import (
+            AttentionInterface,
+            AttentionMaskInterface,
+            GenerationMixin,
+            PreTrainedModel,
+        )
 
-        from lowtri.torch._transformers import _attention, _loading, _mask
+        from lowtri.torch._transformers import _attention, _generation, _loading, _mask
 
-        _loading.watch_models()
+        for name in ("get_correct_attn_implementation", "post_init", "set_attn_implementation"):
+            _wrap(PreTrainedModel, name, getattr(_loading, name))
+        _wrap(GenerationMixin, "_prepare_cache_for_generation", _generation.prepare_cache)
+        _wrap(GenerationMixin, "_prefill", _generation.prefill)
     except Exception as error:  # the rest of lowtri.torch must outlive any broken install
         warnings.warn(f'attn_implementation="lowtri" is not available: {error}', stacklevel=3)
         return

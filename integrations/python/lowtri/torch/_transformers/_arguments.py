@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 
-from lowtri.torch._transformers import _code
+from lowtri.torch._transformers import _source
 from lowtri.torch._transformers._mask import Mask
 from lowtri.torch._transformers._stand_in import intact_source
 
 # These are for other parts of the model, or restate another argument, even where a layer names
 # them itself. One that the layer's eager function reads is still refused, by its trial.
-HARMLESS = frozenset(
+_HARMLESS = frozenset(
     {
         "cache_position",
         "decoder_position_ids",
@@ -36,7 +36,7 @@ HARMLESS = frozenset(
 )
 
 # For kernels that take no mask, these restate what the mask says.
-IN_THE_MASK = frozenset({"sliding_window", "indices", "cu_seq_lens_q", "cu_seq_lens_k"})
+_IN_THE_MASK = frozenset({"sliding_window", "indices", "cu_seq_lens_q", "cu_seq_lens_k"})
 
 
 def refusal(module: Any, cause: str) -> ValueError:
@@ -47,11 +47,11 @@ def refusal(module: Any, cause: str) -> ValueError:
 
 
 def _gets_what_eager_gets(layer_class: Any) -> bool:
-    return _code.gets_what_eager_gets(layer_class)
+    return _source.gets_what_eager_gets(layer_class)
 
 
 def _merely_passes_through(layer_class: Any, name: str) -> bool:
-    return _code.merely_passes_through(layer_class, name)
+    return _source.merely_passes_through(layer_class, name)
 
 
 # The compiler runs these as it traces, and does not look inside.
@@ -64,17 +64,16 @@ def _may_say(mask: Any, name: str) -> bool:
     source = intact_source(mask, Mask)
     if source is None:
         return mask is not None
-    written_out = "mask_function" not in source.arguments
     rule = "window" if name == "sliding_window" else "key_segments"
-    return written_out or (name != "indices" and rule in source.rules)
+    return source.arguments is None or (name != "indices" and rule in source.rules)
 
 
 def check_others(module: Any, others: dict[str, Any], mask: Any) -> None:
     """Refuses any argument that might change the result."""
     for name, value in others.items():
-        if value is None or name in HARMLESS or _merely_passes_through(type(module), name):
+        if value is None or name in _HARMLESS or _merely_passes_through(type(module), name):
             continue
-        if name not in IN_THE_MASK:
+        if name not in _IN_THE_MASK:
             raise refusal(module, f"it passes `{name}`, which lowtri does not know")
         # Some models put it in the mask for eager only, and leave it to any other kernel.
         if not (_may_say(mask, name) or _gets_what_eager_gets(type(module))):

@@ -1,36 +1,55 @@
 """Refuses a model that would never call lowtri, when it is loaded or switched.
 
 transformers lets any model take any registered name, and has no hook for vetting one. So three
-methods of PreTrainedModel are wrapped. They act only on models that ask for "lowtri".
+methods of PreTrainedModel are wrapped. They change only models that ask for "lowtri".
 """
 
-import functools
 import inspect
 import sys
 import warnings
-from collections.abc import Callable
+import weakref
 from typing import Any
 
 import torch
 from transformers import AttentionInterface, PreTrainedModel
 
+from lowtri.torch._switch import switch
 from lowtri.torch._transformers._arguments import refusal
 from lowtri.torch._transformers._attention import attention
-from lowtri.torch._transformers._code import names_reached, uses_the_registry
+from lowtri.torch._transformers._source import mentions, uses_the_registry
+from lowtri.torch._transformers._sparse import pass_padding_on
 
-_BY_HAND = {"softmax", "Softmax", "scaled_dot_product_attention"}
+_BY_HAND = ("softmax", "Softmax", "scaled_dot_product_attention")
+
+# The implementation that each model was loaded with, or last set to.
+_chosen: weakref.WeakKeyDictionary[PreTrainedModel, str] = weakref.WeakKeyDictionary()
+
+
+def is_for_lowtri(implementation: str | None) -> bool:
+    return implementation == "lowtri" or (implementation == "sdpa" and switch.held)
+
+
+def warn_if_left_on_eager(model: PreTrainedModel) -> None:
+    if model.config._attn_implementation == "eager" and is_for_lowtri(_chosen.get(model)):
+        warnings.warn(
+            f'{type(model).__name__} has been switched to "eager" attention, as transformers does '
+            "for Whisper's word timestamps. It stays there, without lowtri, until you call "
+            f'set_attn_implementation("{_chosen.pop(model)}").',
+            stacklevel=2,
+        )
 
 
 def _can_call_lowtri(layer: torch.nn.Module) -> bool:
+    layer_class: Any = type(layer)
     held = vars(layer).values()
-    return uses_the_registry(type(layer)) or any(
+    return uses_the_registry(layer_class) or any(
         each is attention or isinstance(each, AttentionInterface) for each in held
     )
 
 
 def _attends_by_hand(layer_class: Any) -> bool:
     named = "Attention" in layer_class.__name__ and not layer_class.__module__.startswith("torch.")
-    return named and not _BY_HAND.isdisjoint(names_reached(layer_class))
+    return named and mentions(layer_class, *_BY_HAND)
 
 
 def _asks_for_lowtri(layer: torch.nn.Module, default: bool) -> bool:
@@ -47,6 +66,11 @@ def _check_settings(model: PreTrainedModel) -> None:
     served = [layer for layer in model.modules() if _can_call_lowtri(layer)]
     if not any(_asks_for_lowtri(layer, default=True) for layer in served):
         raise refusal(model, "transformers did not pass the setting on to any of its layers")
+    for layer in served:
+        picks_blocks = hasattr(getattr(layer, "indexer", None), "block_size")
+        is_hooked = pass_padding_on in layer._forward_pre_hooks.values()
+        if picks_blocks and not is_hooked and mentions(type(layer), "'block_indices"):
+            layer.register_forward_pre_hook(pass_padding_on, with_kwargs=True)
     others = {type(layer) for layer in model.modules()} - {type(layer) for layer in served}
     own = [each.__name__ for each in others if _attends_by_hand(each)]
     if own:
@@ -81,43 +105,30 @@ def _mentions_lowtri(request: Any) -> bool:
     return bool(request == "lowtri")
 
 
-def _wrap(wrapper: Callable[..., Any]) -> None:
-    name = wrapper.__name__.removeprefix("_")
-    original = getattr(PreTrainedModel, name)
-
-    @functools.wraps(original)
-    def method(self: PreTrainedModel, *args: Any, **kwargs: Any) -> Any:
-        return wrapper(original, self, *args, **kwargs)
-
-    setattr(PreTrainedModel, name, method)
-
-
-def _get_correct_attn_implementation(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+def get_correct_attn_implementation(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
     name = original(model, *args, **kwargs)
     if name == "lowtri":
         _extend_class_tables(model)
     return name
 
 
-def _post_init(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+def post_init(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
     asked = any(_asks_for_lowtri(layer, default=False) for layer in model.modules())
     if asked and not _is_being_built_into_another(model):
         _check_layers(model)
         _check_settings(model)
+    _chosen[model] = model.config._attn_implementation
     return original(model, *args, **kwargs)
 
 
-def _set_attn_implementation(
+def set_attn_implementation(
     original: Any, model: Any, attn_implementation: Any, *args: Any, **kwargs: Any
 ) -> None:
     if asked := _mentions_lowtri(attn_implementation):
         _check_layers(model)
     original(model, attn_implementation, *args, **kwargs)
+    for part in model.modules():
+        if isinstance(part, PreTrainedModel):
+            _chosen[part] = part.config._attn_implementation
     if asked:
         _check_settings(model)
-
-
-@functools.cache
-def watch_models() -> None:
-    for wrapper in (_get_correct_attn_implementation, _post_init, _set_attn_implementation):
-        _wrap(wrapper)

@@ -31,25 +31,35 @@ class Mask(Source):
     """An additive mask of [batch, 1, queries, keys], in memory linear in the length.
 
     `blind` marks the rows that see no key, as [batch, 1, queries, 1], or is None if none can.
+    `arguments` are those of transformers' mask function, unless the rules spell the mask out.
     """
 
-    def __init__(self, arguments: dict[str, Any], rules: Rules, blind: Tensor | None) -> None:
-        shape = (arguments["batch_size"], 1, arguments["q_length"], arguments["kv_length"])
-        super().__init__(
-            shape, arguments.get("dtype", torch.float32), arguments.get("device", "cpu")
-        )
-        self.arguments, self.rules, self.blind = arguments, rules, blind
+    def __init__(
+        self, shape: Any, dtype: Any, device: Any, rules: Rules, blind: Any, arguments: Any = None
+    ) -> None:
+        super().__init__(shape, dtype, device)
+        self.rules, self.arguments = rules, arguments
+        self.blind = blind if blind is None or has_no_values() or blind.any() else None
 
     def fits(self, query_shape: Any, key_shape: Any) -> bool:
         return self.shape == (query_shape[0], 1, query_shape[2], key_shape[2])
+
+    def usual_kind(self, query_shape: Any, key_shape: Any) -> tuple[Any, ...] | None:
+        """All that a call's checks ask of it, provided that its rules alone serve that call."""
+        if self.blind is not None or self._is_exposed or self._view_of is not None:
+            return None
+        fits = self.shape == (query_shape[0], 1, query_shape[2], key_shape[2])
+        return (self.arguments is None, *self.rules) if fits else None
 
     def _additive(self, visible: Any) -> Tensor:
         zero = torch.zeros((), dtype=self.dtype, device=self.device)
         return torch.where(visible, zero, torch.finfo(self.dtype).min)
 
+    def _visible(self) -> Tensor:
+        return self.rules["visible"] if self.arguments is None else _visible(self.arguments)
+
     def _write_out(self) -> Tensor:
-        structured = "mask_function" in self.arguments
-        return self._additive(_visible(self.arguments) if structured else self.rules["visible"])
+        return self._additive(self._visible())
 
     def _cut(self, rows: slice) -> "Mask":
         rules = dict(self.rules)
@@ -60,7 +70,8 @@ class Mask(Source):
         if "visible" in rules and rules["visible"].shape[2] > 1:
             rules["visible"] = rules["visible"][:, :, rows]
         blind = None if self.blind is None else self.blind[:, :, rows]
-        return Mask(self.arguments | {"q_length": rows.stop - rows.start}, rules, blind)
+        shape = *self.shape[:2], rows.stop - rows.start, self.shape[3]
+        return Mask(shape, self.dtype, self.device, rules, blind, self.arguments)
 
     # Code written for sdpa edits a mask with booleans, and means True as visible.
 
@@ -86,13 +97,17 @@ def leaves_python() -> bool:
     return bool(exporting() or torch.jit.is_tracing())
 
 
+def has_no_values() -> bool:
+    return torch.compiler.is_compiling() or leaves_python()
+
+
 def _eager_has_none(arguments: dict[str, Any]) -> bool:
     if not arguments.get("allow_is_bidirectional_skip"):
         return False
-    keys, real = arguments["kv_length"], arguments.get("attention_mask")
-    real = masking_utils.prepare_padding_mask(real, keys, arguments.get("kv_offset", 0))
-    skips = masking_utils._ignore_bidirectional_mask_sdpa(real, keys, arguments.get("local_size"))
-    return bool(skips)
+    one_row = {"q_length": 1, "mask_function": masking_utils.causal_mask_function}
+    return (
+        masking_utils.sdpa_mask(**(arguments | one_row | {"allow_is_causal_skip": False})) is None
+    )
 
 
 def create_mask(**arguments: Any) -> Tensor | None:
@@ -108,13 +123,12 @@ def create_mask(**arguments: Any) -> Tensor | None:
     if arguments.get("attention_mask") is not None:
         arguments["attention_mask"] = arguments["attention_mask"].clone()
     if not torch.compiler.is_compiling():
-        arguments |= {name: int(arguments.get(name, 0)) for name in ("q_offset", "kv_offset")}
+        for name in ("q_offset", "kv_offset"):
+            arguments[name] = int(arguments.get(name, 0))
 
+    shape = arguments["batch_size"], 1, arguments["q_length"], arguments["kv_length"]
+    form = shape, arguments.get("dtype", torch.float32), arguments.get("device", "cpu")
     if (known := pattern_rules(arguments)) is not None:
-        return stand_in(Mask(arguments, *known))
+        return stand_in(Mask(*form, *known, arguments))
     visible = _visible(arguments)
-    del arguments["mask_function"]
-    blind = ~visible.any(3, keepdim=True)
-    if not torch.compiler.is_compiling() and not blind.any():
-        blind = None
-    return stand_in(Mask(arguments, {"visible": visible}, blind))
+    return stand_in(Mask(*form, {"visible": visible}, ~visible.any(3, keepdim=True)))

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from lowtri._tensors import watch_test
-from lowtri.torch._transformers import _code
+from lowtri.torch._transformers import _source
 from lowtri.torch._transformers._arguments import refusal
 from lowtri.torch._transformers._fallback import Scores, causal_mask, unfused
 
@@ -103,7 +103,7 @@ def _agrees(eager: Any, layer: Any, shapes: Any, call: _Call, head_sinks: Tensor
 
 def _fault(eager: Any, layer: Any, call: _Call, head_sinks: Tensor | None) -> str | None:
     # It might use one only at lengths beyond the trial's.
-    if read := [name for name in call.dropped if _code.reads(eager, name)]:
+    if read := [name for name in call.dropped if _source.reads(eager, name)]:
         return f"reads `{read[0]}`, which lowtri does not apply"
     errors = []
     for shapes in call.shapes:
@@ -118,8 +118,8 @@ def _fault(eager: Any, layer: Any, call: _Call, head_sinks: Tensor | None) -> st
 
 
 def _trial(call: _Call, head_sinks: Tensor | None, attributes: dict[str, Any]) -> str | None:
-    functions = _code.eager_functions(call.layer_class)
-    if not functions and "get_interface" in _code.names_reached(call.layer_class):
+    functions = _source.eager_functions(call.layer_class)
+    if not functions and _source.mentions(call.layer_class, "get_interface"):
         return "its eager function cannot be found, so it cannot be checked"
     layer = _likeness(call.layer_class, attributes)
     for eager in functions:
@@ -137,8 +137,8 @@ def _cause_to_refuse(call: Any, head_sinks: Tensor | None, /, **attributes: Any)
         return thread.submit(trial).result()
 
 
-def _words_of_eager(layer_class: Any) -> tuple[str, ...]:
-    return _code.words_of_eager(layer_class)
+def _words_of_eager(layer_class: Any) -> tuple[str, ...] | None:
+    return _source.words_of_eager(layer_class)
 
 
 # The compiler runs these as it traces, and does not look inside.
@@ -155,11 +155,11 @@ def _constant(value: Any) -> Any:
 
 def _attributes(module: nn.Module) -> dict[str, Any]:
     tables = vars(module), module._parameters, module._buffers, module._modules
-    if not torch.compiler.is_dynamo_compiling():
-        return {name: _constant(value) for each in tables for name, value in each.items()}
     # Layers share one compiled graph only if they agree in all that is read here.
     layer_class: Any = type(module)
-    names = [x for x in _words_of_eager(layer_class) if any(x in each for each in tables)]
+    if not torch.compiler.is_dynamo_compiling() or (words := _words_of_eager(layer_class)) is None:
+        return {name: _constant(value) for each in tables for name, value in each.items()}
+    names = [x for x in words if any(x in each for each in tables)]
     return {name: _constant(getattr(module, name)) for name in names}
 
 
@@ -185,7 +185,7 @@ def check(
     """Refuses a layer whose eager function does more than `applied` says, or cannot be tried."""
     if not isinstance(module, nn.Module):
         return
-    given = [name for each in (applied, others) for name in each if each[name] is not None]
+    given = [name for name, value in (applied | others).items() if value is not None]
     kind, remembers = (masked, causal, *given), not torch.compiler.is_compiling()
     if remembers and kind in _passed.get(module, ()):
         return

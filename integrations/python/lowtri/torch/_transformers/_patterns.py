@@ -1,11 +1,13 @@
 """lowtri's rules for those of transformers' mask functions whose meaning is certain."""
 
+import functools
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 from transformers import masking_utils
 
+from lowtri._tensors import watch_test
 from lowtri.torch._transformers import _symbols
 
 # Keyword arguments of lowtri.attention.
@@ -17,6 +19,7 @@ _KNOWN_ARGUMENTS = frozenset(
     | {"mask_function", "attention_mask", "local_size", "use_vmap"}
     | {"allow_is_causal_skip", "allow_is_bidirectional_skip"}
 )
+_is_watched = watch_test()
 
 
 def _segment_span(rules: Rules) -> tuple[Tensor, Tensor]:
@@ -52,7 +55,7 @@ def _excess(distance: _symbols.Distance, rules: Rules) -> int | None:
     return int(excess) if len(excess) == 1 else None
 
 
-def _function_rules(
+def _read_rules(
     function: Any, batch: int, queries: range, keys: range, device: Any
 ) -> Rules | None:
     condition = _symbols.read(function, batch, queries, keys, device)
@@ -79,11 +82,44 @@ def _function_rules(
     return rules
 
 
+def _spans(rules: Rules, columns: Tensor, rows: Any, keys: int) -> tuple[Tensor, Tensor]:
+    """Where the keys that some rows may see start and end. `columns` line up with those rows."""
+    left, right = rules.get("window", (None, None))
+    right = 0 if "causal" in rules else right
+    start = torch.zeros_like(columns) if left is None else columns - left
+    end = torch.full_like(columns, keys) if right is None else columns + (right + 1)
+    if "key_segments" not in rules:
+        return start, end
+    first, last = _segment_span(rules)
+    return torch.maximum(start, first[:, rows]), torch.minimum(end, last[:, rows])
+
+
+def _function_rules(
+    function: Any, batch: int, queries: range, keys: range, device: Any
+) -> Rules | None:
+    """Symbols answer for every pair. Whole rows confirm that real indices are treated alike."""
+    rules = _read_rules(function, batch, queries, keys, device)
+    if rules is None or _is_watched():  # a tracer's tensors have no values to compare
+        return rules
+    rows = sorted({0, len(queries) // 2, len(queries) - 1})
+    query = torch.tensor([[queries[row] for row in rows]], device=device)
+    key = torch.arange(keys.start, keys.stop, device=device).view(1, 1, 1, -1)
+    sequence = torch.arange(batch, device=device).view(-1, 1, 1, 1)
+    spans = _spans(rules, query - keys.start, rows, len(keys))
+    start, end = (each[:, None, :, None] + keys.start for each in spans)
+    seen = function(sequence, sequence[:1], query[:, None, :, None], key)
+    return rules if (seen == ((start <= key) & (key < end))).all() else None
+
+
+@functools.lru_cache(8)
+def _rules_at_any_length(function: Any) -> Rules | None:
+    rules = _function_rules(function, 1, range(8), range(8), "cpu")
+    return rules if rules in ({}, {"causal": True}) else None
+
+
 def _is_only(causal: bool, function: Any) -> bool:
-    """Whether a function is just causal, or else hides nothing. Either holds at any length."""
-    return _function_rules(function, 1, range(1), range(1), "cpu") == (
-        {"causal": True} if causal else {}
-    )
+    """Whether a function is just causal, or else hides nothing."""
+    return _rules_at_any_length(function) == ({"causal": True} if causal else {})
 
 
 # The compiler runs this as it traces, and does not look inside.
@@ -96,42 +132,25 @@ def _position_rules(arguments: dict[str, Any]) -> Rules | None:
     if isinstance(q_offset, Tensor) or isinstance(kv_offset, Tensor):
         return None
     rules: Rules | None = None
-    if not torch.compiler.is_compiling():
+    if function is masking_utils.causal_mask_function and _is_only(True, function):
+        rules = {"causal": True}
+    elif function is masking_utils.bidirectional_mask_function and _is_only(False, function):
+        rules = {}
+    elif not torch.compiler.is_compiling():  # the compiler can pass on no closure
         queries = range(q_offset, q_offset + arguments["q_length"])
         keys = range(kv_offset, kv_offset + arguments["kv_length"])
         batch, device = arguments["batch_size"], arguments.get("device", "cpu")
         rules = _function_rules(function, batch, queries, keys, device)
-    elif function is masking_utils.causal_mask_function:  # the compiler can pass on no closure
-        rules = {"causal": True} if _is_only(True, function) else None
-    elif function is masking_utils.bidirectional_mask_function:
-        rules = {} if _is_only(False, function) else None
     if rules:
         rules["q_offset"] = q_offset - kv_offset
     return rules
 
 
-def _padding_rules(real: Tensor) -> Rules:
-    """Lengths, where the real keys of each sequence lie side by side."""
-    if not torch.compiler.is_compiling():
-        starts = real.byte().argmax(1)
-        ends = starts + real.sum(1)
-        columns = torch.arange(real.shape[1], device=real.device)
-        if torch.equal(real, (columns >= starts[:, None]) & (columns < ends[:, None])):
-            return {"key_starts": starts.int(), "key_ends": ends.int()}
-    return {"visible": real[:, None, None]}
-
-
 def _blind_rows(rules: Rules, real: Tensor, queries: int) -> Tensor:
     """The rows with no real key in the span of columns that their position allows."""
     batch, keys = real.shape
-    column = torch.arange(queries, device=real.device).expand(batch, -1) + rules.get("q_offset", 0)
-    left, right = rules.get("window", (None, None))
-    right = 0 if "causal" in rules else right
-    start = torch.zeros_like(column) if left is None else column - left
-    end = torch.full_like(column, keys) if right is None else column + right + 1
-    if "key_segments" in rules:
-        first, last = _segment_span(rules)
-        start, end = torch.maximum(start, first), torch.minimum(end, last)
+    columns = torch.arange(queries, device=real.device).expand(batch, -1) + rules.get("q_offset", 0)
+    start, end = _spans(rules, columns, slice(None), keys)
     real_before = torch.nn.functional.pad(real.cumsum(1), (1, 0))
     at_start, at_end = (real_before.gather(1, edge.clamp(0, keys)) for edge in (start, end))
     return (at_end <= at_start)[:, None, :, None]
@@ -140,7 +159,7 @@ def _blind_rows(rules: Rules, real: Tensor, queries: int) -> Tensor:
 def pattern_rules(arguments: dict[str, Any]) -> tuple[Rules, Tensor | None] | None:
     """The rules for a mask function's arguments, and the rows that see nothing under them."""
     batch, queries, keys = arguments["batch_size"], arguments["q_length"], arguments["kv_length"]
-    if any(value is not None and name not in _KNOWN_ARGUMENTS for name, value in arguments.items()):
+    if any(arguments[name] is not None for name in arguments.keys() - _KNOWN_ARGUMENTS):
         return None
     if not (batch and queries and keys) or (rules := _position_rules(arguments)) is None:
         return None
@@ -156,6 +175,5 @@ def pattern_rules(arguments: dict[str, Any]) -> tuple[Rules, Tensor | None] | No
             return rules, None  # each row sees its own column
         real = torch.ones(batch, keys, dtype=torch.bool, device=arguments.get("device"))
     else:
-        rules |= _padding_rules(real)
-    blind = _blind_rows(rules, real, queries)
-    return rules, blind if compiling or blind.any() else None
+        rules["visible"] = real[:, None, None]
+    return rules, _blind_rows(rules, real, queries)

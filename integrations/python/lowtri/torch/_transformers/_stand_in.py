@@ -73,6 +73,9 @@ _REQUIRES_GRAD = Tensor.requires_grad.__get__  # an edit may change it
 _CONVERSIONS = {Tensor.contiguous, Tensor.to}  # most change nothing
 _LOGICAL = {Tensor.__or__, Tensor.__and__, Tensor.__invert__}
 
+# For an operation, a function that may compute it from the cheaper forms, or else returns None.
+SHORTCUTS: dict[Any, Any] = {}
+
 
 def exposed(value: Any) -> Any:
     if isinstance(value, StandIn):
@@ -102,6 +105,8 @@ class StandIn(Tensor):  # type: ignore[misc, unused-ignore]
                 and op(alike, *args[1:], **kwargs or {}) is alike
             ):
                 return tensor
+        if op in SHORTCUTS and (result := SHORTCUTS[op](*args, **kwargs or {})) is not None:
+            return result
         if op in _LOGICAL:
             args = [x.source.as_booleans() if isinstance(x, StandIn) else x for x in args]
         return op(*exposed(args), **exposed(kwargs or {}))
@@ -125,10 +130,12 @@ class _Hollow(StandIn):
         return op(*exposed(args), **exposed(kwargs or {}))
 
 
-def intact_source(tensor: Any, kind: type) -> Any:
+def intact_source(tensor: Any, kind: type[Source]) -> Any:
     """What a stand-in of this kind is held as, provided that nothing can have edited it."""
     source: Any = tensor.source if isinstance(tensor, StandIn) else None
-    return source if source is not None and source.is_intact() and type(source) is kind else None
+    return (
+        source if source is not None and isinstance(source, kind) and source.is_intact() else None
+    )
 
 
 def stand_in(source: Source) -> Tensor:

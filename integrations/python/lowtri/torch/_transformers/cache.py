@@ -1,24 +1,28 @@
 """lowtri.torch.Cache."""
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling, is_dynamo_compiling
 from transformers import cache_utils
 
-from lowtri._dtypes import type_name
+from lowtri._dtypes import BLOCK, type_name
 from lowtri._tensors import watch_test
 from lowtri.torch._routing import learns
 from lowtri.torch._transformers import require_supported_version
 from lowtri.torch._transformers._stand_in import exposed
-from lowtri.torch._transformers._store import FORMATS, ConvertingStore, Format, Store, append_both
+from lowtri.torch._transformers._store import FORMATS, Format, Store
 
 require_supported_version()
 
 _SHORT_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "fp8": "float8_e4m3fn"}
 _SPARE_ROWS = 128
+# With fewer keys and bytes of K, concatenating costs less than keeping views and tables does.
+_SHORT_TOKENS, _SHORT_BYTES = 256, 2**20
 _is_watched = watch_test()
 # Those of transformers' layers that keep K and V by plain concatenation.
 _CONCATENATING = {
@@ -49,125 +53,140 @@ class _InPlace:
     values: Any
     cumulative_length: int
     format: Format | None = None
-    stores: tuple[Store, ...] = ()
+    store: Any = None
     may_be_saved = False  # by autograd, which needs the keys even if only the queries learn
 
+    def _unshare(self) -> None:
+        """The compiler cannot follow a page table."""
+        if self.store is not None and not self.store.converts:
+            self.keys, self.values = exposed([self.keys, self.values])
+
+    def get_seq_length(self) -> Any:
+        if is_compiling():
+            self._unshare()
+        return super().get_seq_length()  # type: ignore[misc]
+
     def update(self: Any, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> Any:
+        store, is_followed = self.store, is_dynamo_compiling() or torch.is_grad_enabled()
+        is_usual = store is not None and not (is_followed or self.may_be_saved or self.is_sliding)
+        if is_usual and store.holds(self.keys, self.values) and store.step(keys, values):
+            self.keys, self.values = store.lent
+            return self.keys, self.values
+
+        if compiling := is_compiling():
+            self._unshare()
         in_graph = learns(keys, values, self.keys, self.values)
+        is_regular = keys.ndim == values.ndim == 4 and keys.shape[2] == values.shape[2]
         if self.format is not None and self.format.element != keys.dtype:
-            if in_graph:
-                raise ValueError(
-                    f"lowtri.torch.Cache passes no gradient through {self.format.name}: "
-                    "call the model under torch.no_grad()"
-                )
-            if torch.compiler.is_compiling():
+            _check_conversion(self.format, keys, values, in_graph, is_regular)
+            if compiling:
                 return torch.compiler.disable(self._append)(keys, values)
-        elif in_graph or torch.compiler.is_compiling() or _is_watched():
+        elif in_graph or not is_regular or compiling or _is_watched():
             # Autograd and tracers need each step's keys to stay as they were.
             return super().update(keys, values, *args, **kwargs)  # type: ignore[misc]
         return self._append(keys, values)
 
-    def _append(self: Any, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    def _append(self: Any, keys: Tensor, values: Tensor) -> tuple[Tensor, ...]:
         if self.may_be_saved:
             self._spare_held_rows()
         self.may_be_saved = torch.is_grad_enabled()
-        if not (self._stores_are_current() and append_both(self.stores, keys, values)):
-            self._append_each(exposed(keys), exposed(values))
-        key_store, value_store = self.stores
+        if not (self._store_is_current() and self.store.append(keys, values)):
+            self._restart(exposed([keys, values]))
 
+        result = None
         if self.is_sliding:
-            self.cumulative_length += keys.shape[-2]
-            seen = self.sliding_window - 1 + keys.shape[-2]
-            result = key_store.last(seen), value_store.last(seen)
+            self.cumulative_length += keys.shape[2]
+            result = self.store.last(self.sliding_window - 1 + keys.shape[2])
             if not getattr(self, "record_past", False):
-                for store in self.stores:
-                    store.keep_last(self.sliding_window - 1)
-            self._lend()
-            return result
-        self._lend()
-        if type(key_store) is type(value_store) is Store:
-            return self.keys, self.values
-        # Views of their own, so that what another attention widens is not kept.
-        return key_store.last(key_store.end), value_store.last(value_store.end)
+                self.store.keep(self.sliding_window - 1)
+        elif self.store.converts:
+            result = self.store.last(self.store.length)  # what another attention widens is not kept
+        self.keys, self.values = self.store.lend()
+        return tuple(result or self.store.lent)
 
-    def _append_each(self: Any, keys: Tensor, values: Tensor) -> None:
+    def _restart(self: Any, states: Sequence[Tensor]) -> None:
+        """Models and transformers may replace `keys` and `values`, which are then the truth."""
         if not self.is_initialized:
-            self.lazy_initialization(keys, values)
-        if not self.stores:
-            self.stores = self._new_store(keys), self._new_store(values)
-        self.stores[0].append(self.keys, keys)
-        self.stores[1].append(self.values, values)
-
-    def _new_store(self: Any, states: Tensor) -> Store:
+            self.lazy_initialization(*states)
+        if self.keys.numel():
+            states = [torch.cat(x, 2) for x in zip((self.keys, self.values), states, strict=True)]
         spare = min(_SPARE_ROWS, self.sliding_window // 4 + 4) if self.is_sliding else _SPARE_ROWS
-        if self.format is None or self.format.element == states.dtype or not states.shape[-1]:
-            return Store(spare)
-        return ConvertingStore(spare, self.format)
+        self.store = Store(states, self.format, spare)
 
-    def _lend(self) -> None:
-        self.keys, self.values = self.stores[0].lend(), self.stores[1].lend()
+    def _store_is_current(self) -> bool:
+        return self.store is not None and self.store.holds(self.keys, self.values)
 
     def _spare_held_rows(self) -> None:
-        for name, store in zip(("keys", "values"), self.stores, strict=False):
-            if store.holds(getattr(self, name)):
-                setattr(self, name, None)  # so that only others' views count
-                store.close_if_shared()
-                setattr(self, name, store.lend())
-
-    def _stores_are_current(self) -> bool:
-        stores = self.stores
-        return bool(stores) and stores[0].holds(self.keys) and stores[1].holds(self.values)
+        if self._store_is_current():
+            self.keys = self.values = None  # so that only others' views count
+            self.store.close_if_shared()
+            self.keys, self.values = self.store.lend()
 
     def crop(self: Any, *args: Any, **kwargs: Any) -> None:
-        current, length = self._stores_are_current(), self.get_seq_length()
+        current, length = self._store_is_current(), self.get_seq_length()
         super().crop(*args, **kwargs)  # type: ignore[misc]
         if not current:
             return
-        removed, kept = length - self.get_seq_length(), self.keys.shape[-2]
-        if removed + kept > self.stores[0].end - self.stores[0].start:
+        removed, kept = length - self.get_seq_length(), self.keys.shape[2]
+        if removed + kept > self.store.length:
             return  # a sliding layer, cropped past what it recorded: begin again from what is left
-        for store in self.stores:
-            store.end -= removed
-            store.keep_last(kept)
-        self._lend()
+        self.store.keep(kept, but_the_last=removed)
+        self.keys, self.values = self.store.lend()
         if removed:
             self._spare_held_rows()
 
-    def _select(self, sequences: Any) -> bool:
-        """Picks sequences without converting them. False if the stores are not current."""
-        if not self._stores_are_current():
-            return False
-        for store in self.stores:
-            store.select(torch.arange(len(store.buffer))[sequences])
-        self._lend()
-        return True
+    def _select(self: Any, pick: Callable[[Tensor], Tensor]) -> None:
+        if not self.get_seq_length():
+            return
+        if self._store_is_current() and self.store.select(pick):
+            self.keys, self.values = self.store.lend()
+        else:
+            self.keys, self.values, self.store = pick(self.keys), pick(self.values), None
 
-    def reorder_cache(self: Any, beam_idx: Tensor) -> None:
-        if not self._select(beam_idx.cpu()):
-            super().reorder_cache(beam_idx)  # type: ignore[misc]
-        elif hasattr(self, "conv_states"):
+    def reorder_cache(self, beam_idx: Tensor) -> None:
+        self._select(lambda rows: rows.index_select(0, beam_idx.to(rows.device)))
+        if hasattr(self, "conv_states"):
             cache_utils.LinearAttentionLayer.reorder_cache(self, beam_idx)
 
+    def batch_repeat_interleave(self, repeats: int) -> None:
+        self._select(lambda rows: rows.repeat_interleave(repeats, 0))
+
+    def batch_select_indices(self, indices: Any) -> None:
+        self._select(lambda rows: rows[indices, ...])
+
     def reset(self) -> None:
-        self.stores = ()
+        self.store = None
         super().reset()  # type: ignore[misc]
 
-    @property
-    def nbytes(self) -> int:
-        if self._stores_are_current():
-            return sum(store.buffer.nbytes for store in self.stores)
-        return _bytes_of(self)
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return _blank_layer, (type(self).__bases__[1],), vars(self)
+        # Pickle would give each view memory of its own.
+        dropped = ("keys", "values") if self._store_is_current() else ("store",)
+        return _blank_layer, (type(self).__bases__[1],), vars(self) | dict.fromkeys(dropped)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if self._stores_are_current():  # pickle gives each view memory of its own
-            self._lend()
+        if self.store is not None:
+            self.keys, self.values = self.store.lend()
+
+
+def _check_conversion(to: Format, k: Tensor, v: Tensor, in_graph: bool, is_regular: bool) -> None:
+    if in_graph:
+        raise ValueError(
+            f"lowtri.torch.Cache passes no gradient through {to.name}: "
+            "call the model under torch.no_grad()"
+        )
+    unit = 1 if to.block is None else BLOCK
+    if not (is_regular and k.is_cpu) or k.shape[3] % unit or v.shape[3] % unit:
+        raise ValueError(
+            f"lowtri.torch.Cache cannot hold K and V of {tuple(k.shape)} and {tuple(v.shape)} on "
+            f"{k.device} as {to.name}. It needs [batch, heads, tokens, width] on the CPU, and for "
+            f"a type of blocks a width that is a multiple of {BLOCK}."
+        )
 
 
 def _bytes_of(layer: Any) -> int:
+    if isinstance(layer, _InPlace) and layer._store_is_current():
+        return int(layer.store.nbytes)
     held = (getattr(layer, name, None) for name in ("keys", "values"))
     return sum(each.nbytes for each in held if each is not None)
 
@@ -209,6 +228,8 @@ class Cache(cache_utils.DynamicCache):  # type: ignore[misc, unused-ignore]
         offloading: Must be false. Some models pass it when they rebuild a cache.
     """
 
+    _is_short = False  # it has transformers' own layers for now
+
     def __new__(cls, config: Any = None, dtype: Any = None, *, offloading: bool = False) -> Any:
         if not getattr(config, "is_encoder_decoder", False):
             return super().__new__(cls)
@@ -223,14 +244,42 @@ class Cache(cache_utils.DynamicCache):  # type: ignore[misc, unused-ignore]
             raise TypeError(
                 f"lowtri.torch.Cache needs a model's config, not {type(config).__name__}"
             )
-        stored = _format_of(dtype)
         super().__init__(config=config)
-        self.layers: list[Any] = [_in_place(layer, stored) for layer in self.layers]
         # The layer count in an encoder-decoder's config may be the encoder's.
-        if config is None or config.is_encoder_decoder or not self.layers:
+        self._append_in_place(_format_of(dtype), getattr(config, "is_encoder_decoder", False))
+
+    def _append_in_place(self: Any, stored: Format | None = None, grows: bool = False) -> None:
+        self._is_short = False
+        self.layers[:] = [_in_place(layer, stored) for layer in self.layers]
+        if grows or self.layer_class_to_replicate:
             self.layer_class_to_replicate = functools.partial(_full_layer, stored)
+
+    def get_mask_sizes(self, query_length: Any, layer_idx: int) -> Any:
+        """Models ask this once a step, before their layers run."""
+        sizes = super().get_mask_sizes(query_length, layer_idx)
+        if self._is_short and not is_compiling():
+            keys = getattr(self.layers[layer_idx], "keys", None) if layer_idx < len(self) else None
+            if sizes[0] >= _SHORT_TOKENS or (keys is not None and keys.nbytes >= _SHORT_BYTES):
+                self._append_in_place()
+        return sizes
 
     @property
     def nbytes(self) -> int:
         """The memory that K and V take, with the room left for more tokens."""
-        return sum(x.nbytes if isinstance(x, _InPlace) else _bytes_of(x) for x in self.layers)
+        return sum(map(_bytes_of, self.layers))
+
+
+def adopt(cache: Any, once_long: bool) -> None:
+    """Makes a Cache of transformers' default one, and leaves any other as it is."""
+    if type(cache) is cache_utils.DynamicCache:
+        cache.__class__, cache._is_short = Cache, once_long
+        if not once_long:
+            cache._append_in_place()
+
+
+def can_repeat(cache: Any) -> bool:
+    """Whether reorder_cache may give it more sequences. A model's own layers might not take it."""
+    return type(cache) is Cache and all(
+        isinstance(each, _InPlace) or type(each).__module__ == cache_utils.__name__
+        for each in cache.layers
+    )
