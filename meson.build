@@ -113,7 +113,7 @@ endif
 if tools.allowed() and system != 'windows'
   subdir('bench')
 endif
-if get_option('onnxruntime') != ''
+if builds_python or get_option('onnxruntime') != ''
   subdir('integrations/onnxruntime')
 endif
 if builds_python

@@ -122,7 +122,7 @@ compile() {
     ninja -j "$(nproc)" -C "$@" >&2
 }
 
-# The Meson option that builds ONNX Runtime's provider if its headers are here, and else does not.
+# The Meson option that checks ONNX Runtime's provider against its headers, if they are here.
 onnxruntime_option() {
     echo "-Donnxruntime=$([[ ! -d $onnxruntime_headers ]] || realpath "$onnxruntime_headers")"
 }
@@ -152,13 +152,12 @@ fetch_onnxruntime_headers() {
     fi
 }
 
-missing_onnxruntime_headers="ONNX Runtime's provider needs its C headers: put micromamba on your \
-PATH, or set LOWTRI_ONNXRUNTIME_HEADERS to a folder that has them"
-
 # need_onnxruntime [REQUIREMENT...]: the headers, and the runtime in `torch_env`. Build after this.
 need_onnxruntime() {
     fetch_onnxruntime_headers
-    [[ -d $onnxruntime_headers ]] || die "$missing_onnxruntime_headers"
+    [[ -d $onnxruntime_headers ]] ||
+        die "this needs ONNX Runtime's C headers: put micromamba on your PATH, or set" \
+            "LOWTRI_ONNXRUNTIME_HEADERS to a folder that has them"
     need_torch 'onnxruntime>=1.32' "$@"
     export LOWTRI_ONNXRUNTIME_HEADERS=$onnxruntime_headers ORT_DISABLE_TELEMETRY=1
 }

@@ -13,7 +13,7 @@ onnx)
     set -- onnx_models "${@:2}" # a script named onnx would hide the package
     ;;
 onnx-graphs)
-    need_onnxruntime onnx
+    need_torch onnxruntime onnx
     environment=$torch_env
     set -- onnx_graphs "${@:2}"
     ;;

@@ -68,9 +68,7 @@ build_wheel() {
     if command -v micromamba >/dev/null; then use_old_c_library; else use_own_c_library; fi
     prefix=$venv/wheel-$host
     need_libraries
-    fetch_onnxruntime_headers
-    local options=(-Dtools=enabled -Dsleef=enabled "$(onnxruntime_option)"
-        '-Dcpp_link_args=-static-libstdc++ -static-libgcc')
+    local options=(-Dtools=enabled -Dsleef=enabled '-Dcpp_link_args=-static-libstdc++ -static-libgcc')
     if [[ $architecture != "$(uname -m)" ]]; then
         write_cross_file linux "cpp=$CXX" "python=$python" "strip=$STRIP"
         options+=("--cross-file=$prefix/cross.ini")
@@ -86,11 +84,6 @@ build_wheel() {
     quietly wheel unpack --dest "$scratch/unpacked" "$scratch"/repaired/*.whl
     local contents=("$scratch"/unpacked/*)
     add_licences "${contents[0]}/lowtri.libs/licences"
-    if [[ -d $onnxruntime_headers ]]; then
-        [[ -f ${contents[0]}/lowtri/liblowtri-onnxruntime.so ]] || die "the wheel lacks the provider"
-    else
-        say "this wheel has no lowtri.onnxruntime. $missing_onnxruntime_headers"
-    fi
     quietly wheel pack --dest-dir "$scratch/result" "${contents[0]}"
     retag "$scratch"/result/*.whl
 }

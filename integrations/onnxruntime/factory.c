@@ -1,36 +1,29 @@
 /* The plug-in's two entry points. It has one device, the CPU, and uses the runtime's memory. */
 #include "provider.h"
 
-#ifdef _WIN32
-#define EXPORTED __declspec(dllexport)
-#else
-#define EXPORTED __attribute__((visibility("default")))
-#endif
-
 const OrtApi *ort;
 
 /* A session's own logger may end before its providers. */
 static const OrtLogger *default_logger;
 
-static const char *ORT_API_CALL get_name(const OrtEpFactory *factory) {
+static const char *get_name(const OrtEpFactory *factory) {
     (void)factory;
     return PROVIDER_NAME;
 }
 
-static const char *ORT_API_CALL get_version(const OrtEpFactory *factory) {
+static const char *get_version(const OrtEpFactory *factory) {
     (void)factory;
     return LOWTRI_VERSION;
 }
 
-static uint32_t ORT_API_CALL get_vendor_id(const OrtEpFactory *factory) {
+static uint32_t get_vendor_id(const OrtEpFactory *factory) {
     (void)factory;
     return 0;
 }
 
-static OrtStatus *ORT_API_CALL get_devices(OrtEpFactory *factory,
-                                           const OrtHardwareDevice *const *hardware,
-                                           size_t hardware_count, OrtEpDevice **devices,
-                                           size_t room, size_t *count) {
+static OrtStatus *get_devices(OrtEpFactory *factory, const OrtHardwareDevice *const *hardware,
+                              size_t hardware_count, OrtEpDevice **devices, size_t room,
+                              size_t *count) {
     *count = 0;
     for (size_t i = 0; i < hardware_count && room > 0; i++) {
         if (ort->HardwareDevice_Type(hardware[i]) != OrtHardwareDeviceType_CPU) continue;
@@ -48,28 +41,25 @@ static OrtStatus *ORT_API_CALL get_devices(OrtEpFactory *factory,
     return NULL;
 }
 
-static OrtStatus *ORT_API_CALL create_ep(OrtEpFactory *factory,
-                                         const OrtHardwareDevice *const *devices,
-                                         const OrtKeyValuePairs *const *metadata, size_t count,
-                                         const OrtSessionOptions *options, const OrtLogger *logger,
-                                         OrtEp **ep) {
+static OrtStatus *create_ep(OrtEpFactory *factory, const OrtHardwareDevice *const *devices,
+                            const OrtKeyValuePairs *const *metadata, size_t count,
+                            const OrtSessionOptions *options, const OrtLogger *logger, OrtEp **ep) {
     (void)factory, (void)devices, (void)metadata, (void)count;
     return create_provider(options, logger, ep);
 }
 
-static void ORT_API_CALL release_ep(OrtEpFactory *factory, OrtEp *ep) {
+static void release_ep(OrtEpFactory *factory, OrtEp *ep) {
     (void)factory;
     release_provider(ep, default_logger);
 }
 
-static OrtStatus *ORT_API_CALL create_no_transfer(OrtEpFactory *factory,
-                                                  OrtDataTransferImpl **transfer) {
+static OrtStatus *create_no_transfer(OrtEpFactory *factory, OrtDataTransferImpl **transfer) {
     (void)factory;
     *transfer = NULL;
     return NULL;
 }
 
-static bool ORT_API_CALL is_stream_aware(const OrtEpFactory *factory) {
+static bool is_stream_aware(const OrtEpFactory *factory) {
     (void)factory;
     return false;
 }

@@ -1,12 +1,16 @@
 # ONNX Runtime's own archives and conda-forge's package keep the headers at different depths.
-onnxruntime_headers = []
-foreach folder : ['', 'include', 'include/onnxruntime', 'include/onnxruntime/core/session']
-  if fs.is_file(get_option('onnxruntime') / folder / 'onnxruntime_ep_c_api.h')
-    onnxruntime_headers = ['-isystem' + get_option('onnxruntime') / folder]
+headers = get_option('onnxruntime')
+if headers != ''
+  header_flags = []
+  foreach folder : ['', 'include', 'include/onnxruntime', 'include/onnxruntime/core/session']
+    if fs.is_file(headers / folder / 'onnxruntime_ep_c_api.h')
+      header_flags = ['-isystem' + headers / folder]
+    endif
+  endforeach
+  if header_flags.length() == 0
+    error('onnxruntime is', headers, 'which holds no headers of ONNX Runtime 1.24 or newer')
   endif
-endforeach
-if onnxruntime_headers.length() == 0
-  error('onnxruntime is', get_option('onnxruntime'), 'which holds no headers of ONNX Runtime 1.24 or newer')
+  static_library('check_slots', 'host/check_slots.c', c_args: header_flags)
 endif
 
 # Built as the kernels are, once for each folder of vector operations.
@@ -19,7 +23,7 @@ foreach name, tier_dependency : tier_dependencies
     vector_steps += static_library(
       'steps_' + name,
       files('scores/vector/product.c', 'scores/vector/rows.c'),
-      c_args: onnxruntime_headers + kernel_flags,
+      c_args: kernel_flags,
       dependencies: tier_dependency,
       gnu_symbol_visibility: 'hidden',
       pic: true,
@@ -56,12 +60,12 @@ onnxruntime_provider = shared_module(
     'spelled/replay.c',
     'spelled/view.c',
   ),
-  c_args: onnxruntime_headers + ['-DTIERS(X)=' + ' '.join(simd_of_tiers)],
+  c_args: ['-DTIERS(X)=' + ' '.join(simd_of_tiers)],
   include_directories: public_include,
   dependencies: library_dependencies,
   gnu_symbol_visibility: 'hidden',
   link_with: [vector_steps, internals],
   link_args: keep_private,
-  install: true,
+  install: get_option('python') or headers != '',
   install_dir: get_option('python') ? wheel_prefix : get_option('libdir'),
 )

@@ -78,8 +78,7 @@ static OrtStatus *consider(struct provider *provider, const OrtGraph *graph, nod
                                                               claim->node_count, &options);
 }
 
-static OrtStatus *ORT_API_CALL get_capability(OrtEp *ep, const OrtGraph *graph,
-                                              OrtEpGraphSupportInfo *support) {
+static OrtStatus *get_capability(OrtEp *ep, const OrtGraph *graph, OrtEpGraphSupportInfo *support) {
     struct provider *provider = (struct provider *)ep;
     drop_pending(provider);
     node_ref *nodes;
@@ -94,19 +93,18 @@ static OrtStatus *ORT_API_CALL get_capability(OrtEp *ep, const OrtGraph *graph,
 /* ---- Compiling ---- */
 
 /* A run changes nothing in its claim, so there is no state, and runs may overlap. */
-static OrtStatus *ORT_API_CALL create_state(OrtNodeComputeInfo *callbacks,
-                                            OrtNodeComputeContext *context, void **state) {
+static OrtStatus *create_state(OrtNodeComputeInfo *callbacks, OrtNodeComputeContext *context,
+                               void **state) {
     (void)context;
     *state = callbacks;
     return NULL;
 }
 
-static void ORT_API_CALL release_state(OrtNodeComputeInfo *callbacks, void *state) {
+static void release_state(OrtNodeComputeInfo *callbacks, void *state) {
     (void)callbacks, (void)state;
 }
 
-static OrtStatus *ORT_API_CALL compute(OrtNodeComputeInfo *callbacks, void *state,
-                                       OrtKernelContext *kernel) {
+static OrtStatus *compute(OrtNodeComputeInfo *callbacks, void *state, OrtKernelContext *kernel) {
     (void)state;
     return run_claim((const struct claim *)callbacks, kernel);
 }
@@ -134,13 +132,17 @@ static OrtStatus *compile_one(struct provider *provider, const OrtGraph *group, 
     claim->context = provider->context;
     const char *recording = getenv("LOWTRI_RECORD");
     claim->is_recorded = recording && *recording;
-    claim->callbacks =
-        (OrtNodeComputeInfo){RUNTIME_API_VERSION, create_state, compute, release_state};
+    claim->callbacks = (OrtNodeComputeInfo){
+        .ort_version_supported = RUNTIME_API_VERSION,
+        .CreateState = create_state,
+        .Compute = compute,
+        .ReleaseState = release_state,
+    };
     *compiled = &claim->callbacks;
     return bind_ports(claim, fused);
 }
 
-static void ORT_API_CALL release_compiled(OrtEp *ep, OrtNodeComputeInfo **compiled, size_t count) {
+static void release_compiled(OrtEp *ep, OrtNodeComputeInfo **compiled, size_t count) {
     (void)ep;
     for (size_t i = 0; i < count; i++) {
         free_claim((struct claim *)compiled[i]);
@@ -148,9 +150,8 @@ static void ORT_API_CALL release_compiled(OrtEp *ep, OrtNodeComputeInfo **compil
     }
 }
 
-static OrtStatus *ORT_API_CALL compile(OrtEp *ep, const OrtGraph **groups, const OrtNode **fused,
-                                       size_t count, OrtNodeComputeInfo **compiled,
-                                       OrtNode **saved) {
+static OrtStatus *compile(OrtEp *ep, const OrtGraph **groups, const OrtNode **fused, size_t count,
+                          OrtNodeComputeInfo **compiled, OrtNode **saved) {
     (void)saved;
     for (size_t i = 0; i < count; i++) {
         compiled[i] = NULL;
@@ -164,12 +165,12 @@ static OrtStatus *ORT_API_CALL compile(OrtEp *ep, const OrtGraph **groups, const
 
 /* ---- The provider's life ---- */
 
-static const char *ORT_API_CALL get_name(const OrtEp *ep) {
+static const char *get_name(const OrtEp *ep) {
     (void)ep;
     return PROVIDER_NAME;
 }
 
-static OrtStatus *ORT_API_CALL start_run(OrtEp *ep, const OrtRunOptions *options) {
+static OrtStatus *start_run(OrtEp *ep, const OrtRunOptions *options) {
     (void)options;
     warn_if_none_taken(&((struct provider *)ep)->report);
     return NULL;

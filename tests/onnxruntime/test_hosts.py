@@ -127,12 +127,24 @@ def test_a_report_that_cannot_be_written(case, tmp_path):
 
 def test_a_session_needs_no_temporary_folder(case, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
-    assert InferenceSession(case[0]).get_providers() == ["lowtri", CPU]
+    assert report(InferenceSession(case[0]))[0]["taken"]
 
 
-def test_a_build_without_the_provider_says_how_to_get_it(tmp_path, monkeypatch):
+def test_sessions_that_are_made_at_once_get_their_own_reports():
+    def reported_name(name):
+        graph = Graph()
+        x = graph.input(graph.normal(4, 4))
+        model = graph.model(graph.MatMul(graph.Softmax(graph.MatMul(x, x), name=name), x))
+        return report(InferenceSession(model, options(threads=1)))[0]["node"]
+
+    names = [f"poids n°{i}" for i in range(12)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(reported_name, names)) == names
+
+
+def test_a_missing_provider_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(lowtri.onnxruntime, "__file__", str(tmp_path / "onnxruntime.py"))
-    with pytest.raises(FileNotFoundError, match="-Donnxruntime="):
+    with pytest.raises(FileNotFoundError, match="provider is missing"):
         lowtri.onnxruntime.library_path()
 
 
@@ -167,7 +179,7 @@ def test_a_c_host_registers_what_meson_installs(tmp_path):
     run("meson", "install", "-C", ROOT / "build", "--no-rebuild", "--destdir", tmp_path)
     (provider,) = tmp_path.rglob("liblowtri-onnxruntime.so")
     symbols = run("nm", "--dynamic", "--defined-only", "--just-symbols", provider)
-    assert symbols.split() == ["CreateEpFactories", "ReleaseEpFactory"]
+    assert symbols.split() == ["CreateEpFactories", "ReleaseEpFactory", "lowtri_onnxruntime_listen"]
 
     headers = Path(os.environ.get("LOWTRI_ONNXRUNTIME_HEADERS", ROOT / ".venv/onnxruntime-headers"))
     include = next(headers.rglob("onnxruntime_c_api.h")).parent
@@ -213,3 +225,12 @@ def test_the_wheel_holds_the_provider(tmp_path, monkeypatch):
     provider = run("env/bin/python", "-c", FIRST_USE, mean_of_values(tmp_path))
     (sleef,) = (line for line in run("ldd", provider).splitlines() if "libsleef" in line)
     assert str(tmp_path) in sleef
+
+
+@pytest.mark.heavy
+def test_pip_builds_the_provider_without_the_runtimes_headers(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.chdir(tmp_path)
+    run("/usr/bin/python3", "-m", "venv", "env")
+    run("env/bin/pip", "install", f"lowtri[onnxruntime] @ git+{ROOT.as_uri()}")
+    run("env/bin/python", "-c", FIRST_USE, mean_of_values(tmp_path))

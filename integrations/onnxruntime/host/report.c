@@ -14,20 +14,31 @@ static const char path_setting[] = "ep.lowtri.report";
     "Export the model with attention in a form that docs/onnxruntime.md lists, such as plain " \
     "float32 operators, or leave lowtri out of this session"
 
+static _Thread_local void (*listener)(const char *json);
+
+/* For lowtri.onnxruntime. Until it is given NULL, the function gets each new state of the report of
+ * any session that this thread makes. */
+EXPORTED void lowtri_onnxruntime_listen(void (*function)(const char *json)) {
+    listener = function;
+}
+
 OrtStatus *open_report(struct report *report, const OrtSessionOptions *options,
                        const OrtLogger *logger) {
     *report = (struct report){
         .logger = logger,
+        .verdicts = json_object_new_object(),
         .warning = NONE_TAKEN "the model has no Softmax or attention node. " EXPORT_AGAIN,
         .is_quiet = is_switched_on(options, "ep.lowtri.quiet"),
     };
+    if (!report->verdicts) return out_of_memory();
     size_t bytes = 0;
-    if (!succeeded(ort->GetSessionConfigEntry(options, path_setting, NULL, &bytes))) return NULL;
-    report->path = malloc(bytes);
-    report->verdicts = json_object_new_object();
-    if (!report->path || !report->verdicts) return out_of_memory();
-    OrtStatus *status = ort->GetSessionConfigEntry(options, path_setting, report->path, &bytes);
-    return status ? status : save_report(report);
+    if (succeeded(ort->GetSessionConfigEntry(options, path_setting, NULL, &bytes))) {
+        report->path = malloc(bytes);
+        if (!report->path) return out_of_memory();
+        OrtStatus *status = ort->GetSessionConfigEntry(options, path_setting, report->path, &bytes);
+        if (status) return status;
+    }
+    return save_report(report);
 }
 
 void close_report(struct report *report) {
@@ -81,7 +92,6 @@ void record_verdict(struct report *report, const OrtGraph *graph, node_ref ancho
                    claim->is_declined ? ": " : "", claim->reason);
     LOG(report->logger, INFO, text);
     update_warning(report, anchor, claim);
-    if (!report->verdicts) return;
 
     /* Each subgraph numbers its nodes from zero. */
     const char *graph_name;
@@ -96,7 +106,7 @@ void record_verdict(struct report *report, const OrtGraph *graph, node_ref ancho
 }
 
 OrtStatus *save_report(const struct report *report) {
-    if (!report->verdicts) return NULL;
+    if (!report->path && !listener) return NULL;
     json_object *file = json_object_new_object(), *nodes = json_object_new_array();
     if (!file || !nodes) {
         json_object_put(file);
@@ -111,7 +121,9 @@ OrtStatus *save_report(const struct report *report) {
     if (*report->warning)
         json_object_object_add(file, "warning", json_object_new_string(report->warning));
     const int style = JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_NOSLASHESCAPE;
-    const bool is_saved = json_object_to_file_ext(report->path, file, style) == 0;
+    const char *text = listener ? json_object_to_json_string(file) : NULL;
+    if (text) listener(text);
+    const bool is_saved = !report->path || json_object_to_file_ext(report->path, file, style) == 0;
     json_object_put(file);
     if (is_saved) return NULL;
     char message[512];

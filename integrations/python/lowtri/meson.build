@@ -53,7 +53,7 @@ foreach source : sources
   endif
 endforeach
 
-if get_option('onnxruntime') != '' and not install_package
+if not install_package
   custom_target(
     input: onnxruntime_provider,
     output: '@PLAINNAME@',

@@ -2,10 +2,10 @@
 
 import contextlib
 import copy
+import ctypes
 import functools
 import json
 import os
-import tempfile
 import threading
 import warnings
 import weakref
@@ -25,6 +25,7 @@ _NOT_ADDED = (
     "lowtri: no attention was taken, because sess_options has providers of its own, which adding "
     "lowtri would replace. Name them in `providers` instead"
 )
+_Listener = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 _registering = threading.Lock()
 _saving = threading.Lock()
 
@@ -47,11 +48,7 @@ def library_path() -> str:
     for path in Path(__file__).parent.glob("*lowtri-onnxruntime.*"):
         if path.is_file():
             return str(path)
-    raise FileNotFoundError(
-        "this lowtri was built without its ONNX Runtime provider. Install the wheel that "
-        "./run wheel makes, or give pip a folder with ONNX Runtime's C headers: "
-        "pip install . -Csetup-args=-Donnxruntime=FOLDER"
-    )
+    raise FileNotFoundError(f"lowtri's provider is missing beside {__file__}. Reinstall lowtri")
 
 
 def register() -> str:
@@ -87,15 +84,14 @@ def InferenceSession(
         return session
 
     stock, place, own = _set_apart(chosen)
-    with _saved_beforehand(sess_options, lambda: create(stock)), _scratch_file() as scratch:
-        if file := own.get("report", scratch):
-            own |= {"report": os.fspath(file), "quiet": "1"}  # the warning is given here
+    own["quiet"] = "1"  # the warning is given here
+    with _saved_beforehand(sess_options, lambda: create(stock)), _listening() as reports:
         session = create([*stock[:place], (_NAME, own), *stock[place:]])
-        if file and _NAME in session.get_providers():
-            written = json.loads(Path(file).read_text("utf-8", "replace"))
-            _verdicts[session] = written["nodes"]
-            if "warning" in written:
-                warnings.warn(written["warning"], RuntimeWarning, stacklevel=2)
+    if reports and _NAME in session.get_providers():
+        last = json.loads(reports[-1].decode(errors="replace"))  # a model's names may be any bytes
+        _verdicts[session] = last["nodes"]
+        if "warning" in last:
+            warnings.warn(last["warning"], RuntimeWarning, stacklevel=2)
     return session
 
 
@@ -104,7 +100,7 @@ def report(session: Any) -> list[Verdict]:
     if session not in _verdicts or _NAME not in session.get_providers():
         raise ValueError(
             "there is no report: that needs a session from lowtri.onnxruntime.InferenceSession "
-            "that still has lowtri among its providers, and a temporary folder"
+            "that still has lowtri among its providers"
         )
     return copy.deepcopy(_verdicts[session])
 
@@ -151,12 +147,13 @@ def _saved_beforehand(options: Any, create_stock_session: Callable[[], Any]) -> 
 
 
 @contextlib.contextmanager
-def _scratch_file() -> Iterator[Path | None]:
-    """None on a read-only system, where a session should work all the same."""
+def _listening() -> Iterator[list[bytes]]:
+    """The reports, as JSON, that the provider makes on this thread meanwhile."""
+    reports: list[bytes] = []
+    listen = ctypes.CDLL(library_path()).lowtri_onnxruntime_listen
+    listener = _Listener(reports.append)
+    listen(listener)
     try:
-        folder = tempfile.TemporaryDirectory(prefix="lowtri-")
-    except OSError:
-        yield None
-        return
-    with folder:
-        yield Path(folder.name, "report.json")
+        yield reports
+    finally:
+        listen(None)
