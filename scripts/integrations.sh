@@ -3,7 +3,7 @@
 source "$(dirname "$0")/common.sh"
 source "$root/scripts/llama-common.sh"
 
-need_onnxruntime pytest transformers onnx onnxscript gguf diffusers
+need_onnxruntime pytest transformers onnx onnxscript gguf diffusers onnxruntime-genai
 build_all
 library_build=$build
 need_llama test-backend-ops llama-perplexity llama-server

@@ -232,5 +232,5 @@ def test_pip_builds_the_provider_without_the_runtimes_headers(tmp_path, monkeypa
     monkeypatch.delenv("PYTHONPATH", raising=False)
     monkeypatch.chdir(tmp_path)
     run("/usr/bin/python3", "-m", "venv", "env")
-    run("env/bin/pip", "install", f"lowtri[onnxruntime] @ git+{ROOT.as_uri()}")
+    run("env/bin/pip", "install", f"lowtri[onnxruntime] @ git+file://localhost{ROOT}")
     run("env/bin/python", "-c", FIRST_USE, mean_of_values(tmp_path))
