@@ -8,12 +8,14 @@ models)
     environment=$torch_env
     ;;
 onnx)
-    need_onnxruntime onnx onnxscript transformers
+    need_torch onnxruntime onnx onnxscript transformers onnxruntime-genai
+    export ORT_DISABLE_TELEMETRY=1
     environment=$torch_env
     set -- onnx_models "${@:2}" # a script named onnx would hide the package
     ;;
 onnx-graphs)
     need_torch onnxruntime onnx
+    export ORT_DISABLE_TELEMETRY=1
     environment=$torch_env
     set -- onnx_graphs "${@:2}"
     ;;

@@ -1,5 +1,6 @@
 """Times whole ONNX models with and without lowtri, at the highest level of optimisation."""
 
+import argparse
 import math
 from collections.abc import Iterator
 from functools import partial
@@ -8,6 +9,7 @@ from pathlib import Path
 import onnxruntime
 import output
 import rows
+from genai_exports import smollm2
 from onnx_exports import Feeds, exported, long_minilm, minilm, minilm_feeds
 from onnx_memory import run_bytes
 from rows import Row
@@ -47,6 +49,14 @@ def export(name: str, label: str, lengths: list[int], threads: int) -> Iterator[
     yield _work(label, *exported(name, lengths), threads)
 
 
+def in_genai(tokens: int, threads: int) -> Iterator[Work]:
+    from lowtri.compare._genai import Comparison
+
+    for work in Comparison(argparse.Namespace(model=smollm2(), threads=threads)).works(tokens):
+        work.label = f"SmolLM2 in int4 under genai, {work.label}"
+        yield work
+
+
 WORKS = {
     "minilm-batch": partial(published, "MiniLM, 6 texts of 16 to 512 tokens", PADDED),
     "minilm-query": partial(published, "MiniLM, 12 tokens", [12]),
@@ -57,6 +67,7 @@ WORKS = {
     "t5": partial(export, "t5", "T5 small, 512 tokens to 129", [512]),
     "vit": partial(export, "vit", "ViT base, one image", [1]),
     "whisper": partial(export, "whisper", "Whisper tiny, 30 s to 33 tokens", [128]),
+    "genai": partial(in_genai, 2048),
 }
 
 
