@@ -119,8 +119,8 @@ def test_left_padding_under_a_causal_fill(capfd, low):
     case.run(capfd, lambda scores: graph.Add(graph.Where(earlier, scores, low), case.bias(low)))
 
 
-@pytest.mark.parametrize(("heads", "tokens", "lengths"), [(2, 1152, [576, 0]), (2, 384, [192] * 5)])
-def test_a_large_bias_is_folded_in_pieces(capfd, heads, tokens, lengths):
+@pytest.mark.parametrize(("heads", "tokens", "lengths"), [(5, 640, [320, 0]), (2, 384, [192] * 5)])
+def test_a_large_bias_is_folded_in_pieces(capfd, by_the_library, heads, tokens, lengths):
     case = Padded(lengths, heads, tokens)
     graph = case.graph
     positions = graph.input(graph.normal(heads, tokens, tokens))
@@ -131,7 +131,7 @@ def test_a_large_bias_is_folded_in_pieces(capfd, heads, tokens, lengths):
 
 
 @pytest.mark.parametrize("slope", [-8, 8])
-def test_a_steep_alibi_under_a_causal_mask_is_folded(capfd, slope):
+def test_a_steep_alibi_under_a_causal_mask_is_folded(capfd, by_the_library, slope):
     case = Padded([TOKENS])
     case.keeps = np.tri(TOKENS, dtype=bool)
     graph, alibi = case.graph, slope * np.arange(-128, 128, dtype=np.float32)
@@ -156,12 +156,15 @@ def compare_logged(capfd, case, graph):
 
 
 @pytest.mark.parametrize("isa", ["portable", "avx2", "neon", ""])
-def test_any_padded_batch_equals_the_runtime(capfd, monkeypatch, isa):
+def test_any_padded_batch_equals_the_runtime(capfd, monkeypatch, tmp_path, isa):
     if isa and isa not in lowtri.info()["usable_isas"]:
         pytest.skip(f"this CPU has no {isa}")
     monkeypatch.setenv("LOWTRI_ISA", isa)
-    graphs = (Graph(seed) for seed in range(60 if isa else 200))
-    ways = {compare_logged(capfd, random_case(graph, 1 << 21), graph) for graph in graphs}
+    ways = set()
+    for seed in range(60 if isa else 200):
+        graph = Graph(seed)
+        monkeypatch.setenv("LOWTRI_RECORD", str(tmp_path / "calls.json") if seed % 2 else "")
+        ways.add(compare_logged(capfd, random_case(graph, 1 << 21), graph))
     assert ways == {"steps", "library", "both"}
 
 
@@ -172,9 +175,9 @@ ROWS_HIDDEN = Term("Add", "rows", -np.inf)
     ("case", "way"),
     [
         (Spelled((ROWS_HIDDEN,), heads=1), "library"),
-        (Spelled((Term("Add", "causal", -1e4), Term("Add", "keys", -1e4)), heads=1), "library"),
+        (Spelled((Term("Add", "causal", -1e4), Term("Add", "keys", -1e4)), heads=4), "library"),
         (Spelled((Term("Where", "rows", -1e9),), (256, 200), heads=1), "steps"),
-        (Spelled((Term("Where", "causal", -1e9), ROWS_HIDDEN), (256, 200), heads=1), "library"),
+        (Spelled((Term("Where", "causal", -1e9), ROWS_HIDDEN), (256, 200), heads=4), "library"),
         (Spelled((ROWS_HIDDEN,), (70, 9), 1, 70, 70, 1152), "steps"),
         (Spelled((ROWS_HIDDEN,), (17, 4), queries=17, keys=17), "steps"),
         (Spelled(heads=2, queries=1, keys=2048), "library"),

@@ -20,7 +20,7 @@ enum {
 };
 
 /* As shares of the time by steps. */
-static const double most_library_work = 0.8, folding_work = 0.25;
+static const double most_library_work = 0.8, folding_work = 0.45;
 static const float highest_skipped_bias = -8192;
 
 /* A row of nothing but finite padding costs every key. */

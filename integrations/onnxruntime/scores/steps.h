@@ -4,8 +4,9 @@
 
 #include "scores/terms.h"
 
-/* Some queries of one head. */
 enum { MOST_BLOCK_ROWS = 256 };
+
+/* Some queries of one head. */
 struct block {
     int64_t batch, head, count;
     int32_t queries[MOST_BLOCK_ROWS];

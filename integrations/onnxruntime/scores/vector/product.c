@@ -6,7 +6,8 @@
 enum {
     TILE_ROWS = PANEL_SUMS / PANEL_VECTORS,
     COMPACT_STRIDE = 256, /* rows this close are as good as packed */
-    STREAMS = 8,          /* the hardware prefetches so many rows at once */
+    STREAM_STRIDE = 512,  /* rows further apart are prefetched each on its own, */
+    STREAMS = 8,          /* and the hardware follows so many at once */
 };
 
 /* A part of the right side, with contiguous rows. */
@@ -100,8 +101,10 @@ static void pack_panel(const struct matrix_product *product, struct panel *panel
 
 void multiply_by_tiles(const struct matrix_product *product) {
     const bool is_contiguous = product->column_stride == sizeof(float);
-    const bool is_compact = product->depth_stride <= COMPACT_STRIDE;
-    const bool streams = is_contiguous && !is_compact && product->rows <= TILE_ROWS;
+    const bool is_read_once = is_contiguous && product->rows <= TILE_ROWS;
+    const bool is_in_place =
+        is_read_once || (is_contiguous && product->depth_stride <= COMPACT_STRIDE);
+    const bool streams = is_read_once && product->depth_stride > STREAM_STRIDE;
     const int64_t steps = streams ? STREAMS : PACKED_DEPTH;
     for (int64_t step = 0; step < product->depth; step += steps) {
         for (int64_t column = 0; column < product->columns; column += PANEL_ROWS) {
@@ -109,8 +112,7 @@ void multiply_by_tiles(const struct matrix_product *product) {
             struct panel panel = {
                 product->right + step * product->depth_stride + column * product->column_stride,
                 product->depth_stride, step, min64(product->depth - step, steps), column};
-            if (!is_contiguous || columns % LANES || !(is_compact || streams))
-                pack_panel(product, &panel, columns);
+            if (!is_in_place || columns % LANES) pack_panel(product, &panel, columns);
             const struct ahead ahead =
                 streams ? (struct ahead){0} : next_panel(product, step, column);
             UNROLLED for (int vectors = 1; vectors <= PANEL_VECTORS; vectors++) {

@@ -191,8 +191,7 @@ INLINE vec write_row(const lowtri_attention *call, char *out, const float *value
     return check;
 }
 
-/* The softmax leaves memory idle, so it fetches what the products on either side of it will need.
- */
+/* The softmax leaves memory idle, so it fetches what the next products will need. */
 INLINE void prefetch_row(const lowtri_tensor *tensor, int64_t batch, int64_t head, int64_t token,
                          int64_t width) {
     prefetch_bytes(row_of(tensor, batch, head, token),
