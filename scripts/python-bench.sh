@@ -1,8 +1,12 @@
 #!/usr/bin/env bash
-# ./run python-bench models | onnx | onnx-graphs | overhead | training [ARGUMENT...]
+# ./run python-bench activated | models | onnx | onnx-graphs | overhead | training [ARGUMENT...]
 source "$(dirname "$0")/common.sh"
 
 case ${1-} in
+activated)
+    need_torch
+    environment=$torch_env
+    ;;
 models)
     need_torch transformers diffusers
     environment=$torch_env
@@ -27,7 +31,7 @@ training)
     need_torch transformers
     environment=$torch_env
     ;;
-*) die "usage: ./run python-bench models | onnx | onnx-graphs | overhead | training [ARGUMENT...]" ;;
+*) die "usage: ./run python-bench activated | models | onnx | onnx-graphs | overhead | training [ARGUMENT...]" ;;
 esac
 build_all
 PYTHONPATH=$PYTHONPATH:$root/bench/peers # the timer and the statistics

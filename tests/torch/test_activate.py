@@ -68,7 +68,6 @@ def test_activation_nests_reaches_every_thread_and_ends():
         lambda: sdpa(Q, K[:, :2], V[:, :2, :, :5], enable_gqa=True),
         lambda: sdpa(Q[0], K[0], V[0], SOME[1]),
         lambda: sdpa(Q[:, :, :3], K, V, causal_lower_right(3, 9)),
-        lambda: sdpa(Q, K[:, :, :0], V[:, :, :0]),
     ],
 )
 def test_served(call, mode):
@@ -93,6 +92,8 @@ def gradient(attend=sdpa):
         ("dtype", lambda: sdpa(Q.double(), K.double(), V.double())),
         ("device", lambda: sdpa(*[Q.to("meta")] * 3).shape),
         ("shape", lambda: sdpa(*[torch.ones(1, 1, 2, 2000)] * 3)),
+        ("small", lambda: sdpa(Q, K[:, :, :0], V[:, :, :0])),
+        ("transform", lambda: torch.func.grad(lambda q: sdpa(q, K[0], V[0]).sum())(Q[0])),
         ("arguments", lambda: sdpa(Q, K, V, scale=torch.inf)),
         ("sdpa_kernel", lambda: sdpa_kernel(SDPBackend.MATH)(sdpa)(Q, K, V)),
     ],
@@ -105,8 +106,8 @@ def test_both_passes_of_training_are_served():
     same_under_activate(gradient, served=2)
 
 
-def test_under_torch_func_only_the_fused_backward_pass_is_served():
-    same_under_activate(lambda: torch.func.grad(lambda q: sdpa(q, K, V).sum())(Q), 1, transform=1)
+def test_under_torch_func_a_fused_call_is_served():
+    same_under_activate(lambda: torch.func.grad(lambda q: sdpa(q, K, V).sum())(Q), served=2)
 
 
 def test_the_drop_in_is_counted_once():

@@ -21,6 +21,7 @@ import lowtri.torch
 PROGRAMS = 600 * int(os.environ.get("LOWTRI_TEST_PERCENT", "100")) // 100
 # Seeds of kinds that only a long run meets.
 RARE_KINDS = [1470, 2037, 2482, 4167, 6097, 9819, 17917]
+CONTEXT = lowtri.Context()
 F32, F16, BF16, F64 = torch.float32, torch.float16, torch.bfloat16, torch.float64
 BOUNDS = {F64: 1e-9, F32: 1e-4, F16: 6e-3, BF16: 4e-2}
 LAYOUTS = ["plain"] * 5 + ["by token"] * 3 + ["shuffled", "sliced", "strided", "expanded"]
@@ -54,13 +55,28 @@ def random_shapes(choice):
     }
 
 
-def random_program(seed):
+def fusable_shapes(choice):
+    """As models have them, so that most reach the compiled kernels of activate()."""
+    batch, kv_heads, group = choice.randint(1, 3), choice.randint(1, 2), choice.choice([1, 1, 3])
+    queries, keys = choice.choice([1, 9, 20, 40, 40]), choice.choice([9, 40, 70])
+    width, rows = choice.choice([8, 16, 21]), [batch, kv_heads * group, queries]
+    mask = [choice.choice([1, each]) for each in rows] + [keys]
+    cache = [batch, kv_heads, keys, width]
+    return group, {
+        "q": [*rows, width],
+        "k": cache,
+        "v": cache,
+        "mask": mask[choice.choice([0, 2]) :],
+    }
+
+
+def random_program(seed, shapes_from):
     choice = random.Random(seed)
 
     def sometimes(share, *options):
         return choice.choice(options or [True]) if choice.random() < share else None
 
-    group, shapes = random_shapes(choice)
+    group, shapes = shapes_from(choice)
     dtype = choice.choice([F32] * 8 + [BF16, BF16, F16, F16, F64])
     mask = sometimes(0.65, "boolean", "boolean", "padding", "additive", "bias", "lowest")
     names = ["q", "k", "v", "mask"] if mask else ["q", "k", "v"]
@@ -220,18 +236,35 @@ def check(program, attend, block, stock):
     )
 
 
+@contextlib.contextmanager
+def activated_in_python():
+    """Inside a Context, the package takes small calls too."""
+    with CONTEXT, lowtri.torch.activate():
+        yield
+
+
 @pytest.mark.filterwarnings("ignore:None of the inputs", "ignore:.*performance drop")
 @pytest.mark.parametrize(
-    ("attend", "block"),
+    ("attend", "block", "shapes_from", "forward", "backward"),
     [
-        (lowtri.torch.scaled_dot_product_attention, contextlib.nullcontext),
-        (sdpa, lowtri.torch.activate),
+        (
+            lowtri.torch.scaled_dot_product_attention,
+            contextlib.nullcontext,
+            random_shapes,
+            0.7,
+            0.25,
+        ),
+        (sdpa, activated_in_python, random_shapes, 0.7, 0.25),
+        (sdpa, lowtri.torch.activate, random_shapes, 0.15, 0.04),  # most are small and unfused
+        (sdpa, lowtri.torch.activate, fusable_shapes, 0.4, 0.12),
     ],
-    ids=["drop-in", "activate"],
+    ids=["drop-in", "activate, in Python", "activate", "activate, fused"],
 )
-def test_whatever_pytorch_runs(attend, block):
+def test_whatever_pytorch_runs(attend, block, shapes_from, forward, backward):
+    """`forward` and `backward` are the least shares of the programs that lowtri must serve."""
     counts = Counter()
-    for program in map(random_program, [*range(PROGRAMS), *RARE_KINDS]):
+    for seed in [*range(PROGRAMS), *RARE_KINDS]:
+        program = random_program(seed, shapes_from)
         try:
             stock = run(program, sdpa)
         except (RuntimeError, IndexError):
@@ -244,6 +277,5 @@ def test_whatever_pytorch_runs(attend, block):
         served = lowtri.torch.stats(reset=True)["served"]
         counts.update(ran=1, forward=served > 0, backward=served > 1)
     assert counts["ran"] > 0.6 * PROGRAMS, counts
-    assert counts["forward"] > 0.7 * counts["ran"] and counts["backward"] > 0.25 * counts["ran"], (
-        counts
-    )
+    assert counts["forward"] > forward * counts["ran"], counts
+    assert counts["backward"] > backward * counts["ran"], counts

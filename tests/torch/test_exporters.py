@@ -96,8 +96,10 @@ def test_an_exported_program_takes_any_batch_and_length(name, strict):
         for inputs in (batch_of(3, 3), batch_of(5, 70)):
             expected = layer(*inputs)
             stats(reset=True)
-            torch.testing.assert_close(exported(*inputs), expected)
-            assert stats()["served"] == 1
+            with torch.no_grad():
+                torch.testing.assert_close(exported(*inputs), expected)
+            is_small = name == "activate, five axes" and len(inputs[0]) == 3
+            assert stats()["served"] == (not is_small)
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.enable_grad])
@@ -110,7 +112,7 @@ def test_a_trace_takes_other_inputs(name, mode):
         stats(reset=True)
         file.seek(0)
         torch.testing.assert_close(torch.jit.load(file)(*inputs), expected)
-    assert stats()["served"] == (name in ACTIVATED or "axes" not in name)
+    assert stats()["served"] == ("axes" not in name)
 
 
 def through_onnx(module, example, inputs, **options):

@@ -19,7 +19,7 @@ from lowtri.torch._activation import unregister
 from lowtri.torch._recomputation import draws
 
 torch.manual_seed(0)
-Q, K, V, D_OUT = torch.randn(4, 2, 2, 24, 16)
+Q, K, V, D_OUT = torch.randn(4, 2, 2, 128, 8)  # smaller calls with dropout are always PyTorch's
 
 
 def is_served():
@@ -290,22 +290,6 @@ def test_a_pass_longer_than_the_memory_of_dropout(monkeypatch):
     torch.testing.assert_close(trained(layers, activate, OFF), expected)
 
 
-def test_unregistering_leaves_no_python_in_pytorchs_attention():
-    def python_calls():
-        events = []
-        sys.setprofile(lambda _frame, event, _: events.append(event))
-        sdpa(Q, K, V)
-        sys.setprofile(None)
-        return events.count("call")
-
-    for _ in range(2):
-        with activate():
-            assert is_served()
-        assert python_calls() > 0
-        unregister()
-        assert python_calls() == 0
-
-
 @pytest.mark.parametrize("way", [REENTRANT, NOT_REENTRANT, with_setup_context])
 def test_checkpoints_beside_a_thread_that_keeps_switching(way):
     done = threading.Event()
@@ -369,21 +353,21 @@ from torch.utils.checkpoint import checkpoint
 
 def served():
     sdpa(*torch.ones(3, 1, 1, 2, 8))
-    return lowtri.torch.stats()["served"]
+    return lowtri.torch.stats()["served"], lowtri.info()["precision"]
 
 def served_when_spawned():
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply(served)
 
 if __name__ == "__main__":
-    q, v = torch.randn(1, 2, 24, 16), torch.randn(1, 2, 24, 16, requires_grad=True)
+    q, v = torch.randn(1, 4, 128, 8), torch.randn(1, 4, 128, 8, requires_grad=True)
     layer = lambda x: sdpa(q, q, x, dropout_p=0.3)
     out = sum(checkpoint(layer, v, use_reentrant=each) for each in (True, False)).sum()
-    with lowtri.torch.activate():
+    with lowtri.torch.activate(precision="half"):
         out.backward()
-        assert served_when_spawned() == 1
+        assert served_when_spawned() == (1, "half")
     torch.testing.assert_close((v * v.grad).sum(), out, atol=1e-3, rtol=0)
-    assert served_when_spawned() == 0
+    assert served_when_spawned() == (0, "default")
 """
 
 

@@ -128,7 +128,7 @@ assert sorted(os.listdir("/proc/self/task")) == threads, "lowtri started threads
 torch.set_num_threads(5)
 before = len(os.listdir("/proc/self/task"))
 assert torch.equal(lowtri.attention(q, q, q), out)
-assert lowtri._tensors.openmp_entry()
+assert lowtri._tensors.torch_symbol("GOMP_parallel")
 assert len(os.listdir("/proc/self/task")) > before, "PyTorch's team was not called on"
 """
     subprocess.run([sys.executable, "-c", source], check=True, timeout=300)

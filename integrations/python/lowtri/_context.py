@@ -2,13 +2,18 @@
 
 import functools
 import os
+import threading
 import warnings
 import weakref
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Literal, TypedDict
+from typing import Literal, TypeAlias, TypedDict, get_args
 
 from lowtri import _native
 from lowtri._arguments import MAX_THREADS, integer
+
+Precision: TypeAlias = Literal["default", "fast", "f32", "half"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # in the order of lowtri_precision
 
 
 class Profile(TypedDict):
@@ -23,11 +28,16 @@ class Info(TypedDict):
     isa: str
     usable_isas: list[str]
     threads: int
-    precision: str
+    precision: Precision
     profile: Profile
 
 
-_entered: ContextVar[tuple[object, ...]] = ContextVar("lowtri contexts", default=())
+# Each gives the handle to run on, from the precision that activate() asks for, if it does.
+_Chooser: TypeAlias = Callable[[Precision | None], object]
+entered: ContextVar[tuple[_Chooser, ...]] = ContextVar("lowtri contexts", default=())
+
+# That precision by thread, and under None for the other threads. It is replaced, never edited.
+activated_precisions: dict[int | None, Precision | None] = {}
 
 
 @functools.cache
@@ -64,7 +74,7 @@ class Context:
         isa: str | None = None,
         threads: int | None = None,
         profile: str | os.PathLike[str] | None = None,
-        precision: Literal["default", "fast", "f32", "half"] | None = None,
+        precision: Precision | None = None,
     ) -> None:
         for name, value in (("isa", isa), ("precision", precision)):
             if not isinstance(value, str | None):
@@ -73,15 +83,51 @@ class Context:
             raise TypeError(f"profile must be a path, not {type(profile).__name__}")
         count = 0 if threads is None else integer("threads", threads, 1, MAX_THREADS)
         self._handle = _native.create_context(isa, os.fsencode(profile or ""), count, precision)
+        self._profile, self._has_precision = profile, precision is not None
+        self._twins: dict[Precision, Context] = {}
         _check_profile(_native.info(self._handle)["profile"])
         weakref.finalize(self, _save_recording, self._handle)  # at exit, if not before
 
+    def _handle_at(self, precision: Precision | None) -> object:
+        """A context that was given no precision takes that of activate()."""
+        if precision is None or self._has_precision:
+            return self._handle
+        if precision not in self._twins:
+            own = _native.info(self._handle)
+            if own["precision"] == precision:
+                return self._handle
+            twin = Context(
+                isa=own["isa"], threads=own["threads"], profile=self._profile, precision=precision
+            )
+            self._twins.setdefault(precision, twin)
+        return self._twins[precision]._handle
+
     def __enter__(self) -> "Context":
-        _entered.set((*_entered.get(), self._handle))
+        entered.set((*entered.get(), self._handle_at))
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        _entered.set(_entered.get()[:-1])
+        entered.set(entered.get()[:-1])
+
+
+class Pinned:
+    """Runs a block on the context that an earlier call had, whatever has been entered since."""
+
+    def __init__(self, handle: object) -> None:
+        self._handle = handle
+
+    def __call__(self, _precision: Precision | None) -> object:
+        return self._handle
+
+    def __enter__(self) -> None:
+        entered.set((*entered.get(), self))
+
+    def __exit__(self, *_exception: object) -> None:
+        entered.set(entered.get()[:-1])
+
+
+def is_pinned() -> bool:
+    return any(isinstance(innermost, Pinned) for innermost in entered.get()[-1:])
 
 
 @functools.cache
@@ -89,9 +135,25 @@ def _default() -> Context:
     return Context()
 
 
+@functools.cache
+def shared(precision: Precision | None) -> object:
+    """The handle of the process's own context, at another precision if one is given."""
+    return _default()._handle_at(precision)
+
+
+def activated_precision() -> Precision | None:
+    precisions = activated_precisions
+    return precisions.get(threading.get_ident(), precisions.get(None))
+
+
 def current() -> object:
-    entered = _entered.get()
-    return entered[-1] if entered else _default()._handle
+    choosers = entered.get()
+    precision = activated_precision() if activated_precisions else None
+    return choosers[-1](precision) if choosers else shared(precision)
+
+
+def at_precision(precision: Precision) -> Pinned:
+    return Pinned(current() if info()["precision"] == precision else shared(precision))
 
 
 def info() -> Info:

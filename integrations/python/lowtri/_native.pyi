@@ -60,7 +60,17 @@ def attend_directly(
     /,
 ) -> Any: ...
 def sdpa_directly(
-    context: object, q: Any, k: Any, v: Any, is_causal: bool, scale: Any, enable_gqa: bool, /
+    q: Any,
+    k: Any,
+    v: Any,
+    attn_mask: Any,
+    dropout_p: float,
+    is_causal: bool,
+    scale: Any,
+    enable_gqa: bool,
+    context: object,
+    may_fuse: bool,
+    /,
 ) -> Any: ...
 def append_directly(
     context: object,
@@ -75,3 +85,32 @@ def append_directly(
     v_descale: Any,
     /,
 ) -> Literal[True] | None: ...
+
+# Questions to PyTorch about this thread, each with the answer that is expected.
+_Probes: TypeAlias = tuple[tuple[Callable[[], Any], Any], ...]
+
+def use_regions(
+    in_no_backward_or_hooks: _Probes, in_no_function: _Probes, in_inference_mode: _Probes, /
+) -> None: ...
+
+# Whether a checkpoint may repeat a call that is made now, or may be repeating one.
+def may_repeat() -> bool: ...
+
+# `questions` and `answers` hold the members of `struct package` in activation.h, in order.
+def register_kernels(
+    find_symbol: Callable[[str], int],
+    backward_context: object,
+    questions: tuple[Callable[..., bool], Callable[[], bool], _Probes, _Probes],
+    answers: tuple[Any, ...],
+    /,
+) -> None: ...
+def unregister_kernels() -> None: ...
+
+# The context of each thread, and under None that of the others. An empty dict switches off.
+def switch_to(contexts: dict[int | None, object], /) -> None: ...
+
+# The calls that the compiled kernels have served, and those that they left to PyTorch as small.
+def kernel_counts(reset: bool, /) -> tuple[int, int]: ...
+def intercept(sdpa: Callable[..., Any], builtin_bytes: int, intercepts: bool, /) -> None: ...
+def front_of(sdpa: Callable[..., Any], /) -> Callable[..., Any]: ...
+def on_gradient(gradient: Any, /) -> None: ...

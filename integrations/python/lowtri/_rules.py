@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from lowtri._arguments import (
     tensor,
 )
 from lowtri._batches import add_packing, add_pages
+from lowtri._context import PRECISIONS, Precision
 from lowtri._dtypes import FLOATS, STORED, row_width
 
 if sys.version_info >= (3, 11):
@@ -66,7 +67,7 @@ class Rules(TypedDict, total=False):
     page_table: Values
     k_descale: Values
     v_descale: Values
-    precision: Literal["default", "fast", "f32", "half"] | None
+    precision: Precision | None
     q_segments: Values
     key_segments: Values
     dropout: float | None
@@ -109,10 +110,9 @@ def _dropout_seed(call: Fields, name: str, given: _Given) -> None:
 
 
 def _precision(call: Fields, name: str, given: _Given) -> None:
-    choices = ("default", "fast", "f32", "half")  # lowtri_precision
-    if not isinstance(given[name], str) or given[name] not in choices:
-        raise ValueError(f"precision is {given[name]!r}, not one of {choices}")
-    call[name] = choices.index(given[name])
+    if not isinstance(given[name], str) or given[name] not in PRECISIONS:
+        raise ValueError(f"precision is {given[name]!r}, not one of {PRECISIONS}")
+    call[name] = PRECISIONS.index(given[name])
 
 
 def _q_offset(call: Fields, name: str, given: _Given) -> None:

@@ -150,19 +150,17 @@ def thread_count() -> int:
     return int(sys.modules["torch"].get_num_threads())
 
 
-@functools.cache
-def openmp_entry() -> int | None:
-    """The address of GOMP_parallel in the runtime that PyTorch links, if it links one."""
-    library = ctypes.CDLL(sys.modules["torch"]._C.__file__)
-    entry = getattr(library, "GOMP_parallel", None)
-    return None if entry is None else ctypes.cast(entry, ctypes.c_void_p).value
+def torch_symbol(name: str) -> int:
+    """The address of a function in PyTorch or in a library that it links, or zero."""
+    entry = getattr(ctypes.CDLL(sys.modules["torch"]._C.__file__), name, None)
+    return 0 if entry is None else ctypes.cast(entry, ctypes.c_void_p).value or 0
 
 
 @functools.cache
 def introduce_torch() -> None:
     """From here on, the extension reads plain tensors itself and runs on PyTorch's threads."""
     torch = sys.modules["torch"]
-    _native.use_openmp(openmp_entry() or 0)
+    _native.use_openmp(torch_symbol("GOMP_parallel"))
     _native.use_torch(
         torch.Tensor,
         torch.nn.Parameter,

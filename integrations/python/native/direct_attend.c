@@ -5,8 +5,7 @@
 #include "openmp.h"
 #include "rules.h"
 
-/* Both functions start with these arguments. */
-enum { CONTEXT, Q, K, V, SHARED_COUNT };
+enum { CONTEXT, Q, K, V, RULES, OUT, RETURN_LSE, THREADS, TOKEN_MAJOR, COUNT };
 
 /* What a call is read into. */
 struct request {
@@ -20,27 +19,13 @@ struct request {
 static bool read_shapes(struct request *request, PyObject *const *arguments, PyObject *page_table) {
     struct reader *reader = &request->reader;
     const struct view *q = &request->q;
+    lowtri_attention *call = &request->call;
     struct view k, v;
     if (!lowtri_read_rows(reader, arguments[Q], &request->q) ||
         !lowtri_read_rows(reader, arguments[K], &k) ||
-        !lowtri_read_rows(reader, arguments[V], &v) || q->type > LOWTRI_BF16 ||
-        lowtri_view_width(&k) != q->shape[WIDTH] || v.shape[BATCH] != k.shape[BATCH] ||
-        v.shape[HEADS] != k.shape[HEADS] || v.shape[TOKENS] != k.shape[TOKENS])
+        !lowtri_read_rows(reader, arguments[V], &v) || !lowtri_view_is_float(q) ||
+        !lowtri_describe_rows(q, &k, &v, call))
         return false;
-    lowtri_attention *call = &request->call;
-    *call = (lowtri_attention){
-        .size = sizeof *call,
-        .batch = q->shape[BATCH],
-        .heads = q->shape[HEADS],
-        .kv_heads = k.shape[HEADS],
-        .queries = q->shape[TOKENS],
-        .keys = k.shape[TOKENS],
-        .width = q->shape[WIDTH],
-        .value_width = lowtri_view_width(&v),
-        .q = lowtri_view_as_tensor(q),
-        .k = lowtri_view_as_tensor(&k),
-        .v = lowtri_view_as_tensor(&v),
-    };
     if (page_table && page_table != Py_None)
         return lowtri_read_pages(reader, page_table, &k, call->batch, &call->pages, &call->keys);
     return k.shape[BATCH] == call->batch || k.shape[BATCH] == 1;
@@ -88,7 +73,6 @@ static PyObject *run(struct request *request, PyObject *const *arguments) {
 
 PyObject *lowtri_attend_directly(PyObject *Py_UNUSED(module), PyObject *const *arguments,
                                  Py_ssize_t count) {
-    enum { RULES = SHARED_COUNT, OUT, RETURN_LSE, THREADS, TOKEN_MAJOR, COUNT };
     if (count != COUNT) return PyErr_Format(PyExc_TypeError, "expected %d arguments", COUNT);
     struct request request = {.out = arguments[OUT],
                               .returns_lse = arguments[RETURN_LSE] == Py_True,
@@ -100,31 +84,5 @@ PyObject *lowtri_attend_directly(PyObject *Py_UNUSED(module), PyObject *const *a
         read_shapes(&request, arguments, PyDict_GetItemString(rules, "page_table")) &&
         lowtri_read_rules(&request.reader, rules, &request.call) &&
         read_threads(&request, arguments[THREADS]);
-    return lowtri_finish_reading(&request.reader, usual ? run(&request, arguments) : NULL);
-}
-
-/* PyTorch takes tensors of one type, and groups heads only on request. */
-static bool pytorch_would_take(const struct request *request, bool groups_heads) {
-    const lowtri_attention *call = &request->call;
-    return request->reader.access.tensor_count == 3 && call->k.type == call->q.type &&
-           call->v.type == call->q.type && (groups_heads || call->kv_heads == call->heads);
-}
-
-PyObject *lowtri_sdpa_directly(PyObject *Py_UNUSED(module), PyObject *const *arguments,
-                               Py_ssize_t count) {
-    enum { IS_CAUSAL = SHARED_COUNT, SCALE, ENABLE_GQA, COUNT };
-    if (count != COUNT) return PyErr_Format(PyExc_TypeError, "expected %d arguments", COUNT);
-    struct request request = {.out = Py_None};
-    lowtri_attention *call = &request.call;
-    const bool usual =
-        PyBool_Check(arguments[IS_CAUSAL]) && read_shapes(&request, arguments, NULL) &&
-        pytorch_would_take(&request, arguments[ENABLE_GQA] == Py_True) &&
-        (arguments[SCALE] == Py_None || lowtri_read_float(arguments[SCALE], &call->scale)) &&
-        read_threads(&request, Py_None);
-    call->has_scale = arguments[SCALE] != Py_None;
-    call->causal = arguments[IS_CAUSAL] == Py_True;
-    call->has_q_offset = true;
-    /* The result is laid out like the query. */
-    request.token_major = call->q.head_stride < call->q.token_stride;
     return lowtri_finish_reading(&request.reader, usual ? run(&request, arguments) : NULL);
 }

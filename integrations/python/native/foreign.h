@@ -6,6 +6,15 @@
 #include <Python.h>
 #include <stdint.h>
 
+/* A builtin function of CPython 3.8 and later. */
+struct builtin_function {
+    PyObject head;
+    PyMethodDef *definition;
+    PyObject *self, *module, *weak_references;
+    PyObject *(*vectorcall)(PyObject *function, PyObject *const *values, size_t flagged_count,
+                            PyObject *names);
+};
+
 /* An ndarray of NumPy 1 and 2. Strides are in bytes. */
 struct numpy_array {
     PyObject head;

@@ -1,4 +1,5 @@
 /* lowtri._native: the functions of lowtri.h, each run without the GIL. _native.pyi lists them. */
+#include "activation.h"
 #include "context.h"
 #include "descriptor.h"
 #include "direct.h"
@@ -215,6 +216,15 @@ static PyMethodDef functions[] = {
     {"attend_directly", (PyCFunction)(void (*)(void))lowtri_attend_directly, METH_FASTCALL, NULL},
     {"sdpa_directly", (PyCFunction)(void (*)(void))lowtri_sdpa_directly, METH_FASTCALL, NULL},
     {"append_directly", (PyCFunction)(void (*)(void))lowtri_append_directly, METH_FASTCALL, NULL},
+    {"use_regions", lowtri_use_regions, METH_VARARGS, NULL},
+    {"may_repeat", lowtri_may_repeat, METH_NOARGS, NULL},
+    {"register_kernels", lowtri_register_kernels, METH_VARARGS, NULL},
+    {"unregister_kernels", lowtri_unregister_kernels, METH_NOARGS, NULL},
+    {"switch_to", lowtri_switch_to, METH_O, NULL},
+    {"kernel_counts", lowtri_kernel_counts, METH_O, NULL},
+    {"intercept", lowtri_intercept, METH_VARARGS, NULL},
+    {"front_of", lowtri_front_of, METH_O, NULL},
+    {"on_gradient", lowtri_on_gradient, METH_O, NULL},
     {0},
 };
 

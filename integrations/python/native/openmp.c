@@ -31,15 +31,25 @@ static void parallel_for(void *host, int64_t count, lowtri_body *body, void *wor
     const unsigned *team_size = host;
     struct loop loop = {.count = count, .body = body, .work = work};
     /* The whole team or none of it: libgomp ends the threads that a smaller team leaves out. */
-    if (count > 1)
+    if (count > 1 && parallel)
         parallel(run_member, &loop, *team_size, 0);
     else
         run_member(&loop);
 }
 
-lowtri_status lowtri_attend_without_gil(lowtri_context *context, const lowtri_attention *call,
-                                        const lowtri_gradients *gradients, bool on_openmp,
-                                        lowtri_error *error) {
+void lowtri_run_on_openmp(int32_t threads, int64_t count, lowtri_body *body, void *work) {
+    parallel_for(&(unsigned){(unsigned)threads}, count, body, work);
+}
+
+static lowtri_status attend_on_pool(lowtri_context *context, const lowtri_attention *call,
+                                    const lowtri_gradients *gradients, lowtri_error *error) {
+    return gradients ? lowtri_backward(context, call, gradients, error)
+                     : lowtri_attend(context, call, error);
+}
+
+lowtri_status lowtri_attend_on_openmp(lowtri_context *context, const lowtri_attention *call,
+                                      const lowtri_gradients *gradients, lowtri_error *error) {
+    if (!parallel) return attend_on_pool(context, call, gradients, error);
     unsigned team_size = (unsigned)call->threads;
     const lowtri_runner runner = {
         .size = sizeof runner,
@@ -47,14 +57,16 @@ lowtri_status lowtri_attend_without_gil(lowtri_context *context, const lowtri_at
         .host = &team_size,
         .threads = call->threads,
     };
+    return gradients ? lowtri_backward_on(context, call, gradients, &runner, error)
+                     : lowtri_attend_on(context, call, &runner, error);
+}
+
+lowtri_status lowtri_attend_without_gil(lowtri_context *context, const lowtri_attention *call,
+                                        const lowtri_gradients *gradients, bool on_openmp,
+                                        lowtri_error *error) {
     PyThreadState *thread = PyEval_SaveThread();
-    lowtri_status status;
-    if (on_openmp && parallel)
-        status = gradients ? lowtri_backward_on(context, call, gradients, &runner, error)
-                           : lowtri_attend_on(context, call, &runner, error);
-    else
-        status = gradients ? lowtri_backward(context, call, gradients, error)
-                           : lowtri_attend(context, call, error);
+    const lowtri_status status =
+        (on_openmp ? lowtri_attend_on_openmp : attend_on_pool)(context, call, gradients, error);
     PyEval_RestoreThread(thread);
     return status;
 }

@@ -11,8 +11,15 @@
 /* Takes the address of the runtime's GOMP_parallel. */
 PyObject *lowtri_use_openmp(PyObject *module, PyObject *address);
 
-/* On a team of call->threads if `on_openmp` and there is a runtime, or else on the context's pool.
- * The caller holds the GIL. With `gradients`, it is the backward pass. */
+/* body(work, i) for each i below `count`. Without a runtime, this thread runs them all. */
+void lowtri_run_on_openmp(int32_t threads, int64_t count, lowtri_body *body, void *work);
+
+/* On a team of call->threads, or without a runtime on the context's pool. With `gradients`, it is
+ * the backward pass. */
+lowtri_status lowtri_attend_on_openmp(lowtri_context *context, const lowtri_attention *call,
+                                      const lowtri_gradients *gradients, lowtri_error *error);
+
+/* Likewise if `on_openmp`, and else on the pool, for a caller that holds the GIL. */
 lowtri_status lowtri_attend_without_gil(lowtri_context *context, const lowtri_attention *call,
                                         const lowtri_gradients *gradients, bool on_openmp,
                                         lowtri_error *error);

@@ -98,12 +98,9 @@ RULE_READER(read_descale) {
 
 /* The library checks the type. */
 RULE_READER(read_dense) {
-    const int64_t pairs[AXES] = {call->batch, call->heads, call->queries, call->keys};
     struct view mask;
-    if (!lowtri_view(value, &reader->access, &mask)) return false;
-    for (int axis = 0; axis < AXES; axis++) {
-        if (mask.shape[axis] != 1 && mask.shape[axis] != pairs[axis]) return false;
-    }
+    if (!lowtri_view(value, &reader->access, &mask) || !lowtri_view_covers_pairs(&mask, call))
+        return false;
     *(lowtri_tensor *)member = lowtri_view_as_tensor(&mask);
     return true;
 }

@@ -25,7 +25,7 @@ bool lowtri_read_int(PyObject *value, int64_t lowest, int32_t *number) {
 
 bool lowtri_read_float(PyObject *value, float *number) {
     int32_t whole;
-    if (PyFloat_CheckExact(value))
+    if (PyFloat_Check(value))
         *number = (float)PyFloat_AsDouble(value);
     else if (lowtri_read_int(value, INT32_MIN, &whole))
         *number = (float)whole;
@@ -40,14 +40,6 @@ bool lowtri_read_rows(struct reader *reader, PyObject *value, struct view *view)
 }
 
 /* ---- Views, as contiguous arrays ------------------------------------------------------------- */
-
-static bool is_contiguous(const struct view *view) {
-    int64_t step = view->item_bytes;
-    for (int axis = WIDTH; axis >= BATCH; step *= view->shape[axis--]) {
-        if (view->shape[axis] != 1 && view->strides[axis] != step) return false;
-    }
-    return true;
-}
 
 static int64_t row_count(const struct view *view) {
     return view->shape[BATCH] * view->shape[HEADS] * view->shape[TOKENS];
@@ -76,7 +68,8 @@ static bool narrow_row(int32_t *ints, const struct view *view, const char *entry
 }
 
 static const int32_t *as_ints(struct reader *reader, const struct view *view) {
-    if (view->type == TYPE_INT32 && is_contiguous(view)) return (const int32_t *)view->data;
+    if (view->type == TYPE_INT32 && lowtri_view_is_dense(view, false))
+        return (const int32_t *)view->data;
     if (view->type != TYPE_INT32 && view->type != TYPE_INT64) return NULL;
     const int64_t rows = row_count(view), columns = view->shape[WIDTH];
     int32_t *ints = new_copy(reader, rows, columns);
@@ -87,7 +80,8 @@ static const int32_t *as_ints(struct reader *reader, const struct view *view) {
 }
 
 static const float *as_floats(struct reader *reader, const struct view *view) {
-    if (view->type == LOWTRI_F32 && is_contiguous(view)) return (const float *)view->data;
+    if (view->type == LOWTRI_F32 && lowtri_view_is_dense(view, false))
+        return (const float *)view->data;
     if (view->type != LOWTRI_BF16) return NULL;
     const int64_t rows = row_count(view), columns = view->shape[WIDTH];
     float *floats = new_copy(reader, rows, columns);

@@ -83,31 +83,30 @@ static int type_of(const struct dlpack_tensor *tensor) {
     }
 }
 
-static bool read_dlpack(const struct dlpack_tensor *tensor, struct view *view) {
-    if (!tensor || tensor->device != DLPACK_CPU || tensor->rank > AXES ||
-        (tensor->rank && !tensor->strides))
-        return false;
-    *view = (struct view){.data = tensor->data + tensor->byte_offset,
-                          .type = type_of(tensor),
-                          .rank = tensor->rank,
-                          .shape = {1, 1, 1, 1},
-                          .item_bytes = tensor->bits / 8,
-                          .is_tensor = true,
-                          .writable = true};
-    for (int axis = 0; axis < tensor->rank; axis++)
-        set_axis(view, axis, tensor->shape[axis], tensor->strides[axis] * view->item_bytes);
-    return view->type != TYPE_OTHER;
+struct view lowtri_tensor_view(char *data, int type, int64_t item_bytes, int rank,
+                               const int64_t *shape, const int64_t *strides) {
+    struct view view = {.data = data,
+                        .type = type,
+                        .rank = rank,
+                        .shape = {1, 1, 1, 1},
+                        .item_bytes = item_bytes,
+                        .is_tensor = true,
+                        .writable = true,
+                        .has_unit_step = rank > 0 && strides[rank - 1] == 1};
+    for (int axis = rank - 1; axis >= 0; axis--) {
+        if (axis < rank - AXES)
+            view.shape[BATCH] *= shape[axis];
+        else
+            set_axis(&view, axis, shape[axis], strides[axis] * item_bytes);
+    }
+    return view;
 }
 
-static bool view_through_dlpack(PyObject *tensor, struct view *view) {
-    if (torch.exchange) {
-        struct dlpack_tensor described;
-        return torch.exchange->describe(tensor, &described) == 0 && read_dlpack(&described, view);
-    }
-    PyObject *capsule = PyObject_CallFunctionObjArgs(torch.to_dlpack, tensor, NULL);
-    const bool seen = capsule && read_dlpack(PyCapsule_GetPointer(capsule, "dltensor"), view);
-    Py_XDECREF(capsule);
-    return seen;
+static bool read_dlpack(const struct dlpack_tensor *tensor, struct view *view) {
+    if (!tensor || tensor->device != DLPACK_CPU || (tensor->rank && !tensor->strides)) return false;
+    *view = lowtri_tensor_view(tensor->data + tensor->byte_offset, type_of(tensor),
+                               tensor->bits / 8, tensor->rank, tensor->shape, tensor->strides);
+    return true;
 }
 
 /* Takes over the reference. A failed call is not False. */
@@ -115,6 +114,21 @@ static bool is_false(PyObject *answer) {
     const bool denied = answer == Py_False;
     Py_XDECREF(answer);
     return denied;
+}
+
+bool lowtri_outline(PyObject *tensor, struct view *view) {
+    const PyObject *type = (PyObject *)Py_TYPE(tensor);
+    if (type != torch.tensor_type && type != torch.parameter_type) return false;
+    if (torch.exchange) {
+        struct dlpack_tensor described;
+        return torch.exchange->describe(tensor, &described) == 0 && read_dlpack(&described, view);
+    }
+    /* This way runs an op, which a tracer would record. */
+    if (!is_false(PyObject_CallNoArgs(torch.is_watched))) return false;
+    PyObject *capsule = PyObject_CallFunctionObjArgs(torch.to_dlpack, tensor, NULL);
+    const bool seen = capsule && read_dlpack(PyCapsule_GetPointer(capsule, "dltensor"), view);
+    Py_XDECREF(capsule);
+    return seen;
 }
 
 /* A tensor that only stands for values has the address of its offset from NULL. */
@@ -125,26 +139,63 @@ static bool has_memory(PyObject *tensor, const struct view *view) {
     return elements >= 0 && (uintptr_t)view->data != (uintptr_t)(elements * view->item_bytes);
 }
 
-static bool view_tensor(PyObject *tensor, struct tensor_access *access, struct view *view) {
-    if (access->tensor_count++ == 0) {
+bool lowtri_requires_grad(PyObject *tensor) {
+    return !is_false(PyObject_GetAttr(tensor, torch.requires_grad));
+}
+
+bool lowtri_may_read(PyObject *tensor, const struct view *outline, struct tensor_access *access) {
+    if (!access->has_asked) {
+        access->has_asked = true;
         access->allowed = is_false(PyObject_CallNoArgs(torch.is_watched));
         access->grad_enabled =
             access->allowed && !is_false(PyObject_CallNoArgs(torch.is_grad_enabled));
     }
-    if (!access->allowed ||
-        (access->grad_enabled && !is_false(PyObject_GetAttr(tensor, torch.requires_grad))) ||
-        !is_false(PyObject_CallMethodObjArgs(tensor, torch.is_neg, NULL)))
-        return false;
-    return view_through_dlpack(tensor, view) && has_memory(tensor, view);
+    return access->allowed && !(access->grad_enabled && lowtri_requires_grad(tensor)) &&
+           outline->type != TYPE_OTHER && outline->rank <= AXES && !lowtri_view_is_empty(outline) &&
+           is_false(PyObject_CallMethodObjArgs(tensor, torch.is_neg, NULL)) &&
+           has_memory(tensor, outline);
 }
 
 bool lowtri_view(PyObject *object, struct tensor_access *access, struct view *view) {
-    const PyObject *type = (PyObject *)Py_TYPE(object);
-    const bool is_tensor = type == torch.tensor_type || type == torch.parameter_type;
-    if (is_tensor ? !view_tensor(object, access, view)
-                  : type != numpy.array_type || !view_typed_array(object, view))
-        return false;
-    return view->shape[BATCH] && view->shape[HEADS] && view->shape[TOKENS] && view->shape[WIDTH];
+    if ((PyObject *)Py_TYPE(object) == numpy.array_type)
+        return view_typed_array(object, view) && !lowtri_view_is_empty(view);
+    return lowtri_outline(object, view) && lowtri_may_read(object, view, access);
+}
+
+bool lowtri_view_is_dense(const struct view *view, bool token_major) {
+    const int order[] = {WIDTH, token_major ? HEADS : TOKENS, token_major ? TOKENS : HEADS, BATCH};
+    int64_t step = view->item_bytes;
+    for (int i = 0; i < AXES; step *= view->shape[order[i++]]) {
+        if (view->shape[order[i]] != 1 && view->strides[order[i]] != step) return false;
+    }
+    return true;
+}
+
+bool lowtri_describe_rows(const struct view *q, const struct view *k, const struct view *v,
+                          lowtri_attention *call) {
+    *call = (lowtri_attention){
+        .size = sizeof *call,
+        .batch = q->shape[BATCH],
+        .heads = q->shape[HEADS],
+        .kv_heads = k->shape[HEADS],
+        .queries = q->shape[TOKENS],
+        .keys = k->shape[TOKENS],
+        .width = q->shape[WIDTH],
+        .value_width = lowtri_view_width(v),
+        .q = lowtri_view_as_tensor(q),
+        .k = lowtri_view_as_tensor(k),
+        .v = lowtri_view_as_tensor(v),
+    };
+    return lowtri_view_width(k) == call->width && v->shape[BATCH] == k->shape[BATCH] &&
+           v->shape[HEADS] == call->kv_heads && v->shape[TOKENS] == call->keys;
+}
+
+bool lowtri_view_covers_pairs(const struct view *mask, const lowtri_attention *call) {
+    const int64_t pairs[AXES] = {call->batch, call->heads, call->queries, call->keys};
+    for (int axis = 0; axis < AXES; axis++) {
+        if (mask->shape[axis] != 1 && mask->shape[axis] != pairs[axis]) return false;
+    }
+    return true;
 }
 
 lowtri_tensor lowtri_view_as_tensor(const struct view *view) {
@@ -174,14 +225,11 @@ PyObject *lowtri_new_output(PyObject *model, const struct view *seen, int64_t wi
                                      ((const struct numpy_array *)model)->dtype);
     if ((double)heads * (double)tokens * (double)row > 0x1p62) return PyErr_NoMemory();
 
+    /* It has no sizes to parse, and takes half the time. */
+    if (width == seen->shape[WIDTH] && lowtri_view_is_dense(seen, token_major))
+        return lowtri_new_like(model);
     const long long strides[AXES] = {heads * tokens * row, token_major ? row : tokens * row,
                                      token_major ? heads * row : row, 1};
-    bool like_the_model = width == seen->shape[WIDTH];
-    for (int axis = 0; axis < AXES; axis++)
-        like_the_model &=
-            seen->shape[axis] == 1 || seen->strides[axis] / seen->item_bytes == strides[axis];
-    /* It has no sizes to parse, and takes half the time. */
-    if (like_the_model) return PyObject_CallFunctionObjArgs(torch.empty_like, model, NULL);
     return PyObject_CallMethod(model, "new_empty_strided", "(LLLL)(LLLL)", batch, heads, tokens,
                                row, strides[0], strides[1], strides[2], strides[3]);
 }
@@ -197,6 +245,18 @@ PyObject *lowtri_new_lse(PyObject *model, const struct view *seen) {
     Py_XDECREF(new_empty);
     Py_XDECREF(shape);
     return lse;
+}
+
+PyObject *lowtri_new_like(PyObject *model) {
+    return PyObject_CallFunctionObjArgs(torch.empty_like, model, NULL);
+}
+
+PyObject *lowtri_new_rows(PyObject *model, const struct view *seen, int64_t width) {
+    const long long heads = seen->shape[HEADS], tokens = seen->shape[TOKENS], row = width;
+    if (seen->rank == AXES || (width == seen->shape[WIDTH] && lowtri_view_is_dense(seen, false)))
+        return lowtri_new_output(model, seen, width, false);
+    return seen->rank == 3 ? PyObject_CallMethod(model, "new_empty", "LLL", heads, tokens, row)
+                           : PyObject_CallMethod(model, "new_empty", "LL", tokens, row);
 }
 
 int64_t lowtri_torch_threads(void) {

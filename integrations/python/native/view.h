@@ -18,12 +18,12 @@ struct view {
     int type, rank;
     int64_t shape[AXES], strides[AXES], item_bytes;
     bool is_tensor, writable;
+    bool has_unit_step; /* a tensor's last stride is one element, whatever that extent */
 };
 
 /* Whether one call may read tensors in place. Zero it; PyTorch is asked at the first tensor. */
 struct tensor_access {
-    int tensor_count;
-    bool allowed, grad_enabled;
+    bool has_asked, allowed, grad_enabled;
 };
 
 /* What the package hands over: see use_numpy and use_torch in _native.pyi. */
@@ -37,6 +37,35 @@ bool lowtri_view_array(PyObject *array, struct view *view);
  * holds elements and that no derivative or trace follows. The caller keeps the object alive. */
 bool lowtri_view(PyObject *object, struct tensor_access *access, struct view *view);
 
+/* The two steps of that for a tensor. An outline may be of any type, or empty, and its axes ahead
+ * of the last three count as one batch. Its memory is read only once lowtri_may_read allows it. */
+bool lowtri_outline(PyObject *tensor, struct view *view);
+bool lowtri_may_read(PyObject *tensor, const struct view *outline, struct tensor_access *access);
+
+/* An outline, from strides in elements. */
+struct view lowtri_tensor_view(char *data, int type, int64_t item_bytes, int rank,
+                               const int64_t *shape, const int64_t *strides);
+
+bool lowtri_requires_grad(PyObject *tensor);
+
+static inline bool lowtri_view_is_empty(const struct view *view) {
+    return !(view->shape[BATCH] && view->shape[HEADS] && view->shape[TOKENS] && view->shape[WIDTH]);
+}
+
+static inline bool lowtri_view_is_float(const struct view *view) {
+    return view->type == LOWTRI_F32 || view->type == LOWTRI_F16 || view->type == LOWTRI_BF16;
+}
+
+/* Whether it is contiguous, as it is or with its tokens ahead of its heads. */
+bool lowtri_view_is_dense(const struct view *view, bool token_major);
+
+/* A call of these sizes and tensors. False if K and V do not go with Q, their batch aside. */
+bool lowtri_describe_rows(const struct view *q, const struct view *k, const struct view *v,
+                          lowtri_attention *call);
+
+/* Whether a mask broadcasts to the call's [batch, heads, queries, keys]. */
+bool lowtri_view_covers_pairs(const struct view *mask, const lowtri_attention *call);
+
 lowtri_tensor lowtri_view_as_tensor(const struct view *view);
 
 /* The values in a row, which for blocks is more than its elements. */
@@ -48,6 +77,10 @@ PyObject *lowtri_new_output(PyObject *model, const struct view *seen, int64_t wi
                             bool token_major);
 /* Likewise [batch, heads, tokens], of float32. */
 PyObject *lowtri_new_lse(PyObject *model, const struct view *seen);
+
+/* torch.empty_like(model), and a contiguous tensor that is like it but for its last axis. */
+PyObject *lowtri_new_like(PyObject *model);
+PyObject *lowtri_new_rows(PyObject *model, const struct view *seen, int64_t width);
 
 /* torch.get_num_threads(), or -1 with an exception. */
 int64_t lowtri_torch_threads(void);

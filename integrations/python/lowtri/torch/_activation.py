@@ -11,20 +11,23 @@ from typing import Any
 
 import torch
 
-from lowtri.torch import _flash, _kernels, _multi_head
+from lowtri import _context, _native
+from lowtri._context import PRECISIONS, Precision
+from lowtri._tensors import torch_symbol
+from lowtri.torch import _flash, _kernels, _multi_head, _second_order
 from lowtri.torch._recomputation import draws
+from lowtri.torch._stats import hand_back
 from lowtri.torch._switch import Activation, is_on, switch
 
 _Kernel = Callable[..., Any]
 
-# Each takes the stock kernel, then the arguments of the op, and asks is_on().
-_OVERRIDES: tuple[tuple[str, str, _Kernel], ...] = (
-    ("scaled_dot_product_attention", "CompositeImplicitAutograd", _kernels.sdpa),
-    ("_scaled_dot_product_flash_attention_for_cpu", "CPU", _kernels.fused_sdpa),
-    ("_scaled_dot_product_flash_attention_for_cpu_backward", "CPU", _kernels.fused_sdpa_backward),
-    ("_native_multi_head_attention", "CPU", _multi_head.attention),
-    ("_native_multi_head_attention", "NestedTensorCPU", _multi_head.attention),
-)
+# The compiled kernels take their arguments by place.
+_FUSED = "_scaled_dot_product_flash_attention_for_cpu"
+_FUSED_OPTIONS = "dropout_p is_causal attn_mask scale"
+_FUSED_ARGUMENTS = {
+    _FUSED: f"query key value {_FUSED_OPTIONS}",
+    f"{_FUSED}_backward": f"grad_out query key value out logsumexp {_FUSED_OPTIONS}",
+}
 # What varlen_attn calls. PyTorch has these for GPUs alone.
 _ADDITIONS: dict[str, _Kernel] = {
     "_flash_attention_forward": _flash.forward,
@@ -38,6 +41,10 @@ def _hidden_from_the_compiler(kernel: _Kernel) -> _Kernel:
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(kernel.__code__, frames._FrameExecStrategy(skip, skip))
     return kernel
+
+
+def _for_the_extension(function: _Kernel, *leading: Any) -> _Kernel:
+    return _hidden_from_the_compiler(lambda *arguments: function(*leading, *arguments))
 
 
 def _overriding(kernel: _Kernel, stock: Any) -> _Kernel:
@@ -61,54 +68,111 @@ def _adding(kernel: _Kernel, name: str) -> _Kernel:
 class _Inheritance:
     """Pickled along with each process that multiprocessing spawns, as a fork would inherit it."""
 
-    def __reduce__(self) -> tuple[Callable[[], object], tuple[()]]:
-        return (_inherit if switch.held else object), ()
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[Any, ...]]:
+        return (_inherit, (_context.activated_precision(),)) if switch.held else (object, ())
 
 
-def _inherit() -> _Inheritance:
-    activate()
+def _inherit(precision: Precision | None) -> _Inheritance:
+    activate(precision=precision)
     return _Inheritance()
 
 
-@functools.cache
-def _register() -> Any:
+def _register_python_kernels() -> Any:
     library = torch.library.Library("aten", "IMPL")
+    # PyTorch gives this warning once in a process, so the compiled kernels are spared it too.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for name, key, kernel in _OVERRIDES:
-            runs_at = "CPU" if key == "CompositeImplicitAutograd" else key
-            stock = torch.library.get_kernel(f"aten::{name}", runs_at).call_boxed
-            dispatched = _overriding(kernel, stock)
+        name = "_native_multi_head_attention"
+        for key in ("CPU", "NestedTensorCPU"):
+            stock = torch.library.get_kernel(f"aten::{name}", key).call_boxed
+            dispatched = _overriding(_multi_head.attention, stock)
             library.impl(name, dispatched, key, with_keyset=True, allow_override=True)
         for name, kernel in _ADDITIONS.items():
             if hasattr(torch.ops.aten, name):
                 library.impl(name, _adding(kernel, name), "CPU")
         # On or off: only lowtri can have run its forward pass.
         library.impl("_flash_attention_backward", _flash.backward, "CPU")
-    vars(multiprocessing.current_process())["_config"]["lowtri"] = _Inheritance()
+    return library
+
+
+def _register_compiled_kernels() -> None:
+    for name, expected in _FUSED_ARGUMENTS.items():
+        schema = getattr(torch.ops.aten, name).default._schema
+        if [argument.name for argument in schema.arguments] != expected.split():
+            raise RuntimeError(f"activate() does not know this PyTorch's {schema}")
+    nothing_follows = (
+        (torch._C._is_tracing, False),
+        (torch._C._are_functorch_transforms_active, False),
+        (torch._C._len_torch_dispatch_stack, 0),
+        (functools.partial(getattr, torch.autograd.forward_ad, "_current_level"), -1),
+        (torch._C._autograd._profiler_enabled, False),
+        (torch._C._get_flash_sdp_enabled, True),
+    )
+    questions = (
+        torch.overrides.has_torch_function_variadic,
+        functools.partial(torch.is_autocast_enabled, "cpu"),
+        nothing_follows,
+        ((_context.entered.get, ()),),
+    )
+    # A node can take the hooks of any tensor, with no call into Python.
+    with torch.inference_mode(False):
+        hook_carrier = torch.empty(0, device="cpu", requires_grad=True)
+    hook_carrier.register_hook(_native.on_gradient)
+    answers = (
+        _for_the_extension(_kernels.sdpa),
+        _for_the_extension(is_on, "fused"),
+        _for_the_extension(hand_back),
+        _for_the_extension(_second_order.take_over_fused_node),
+        hook_carrier,
+    )
+    _native.register_kernels(torch_symbol, _context.shared("default"), questions, answers)
+
+
+def _intercept(intercepts: bool) -> None:
+    function = torch._C._nn.scaled_dot_product_attention
+    _native.intercept(function, type(function).__basicsize__, intercepts)
+    op = torch.ops.aten.scaled_dot_product_attention.default  # which exported programs call
+    op._op = _native.front_of(op._op) if intercepts else op._op.__self__
+
+
+@functools.cache
+def _register() -> Any:
+    library = _register_python_kernels()
+    _register_compiled_kernels()
     draws.begin()
+    _intercept(True)
+    vars(multiprocessing.current_process())["_config"]["lowtri"] = _Inheritance()
     return library
 
 
 def unregister() -> None:
     """For benchmarks of stock PyTorch. It may crash another thread that is inside attention."""
     _register()._destroy()
+    _native.unregister_kernels()
+    _intercept(False)
     _register.cache_clear()
 
 
-def activate() -> Activation:
+def activate(*, precision: Precision | None = None) -> Activation:
     """Sends PyTorch's own attention to lowtri, on every thread, until deactivate().
 
     That covers scaled_dot_product_attention, nn.MultiheadAttention, the nn.Transformer layers,
     varlen_attn and compiled code. What lowtri does not serve goes to the stock kernel: see stats().
     Any thread may call it at any time. `with activate()` blocks may overlap, and lowtri stays on
     until the last has ended.
+
+    Args:
+        precision: That of every call that sets none, for as long as this activation lasts. A
+            Context that was given a precision keeps it.
     """
     if not hasattr(torch.library, "get_kernel"):
         raise RuntimeError(
             f"lowtri.torch.activate() needs PyTorch 2.9 or later, not {torch.__version__}; "
             "lowtri.torch.scaled_dot_product_attention works with this one"
         )
+    if precision is not None and precision not in PRECISIONS:
+        raise ValueError(f"precision is {precision!r}, not one of {PRECISIONS}")
     with switch.lock:
+        _context.shared(precision)  # any error in the environment comes before the switch
         _register()
-    return Activation()
+    return Activation(precision)

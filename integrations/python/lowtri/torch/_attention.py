@@ -1,5 +1,6 @@
 """lowtri.torch.attention: straight to the library when nothing is looking, and else as an op."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from lowtri._dtypes import row_width, type_code
 from lowtri._rules import Rules, Unpack
 from lowtri.torch._op import empty_output
 from lowtri.torch._op_call import as_an_op
+from lowtri.torch._recomputation import first_context
 from lowtri.torch._routing import learns
 from lowtri.torch._snapshots import PLAIN_TENSORS
 from lowtri.torch._stats import tally
@@ -61,8 +63,9 @@ def attend(
         rules = {**rules, "dropout_seed": torch.randint(2**62, (), device="cpu")}
     if torch.compiler.is_compiling():
         return as_an_op(q, k, v, rules, token_major, return_lse, threads, out)
-    if _profiler_enabled():
-        with torch.profiler.record_function("lowtri::attention"):
+    if (is_profiled := _profiler_enabled()) or _native.may_repeat():
+        label = torch.profiler.record_function("lowtri::attention") if is_profiled else None
+        with label or nullcontext(), first_context():
             return _eagerly(q, k, v, rules, token_major, return_lse, threads, out)
     return _eagerly(q, k, v, rules, token_major, return_lse, threads, out)
 

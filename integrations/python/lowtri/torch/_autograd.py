@@ -5,9 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lowtri import _context
 from lowtri._backward import Gradients
 from lowtri._tensors import refuse_derivatives, refuse_tangent
 from lowtri.torch import _second_order
+from lowtri.torch._recomputation import first_context
 from lowtri.torch._routing import FLOATS, learns
 from lowtri.torch._snapshots import fit_to_save, snapshot
 
@@ -25,6 +27,7 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
         ctx.tensor_names = [name for name, value in options.items() if isinstance(value, Tensor)]
         ctx.options = {name: options[name] for name in options if name not in ctx.tensor_names}
         ctx.save_for_backward(out, lse, *inputs, *(options[name] for name in ctx.tensor_names))
+        ctx.context = _context.current()
         ctx.set_materialize_grads(False)
         return out, lse
 
@@ -39,9 +42,10 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
             inputs = q, k, v, bias, sinks
             found = _second_order.gradients(inputs, wanted, lse, d_out, d_lse, options)
         else:
-            found = torch.ops.lowtri.attention_backward(
-                q, k, v, out, lse, d_out, d_lse, wanted, bias=bias, sinks=sinks, **options
-            )
+            with _context.Pinned(ctx.context):
+                found = torch.ops.lowtri.attention_backward(
+                    q, k, v, out, lse, d_out, d_lse, wanted, bias=bias, sinks=sinks, **options
+                )
         remaining = iter(found)
         return None, *(next(remaining) if is_wanted else None for is_wanted in wanted)
 
@@ -85,7 +89,8 @@ def with_gradients(
         if bias is not None:
             raise ValueError("attn_mask requires grad, so it cannot go with bias: add the two")
         bias = options.pop("attn_mask")
-    out, lse = _Attention.apply(options, q, k, v, bias, options.pop("sinks", None))
+    with first_context():
+        out, lse = _Attention.apply(options, q, k, v, bias, options.pop("sinks", None))
     return (out, lse) if return_lse else out
 
 

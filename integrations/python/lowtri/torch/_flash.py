@@ -6,11 +6,14 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from lowtri import _context
 from lowtri._arguments import pair
 from lowtri._backward import Gradients
+from lowtri._context import PRECISIONS
 from lowtri._tensors import refuse_derivatives
 from lowtri.torch._attention import attend
 from lowtri.torch._op import write_gradients
+from lowtri.torch._recomputation import first_context
 from lowtri.torch._routing import learns
 
 
@@ -166,14 +169,16 @@ def forward(
     rules["dropout_seed"] = seed = int(torch.randint(2**62, (), device="cpu")) if dropout_p else 0
     if seqused_k is not None:
         rules["cache_lens"] = seqused_k
-    with torch.no_grad():  # autograd has been here already, and will call backward()
+    with torch.no_grad(), first_context():  # autograd has been here, and will call backward()
+        precision = 1 + PRECISIONS.index(_context.info()["precision"])
         if cu_seqlens_q is None:
             out, lse = batched(query, key, value, rules, True)
         else:
             out, lse = packed(query, key, value, cu_seqlens_q, cu_seqlens_k, rules, True)
-    # PyTorch does not pass these three on to the backward pass, so the state tells it.
+    # PyTorch does not pass these three on to the backward pass, so the state tells it of them,
+    # and of the precision.
     hidden = not (seqused_k is alibi_slopes is block_table is None)
-    random_state = query.new_tensor([seed, hidden], dtype=torch.uint64)
+    random_state = query.new_tensor([seed, 2 * precision + hidden], dtype=torch.uint64)
     return out, lse, random_state, random_state.new_zeros(()), query.new_empty(0)
 
 
@@ -207,7 +212,8 @@ def backward(
     window_size_right: int | None = None,
 ) -> tuple[Tensor, ...]:
     """aten::_flash_attention_backward."""
-    seed, hidden = random_state.tolist()
+    seed, state = random_state.tolist()
+    precision, hidden = divmod(state, 2)
     if hidden:
         raise ValueError("PyTorch has no backward pass for seqused_k, alibi_slopes or block_table")
     rules = shared_rules(dropout_p, scale, is_causal, (window_size_left, window_size_right), None)
@@ -217,5 +223,7 @@ def backward(
     gradients = tuple(torch.empty_like(each) for each in (query, key, value))
     tensors = query, key, value, out, d_out, *gradients
     q, k, v, out, d_out, *into = (x.transpose(1, 2) if x.ndim == 4 else x for x in tensors)
-    write_gradients(q, k, v, [out, lse, d_out, None], Gradients(*into), rules)
+    # varlen_attn passes zeros for the state, but its autograd function has a log.
+    with _context.at_precision(PRECISIONS[precision - 1]) if precision else first_context():
+        write_gradients(q, k, v, [out, lse, d_out, None], Gradients(*into), rules)
     return gradients

@@ -11,6 +11,7 @@ from lowtri._backward import Gradients, differentiate
 from lowtri._rules import describe
 from lowtri.torch._autograd import with_gradients, without_derivatives
 from lowtri.torch._op_call import rules_of
+from lowtri.torch._recomputation import first_context
 from lowtri.torch._routing import FLOATS
 from lowtri.torch._stats import tally
 
@@ -55,7 +56,8 @@ def _fake(return_lse: bool, q: Tensor, _k: Tensor, v: Tensor, **options: Any) ->
 
 def _attend(return_lse: bool, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
     out = empty_output(q, v.shape[-1], options.get("token_major", False), options.get("out_dtype"))
-    result = lowtri.attention(q, k, v, out=out, return_lse=return_lse, **rules_of(options))
+    with first_context():
+        result = lowtri.attention(q, k, v, out=out, return_lse=return_lse, **rules_of(options))
     tally.served += 1
     return result
 
@@ -87,7 +89,8 @@ def _fake_backward(q: Tensor, k: Tensor, v: Tensor, *others: Any, **options: Any
 def _backward(q: Tensor, k: Tensor, v: Tensor, *others: Any, **options: Any) -> list[Tensor]:
     *results, wanted = others
     gradients = _empty_gradients(q, k, v, wanted, options)
-    write_gradients(q, k, v, results, gradients, rules_of(options))
+    with first_context():
+        write_gradients(q, k, v, results, gradients, rules_of(options))
     return [each for each in gradients if each is not None]
 
 

@@ -1,4 +1,4 @@
-"""A checkpoint's second run takes the kernels that its first run took.
+"""A checkpoint's second run takes the kernels and the precision that its first run took.
 
 PyTorch's kernels save other tensors than lowtri's, and drop other weights. Yet backward() may come
 after a `with activate()` block has ended, or inside one that the forward pass did not have. So
@@ -11,6 +11,7 @@ they must restore the generator, whose state then names the call.
 """
 
 import ctypes
+import functools
 import inspect
 import sys
 import threading
@@ -18,22 +19,37 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch._C import _autograd, _current_graph_task_id, _is_fwd_grad_enabled
 from torch.autograd.function import FunctionCtx
 from torch.utils.checkpoint import _CheckpointFrame
 
+from lowtri import _context, _native
+
+# A call's choice is the handle of the context that served it, or False for PyTorch's kernel.
+Choice: TypeAlias = object
+
+# Older versions of PyTorch, which have no activate(), do not show their hooks.
+_top_hooks = functools.partial(
+    getattr(_autograd, "_top_saved_tensors_default_hooks", lambda _: None), True
+)
+_native.use_regions(
+    ((_current_graph_task_id, -1), (_top_hooks, None)),
+    ((_is_fwd_grad_enabled, True),),
+    ((torch.is_inference_mode_enabled, True),),
+)
+
 
 class _Log:
-    """Whether each call in a region was lowtri's."""
+    """The choice of each call in a region."""
 
     def __init__(self) -> None:
-        self.calls: list[bool] = []
-        self._runs: dict[Hashable, Iterator[bool]] = {}
+        self.calls: list[Choice] = []
+        self._runs: dict[Hashable, Iterator[Choice]] = {}
 
-    def replay(self, run: Hashable) -> bool:
+    def replay(self, run: Hashable) -> Choice:
         if not self.calls:  # the region ran before the first activate()
             return False
         # A backward pass may make more calls than its forward pass made.
@@ -48,7 +64,7 @@ def _log_of(region: Any, depth: str) -> _Log:
 class _Draw(NamedTuple):
     thread: threading.Thread
     nodes: range  # the numbers of that thread's autograd nodes, from activation to the call
-    is_on: bool
+    choice: Choice
 
 
 class _Draws:
@@ -59,28 +75,28 @@ class _Draws:
     def __init__(self) -> None:
         self._calls: OrderedDict[int, list[_Draw]] = OrderedDict()
         self._this_thread = threading.local()
-        self._last_forgotten = False
+        self._last_forgotten: Choice = False
 
     def begin(self) -> None:
         """The nodes that exist by now ran on PyTorch's kernels, unless one is still running."""
         self._calls.clear()
         self._this_thread.first_node = 0 if _in_a_function() else _autograd._get_sequence_nr()
 
-    def note(self, is_on: bool) -> None:
+    def note(self, choice: Choice) -> None:
         nodes = range(getattr(self._this_thread, "first_node", 0), _autograd._get_sequence_nr())
-        state, call = _generator_state(), _Draw(threading.current_thread(), nodes, is_on)
+        state, call = _generator_state(), _Draw(threading.current_thread(), nodes, choice)
         self._calls[state] = [*self._calls.pop(state, ()), call][-self.MOST_FROM_ONE_STATE :]
         if len(self._calls) > self.MOST_STATES:
-            self._last_forgotten = self._calls.popitem(last=False)[1][-1].is_on
+            self._last_forgotten = self._calls.popitem(last=False)[1][-1].choice
 
-    def replay(self, node: Any) -> bool:
+    def replay(self, node: Any) -> Choice:
         number, calls = node._sequence_nr(), self._calls.get(_generator_state(), ())
         found = [call for call in calls if number >= call.nodes.start]
         if not found:
             return self._last_forgotten
         # A seed may be used again: take the first call after the node was made.
         later = (call for call in found if call.thread is found[-1].thread and number in call.nodes)
-        return next(later, found[-1]).is_on
+        return next(later, found[-1]).choice
 
 
 def _in_a_function() -> bool:
@@ -99,7 +115,7 @@ draws = _Draws()
 def _pack_hooks() -> list[Any]:
     """This thread's, innermost first. PyTorch shows only the top of the stack."""
     stack = []
-    while hooks := _autograd._top_saved_tensors_default_hooks(True):
+    while hooks := _top_hooks():
         stack.append(hooks)
         _autograd._pop_saved_tensors_default_hooks()
     for hooks in reversed(stack):
@@ -134,31 +150,36 @@ def _functions(in_backward: Any) -> Iterator[Any]:
         frame = frame.f_back
 
 
-def as_in_the_forward_pass(is_on: bool, depth: str, drops: bool) -> bool:
-    """`is_on`, unless this call repeats an earlier one.
+def as_in_the_forward_pass(choice: Choice, depth: str, drops: bool = False) -> Choice:
+    """`choice`, unless this call repeats an earlier one.
 
     Each depth of kernels has its own log, since only one of the runs may reach the lower.
     """
-    in_function = _in_a_function()
-    backward_pass = _current_graph_task_id()
-    has_hooks = _autograd._top_saved_tensors_default_hooks(True)
-    if not (drops or in_function or backward_pass >= 0 or has_hooks):
-        return is_on
+    if not (drops or _native.may_repeat()):
+        return choice
 
     node = torch._C._current_autograd_node()
-    first_runs = list(_functions(node)) if in_function else []
+    first_runs = list(_functions(node)) if _in_a_function() else []
     for checkpoint, run in _checkpoints():
         if run is not None:
-            is_on = _log_of(checkpoint, depth).replay(run)
+            choice = _log_of(checkpoint, depth).replay(run)
             break
         first_runs.append(checkpoint)
     else:
         if drops and node is not None:
-            is_on = draws.replay(node)
+            choice = draws.replay(node)
         elif isinstance(node, FunctionCtx) and (log := _log_of(node, depth)).calls:
-            is_on = log.replay(backward_pass)
+            choice = log.replay(_current_graph_task_id())
     if drops:
-        draws.note(is_on)
+        draws.note(choice)
     for region in first_runs:
-        _log_of(region, depth).calls.append(is_on)
-    return is_on
+        _log_of(region, depth).calls.append(choice)
+    return choice
+
+
+def first_context() -> _context.Pinned:
+    """The current context, or if this call repeats or differentiates another, that call's."""
+    context = _context.current()
+    if not _context.is_pinned():
+        context = as_in_the_forward_pass(context, "context") or context
+    return _context.Pinned(context)

@@ -67,7 +67,9 @@ def _attend_broadcasting(
 
 
 def _nothing_comes_between() -> bool:
-    return not (is_compiling() or _profiler_enabled() or is_autocast_enabled("cpu"))
+    return not (
+        is_compiling() or _profiler_enabled() or is_autocast_enabled("cpu") or _native.may_repeat()
+    )
 
 
 def _shapes_fit(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, enable_gqa: bool) -> bool:
@@ -108,17 +110,13 @@ def attempt(
     enable_gqa: bool,
 ) -> Tensor | str:
     """The result, or the reason why this call is PyTorch's."""
-    if mask is None and not dropout and _nothing_comes_between():
-        context = _context.current()
-        out: Tensor | None = _native.sdpa_directly(
-            context, query, key, value, is_causal, scale, enable_gqa
-        )
+    if _nothing_comes_between():
+        arguments = query, key, value, mask, dropout, is_causal, scale, enable_gqa
+        may_fuse = torch._C._get_flash_sdp_enabled()
+        out: Tensor | None = _native.sdpa_directly(*arguments, _context.current(), may_fuse)
         if out is not None:
             tally.served += 1
-            if query.is_contiguous():
-                return out
-            fused = pytorch_would_fuse(query, key, value, None, enable_gqa)
-            return laid_out_like(out, query) if fused else out.contiguous()
+            return out
 
     if reason := obstacle(query, key, value, mask):
         return reason

@@ -85,3 +85,21 @@ def gradients(
     pairs = [pair for pair in zip(results, seeds, strict=True) if pair[0].requires_grad]
     outputs, output_gradients = zip(*pairs, strict=True)
     return tuple(torch.autograd.grad(outputs, learners, output_gradients, create_graph=True))
+
+
+def _replace_fused_gradients(found: tuple[Any, ...], d_results: tuple[Any, ...]) -> Any:
+    if not torch.is_grad_enabled() or d_results[0] is None:
+        return None
+    node = torch._C._current_autograd_node()
+    inputs = node._saved_query, node._saved_key, node._saved_value, node._saved_attn_mask, None
+    wanted = [*(each is not None for each in found), False, False]
+    options = {"causal": node._saved_is_causal, "q_offset": 0, "scale": node._saved_scale}
+    ours = iter(gradients(inputs, wanted, node._saved_logsumexp, d_results[0], None, options))
+    return tuple(None if each is None else next(ours) for each in found)
+
+
+def take_over_fused_node() -> None:
+    """As PyTorch's fused node starts under create_graph. Its gradients have no derivative."""
+    node = torch._C._current_autograd_node()
+    if "lowtri" not in node.metadata:
+        node.metadata["lowtri"] = node.register_hook(_replace_fused_gradients)

@@ -4,6 +4,8 @@ import warnings
 from collections import Counter
 from typing import TypedDict
 
+from lowtri import _native
+
 _EXPLANATIONS = {
     "gradients": "a query requires grad, over a lowtri.torch.Cache that holds a smaller type",
     "second derivative": "create_graph is set, which takes memory for a square of weights",
@@ -57,12 +59,14 @@ def stats(*, reset: bool = False) -> Stats:
     """The calls that lowtri.torch has served in this process, and those handed back, by reason.
 
     A backward pass counts as a call. Compiled code counts a served call each time that it runs,
-    and a hand-back once, as it compiles.
+    and a hand-back once, as it compiles. The reason "small" needs no cure, and gives no warning.
 
     Args:
         reset: Count from zero after this, and warn of each reason once more.
     """
-    counts = Stats(served=tally.served, handed_back=dict(tally.handed_back))
+    served, small = _native.kernel_counts(bool(reset))
+    handed_back = tally.handed_back + Counter(small=small)
+    counts = Stats(served=tally.served + served, handed_back=dict(handed_back))
     if reset:
         tally.served = 0
         tally.handed_back.clear()
