@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -25,6 +26,11 @@ def uncompiled(function: Function) -> Function:
         return (hidden[0] if hidden else function)(*arguments, **keywords)
 
     return cast(Function, call)
+
+
+@functools.cache
+def _internals() -> Any:
+    return importlib.import_module("lowtri._torch_internals")
 
 
 def is_tensor(value: object) -> bool:
@@ -54,25 +60,24 @@ class _Memory:
         }
 
 
-def _is_recorded(torch: Any) -> bool:
+def _is_recorded() -> bool:
     """Whether a tracer is writing this thread's operations down, and would miss lowtri's."""
     make_fx = sys.modules.get("torch.fx.experimental.proxy_tensor")
-    return bool(torch._C._is_tracing() or (make_fx and make_fx.get_proxy_mode() is not None))
+    return bool(_internals().is_tracing() or (make_fx and make_fx.get_proxy_mode() is not None))
 
 
 @functools.cache
 def watch_test() -> Callable[[], bool]:
     """A quick test of whether any tracer, mode or transform follows this thread's operations."""
-    torch = sys.modules["torch"]
-    core, forward_ad = torch._C, torch.autograd.forward_ad
-    traces, transforms = core._is_tracing, core._are_functorch_transforms_active
-    dispatch_modes = core._len_torch_dispatch_stack
-    function_modes = core._is_torch_function_mode_enabled
+    internals = _internals()
+    traces, transforms = internals.is_tracing, internals.is_transformed
+    dispatch_modes, function_modes = internals.dispatch_mode_count, internals.has_function_mode
+    dual_level = internals.dual_level
 
     def is_watched() -> bool:
-        if forward_ad._current_level >= 0 or traces() or transforms() or dispatch_modes():
+        if dual_level() >= 0 or traces() or transforms() or dispatch_modes():
             return True
-        return bool(function_modes() and _is_recorded(torch))
+        return bool(function_modes() and _is_recorded())
 
     return is_watched
 
@@ -93,7 +98,7 @@ def refuse_derivatives(name: str, tensor: Any, because: str = _NO_AUTOGRAD) -> N
 def refuse_tangent(name: str, tensor: Any) -> None:
     torch = sys.modules["torch"]
     # vmap's wrapper cannot be asked. It has no memory either, so it is refused or taken apart.
-    mapped = torch._C._functorch.is_batchedtensor(tensor)
+    mapped = _internals().is_mapped(tensor)
     if not mapped and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise ValueError(f"{name} has a tangent, but lowtri has no forward derivative: detach it")
 
@@ -114,7 +119,7 @@ def as_array(name: str, tensor: Any) -> Array:
     if not tensor.is_cpu:
         raise ValueError(f"{name} is on {tensor.device}, not the CPU")
     refuse_derivatives(name, tensor)
-    if watch_test()() and _is_recorded(torch):
+    if watch_test()() and _is_recorded():
         raise ValueError(
             f"{name} is being traced, and the trace would leave this call out: "
             "use lowtri.torch.attention, which can be traced"
@@ -152,7 +157,7 @@ def thread_count() -> int:
 
 def torch_symbol(name: str) -> int:
     """The address of a function in PyTorch or in a library that it links, or zero."""
-    entry = getattr(ctypes.CDLL(sys.modules["torch"]._C.__file__), name, None)
+    entry = getattr(ctypes.CDLL(_internals().EXTENSION_PATH), name, None)
     return 0 if entry is None else ctypes.cast(entry, ctypes.c_void_p).value or 0
 
 

@@ -46,6 +46,7 @@ sources = files(
   '_native.pyi',
   '_rules.py',
   '_tensors.py',
+  '_torch_internals.py',
   'flash_attn.py',
   'onnxruntime.py',
   'py.typed',

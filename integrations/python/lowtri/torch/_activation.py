@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from lowtri import _context, _native
+from lowtri import _torch_internals as internals
 from lowtri._context import PRECISIONS, Precision
 from lowtri._tensors import torch_symbol
 from lowtri.torch import _flash, _kernels, _multi_head, _second_order
@@ -35,20 +36,12 @@ _ADDITIONS: dict[str, _Kernel] = {
 }
 
 
-def _hidden_from_the_compiler(kernel: _Kernel) -> _Kernel:
-    """It would trace a kernel that runs between graphs. compiler.disable takes seconds to load."""
-    frames = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(kernel.__code__, frames._FrameExecStrategy(skip, skip))
-    return kernel
-
-
 def _for_the_extension(function: _Kernel, *leading: Any) -> _Kernel:
-    return _hidden_from_the_compiler(lambda *arguments: function(*leading, *arguments))
+    return internals.hide_from_the_compiler(lambda *arguments: function(*leading, *arguments))
 
 
 def _overriding(kernel: _Kernel, stock: Any) -> _Kernel:
-    @_hidden_from_the_compiler
+    @internals.hide_from_the_compiler
     def dispatched(keys: Any, *arguments: Any, **options: Any) -> Any:
         return kernel(functools.partial(stock, keys), *arguments, **options)
 
@@ -56,7 +49,7 @@ def _overriding(kernel: _Kernel, stock: Any) -> _Kernel:
 
 
 def _adding(kernel: _Kernel, name: str) -> _Kernel:
-    @_hidden_from_the_compiler
+    @internals.hide_from_the_compiler
     def dispatched(*arguments: Any, **options: Any) -> Any:
         if not (is_on("fused") or switch.held):
             raise NotImplementedError(f"aten::{name} runs on the CPU only under activate()")
@@ -97,16 +90,16 @@ def _register_python_kernels() -> Any:
 
 def _register_compiled_kernels() -> None:
     for name, expected in _FUSED_ARGUMENTS.items():
-        schema = getattr(torch.ops.aten, name).default._schema
-        if [argument.name for argument in schema.arguments] != expected.split():
-            raise RuntimeError(f"activate() does not know this PyTorch's {schema}")
+        found = internals.argument_names(getattr(torch.ops.aten, name).default)
+        if found != expected.split():
+            raise RuntimeError(f"activate() does not know this PyTorch's {name}, of {found}")
     nothing_follows = (
-        (torch._C._is_tracing, False),
-        (torch._C._are_functorch_transforms_active, False),
-        (torch._C._len_torch_dispatch_stack, 0),
-        (functools.partial(getattr, torch.autograd.forward_ad, "_current_level"), -1),
-        (torch._C._autograd._profiler_enabled, False),
-        (torch._C._get_flash_sdp_enabled, True),
+        (internals.is_tracing, False),
+        (internals.is_transformed, False),
+        (internals.dispatch_mode_count, 0),
+        (internals.dual_level, -1),
+        (internals.is_profiled, False),
+        (internals.may_fuse, True),
     )
     questions = (
         torch.overrides.has_torch_function_variadic,
@@ -129,10 +122,10 @@ def _register_compiled_kernels() -> None:
 
 
 def _intercept(intercepts: bool) -> None:
-    function = torch._C._nn.scaled_dot_product_attention
+    function = internals.SDPA_BUILTIN
     _native.intercept(function, type(function).__basicsize__, intercepts)
     op = torch.ops.aten.scaled_dot_product_attention.default  # which exported programs call
-    op._op = _native.front_of(op._op) if intercepts else op._op.__self__
+    internals.wrap_op(op, _native.front_of if intercepts else lambda front: front.__self__)
 
 
 @functools.cache
@@ -147,7 +140,7 @@ def _register() -> Any:
 
 def unregister() -> None:
     """For benchmarks of stock PyTorch. It may crash another thread that is inside attention."""
-    _register()._destroy()
+    internals.destroy(_register())
     _native.unregister_kernels()
     _intercept(False)
     _register.cache_clear()

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch._C._autograd import _profiler_enabled
 
 import lowtri
 from lowtri import _context, _native, _tensors
+from lowtri import _torch_internals as internals
 from lowtri._dtypes import row_width, type_code
 from lowtri._rules import Rules, Unpack
 from lowtri.torch._op import empty_output
@@ -63,7 +63,7 @@ def attend(
         rules = {**rules, "dropout_seed": torch.randint(2**62, (), device="cpu")}
     if torch.compiler.is_compiling():
         return as_an_op(q, k, v, rules, token_major, return_lse, threads, out)
-    if (is_profiled := _profiler_enabled()) or _native.may_repeat():
+    if (is_profiled := internals.is_profiled()) or _native.may_repeat():
         label = torch.profiler.record_function("lowtri::attention") if is_profiled else None
         with label or nullcontext(), first_context():
             return _eagerly(q, k, v, rules, token_major, return_lse, threads, out)

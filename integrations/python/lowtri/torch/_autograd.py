@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lowtri import _context
+from lowtri import _torch_internals as internals
 from lowtri._backward import Gradients
 from lowtri._tensors import refuse_derivatives, refuse_tangent
 from lowtri.torch import _second_order
@@ -50,17 +51,12 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
         return None, *(next(remaining) if is_wanted else None for is_wanted in wanted)
 
 
-def _below_autograd(op: Any, keys: Any, *arguments: Any, **options: Any) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():
-        return op.redispatch(keys & torch._C._after_autograd_keyset, *arguments, **options)
-
-
 def _learns(name: str, value: Any) -> bool:
     """Whether an argument needs a gradient. Raises for a derivative that lowtri does not give."""
     if not isinstance(value, Tensor):
         return False
-    transformed = torch._C._functorch.is_functorch_wrapped_tensor(value)
-    if transformed or torch._C._are_functorch_transforms_active():
+    transformed = internals.is_wrapped(value)
+    if transformed or internals.is_transformed():
         refuse_derivatives(name, value, "lowtri has no rule for torch.func: use torch.autograd")
     elif name not in (*DIFFERENTIABLE, "attn_mask"):
         refuse_derivatives(name, value, f"lowtri differentiates only {', '.join(DIFFERENTIABLE)}")
@@ -75,7 +71,7 @@ def with_gradients(
     named = {"q": q, "k": k, "v": v} | options
     learners = [name for name, value in named.items() if _learns(name, value)]
     if not learners:
-        return _below_autograd(op, keys, q, k, v, **options)
+        return internals.below_autograd(op, keys, q, k, v, **options)
     if options.get("page_table") is not None or k.dtype not in FLOATS or v.dtype not in FLOATS:
         raise ValueError(
             f"{learners[0]} requires grad, but there is no gradient through a paged or fp8 cache"
@@ -98,4 +94,4 @@ def without_derivatives(op: Any, keys: Any, *arguments: Any, **options: Any) -> 
     for value in (*arguments, *options.values()):
         if isinstance(value, Tensor):
             refuse_derivatives("an input", value, "the backward op has no derivative of its own")
-    return _below_autograd(op, keys, *arguments, **options)
+    return internals.below_autograd(op, keys, *arguments, **options)

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from lowtri import _context
+from lowtri import _torch_internals as internals
 from lowtri._arguments import pair
 from lowtri._backward import Gradients
 from lowtri._context import PRECISIONS
@@ -159,7 +159,7 @@ def forward(
 ) -> tuple[Tensor, ...]:
     """aten::_flash_attention_forward. num_splits only tunes a GPU's kernel."""
     # varlen_attn hides its tangents from this kernel, and would report zero for them.
-    if forward_ad._current_level >= 0:
+    if internals.has_dual_level():
         raise ValueError("an input may have a tangent, but lowtri has no forward derivative")
     if return_debug_mask:
         raise ValueError("return_debug_mask is set, but lowtri forms no weights")

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from lowtri import _torch_internals as internals
+
 
 def surely(*conditions: Any) -> bool:
     """Of symbolic sizes, only what holds for all: to ask more would tie a graph to some of them."""
@@ -23,7 +25,7 @@ def pytorch_would_fuse(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, enable_gqa: bool
 ) -> bool:
     """For a call without dropout. It decides the result's strides, and what may be edited later."""
-    is_allowed = is_compiling() or torch._C._get_flash_sdp_enabled()
+    is_allowed = is_compiling() or internals.may_fuse()
     if not (is_allowed and q.ndim == k.ndim == v.ndim == 4) or is_empty(q, k):
         return False
     if mask is not None and (mask.requires_grad or mask.ndim not in (2, 4)):

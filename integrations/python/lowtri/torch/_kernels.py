@@ -8,9 +8,9 @@ are the same with and without lowtri: such a graph meets the fused kernels each 
 from numbers import Real
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from lowtri import _torch_internals as internals
 from lowtri._context import Pinned
 from lowtri.torch._sdpa import attempt
 from lowtri.torch._snapshots import PLAIN_TENSORS
@@ -39,10 +39,10 @@ def sdpa(
     if not _well_typed(tensors, reals, (is_causal, enable_gqa)):
         return True
     is_plain = type(query) in PLAIN_TENSORS
-    is_transformed = torch._C._are_functorch_transforms_active()
-    is_recorded = not is_plain or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
+    is_transformed = internals.is_transformed()
+    is_recorded = not is_plain or internals.dispatch_mode_count() or internals.is_tracing()
     is_watched = is_transformed or is_recorded
-    chosen = torch._C._get_flash_sdp_enabled()
+    chosen = internals.may_fuse()
     if context := is_plain and is_on("top", chosen and not is_watched, drops=dropout > 0):
         with Pinned(context):
             outcome = attempt(query, key, value, mask, dropout, is_causal, scale, enable_gqa)

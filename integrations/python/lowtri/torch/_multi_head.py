@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
+from lowtri import _torch_internals as internals
 from lowtri._arguments import MAX_WIDTH
 from lowtri.torch._attention import attend
 from lowtri.torch._routing import FLOATS
@@ -110,9 +111,8 @@ def attention(
         return linear(_side_by_side(projected, mask, mask_type), out_weight, out_bias), None
 
     nested = query.contiguous()
-    sizes = nested._nested_tensor_size()
+    layout = sizes, _, _ = internals.nested_layout(nested)
     tokens = nested.values()[: nested.numel()].view(-1, embed_dim)
     projected = _project((tokens, tokens, tokens), qkv_weight, qkv_bias, heads)
     out = linear(_packed(projected, sizes[:, 0]), out_weight, out_bias)
-    layout = sizes, nested._nested_tensor_strides(), nested._nested_tensor_storage_offsets()
-    return torch._nested_view_from_buffer(out.flatten(), *layout), None
+    return internals.nested_view(out.flatten(), *layout), None

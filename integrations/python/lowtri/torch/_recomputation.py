@@ -11,7 +11,6 @@ they must restore the generator, whose state then names the call.
 """
 
 import ctypes
-import functools
 import inspect
 import sys
 import threading
@@ -22,22 +21,17 @@ from types import FrameType
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
-from torch._C import _autograd, _current_graph_task_id, _is_fwd_grad_enabled
 from torch.autograd.function import FunctionCtx
-from torch.utils.checkpoint import _CheckpointFrame
 
 from lowtri import _context, _native
+from lowtri import _torch_internals as internals
 
 # A call's choice is the handle of the context that served it, or False for PyTorch's kernel.
 Choice: TypeAlias = object
 
-# Older versions of PyTorch, which have no activate(), do not show their hooks.
-_top_hooks = functools.partial(
-    getattr(_autograd, "_top_saved_tensors_default_hooks", lambda _: None), True
-)
 _native.use_regions(
-    ((_current_graph_task_id, -1), (_top_hooks, None)),
-    ((_is_fwd_grad_enabled, True),),
+    ((internals.backward_pass_id, -1), (internals.top_saved_tensor_hooks, None)),
+    ((internals.allows_tangents, True),),
     ((torch.is_inference_mode_enabled, True),),
 )
 
@@ -80,17 +74,17 @@ class _Draws:
     def begin(self) -> None:
         """The nodes that exist by now ran on PyTorch's kernels, unless one is still running."""
         self._calls.clear()
-        self._this_thread.first_node = 0 if _in_a_function() else _autograd._get_sequence_nr()
+        self._this_thread.first_node = 0 if _in_a_function() else internals.next_node_number()
 
     def note(self, choice: Choice) -> None:
-        nodes = range(getattr(self._this_thread, "first_node", 0), _autograd._get_sequence_nr())
+        nodes = range(getattr(self._this_thread, "first_node", 0), internals.next_node_number())
         state, call = _generator_state(), _Draw(threading.current_thread(), nodes, choice)
         self._calls[state] = [*self._calls.pop(state, ()), call][-self.MOST_FROM_ONE_STATE :]
         if len(self._calls) > self.MOST_STATES:
             self._last_forgotten = self._calls.popitem(last=False)[1][-1].choice
 
     def replay(self, node: Any) -> Choice:
-        number, calls = node._sequence_nr(), self._calls.get(_generator_state(), ())
+        number, calls = internals.node_number(node), self._calls.get(_generator_state(), ())
         found = [call for call in calls if number >= call.nodes.start]
         if not found:
             return self._last_forgotten
@@ -101,7 +95,7 @@ class _Draws:
 
 def _in_a_function() -> bool:
     """Forward-mode differentiation is off inside a Function's forward(), and in inference mode."""
-    return not (_is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    return not (internals.allows_tangents() or torch.is_inference_mode_enabled())
 
 
 def _generator_state() -> int:
@@ -112,27 +106,16 @@ def _generator_state() -> int:
 draws = _Draws()
 
 
-def _pack_hooks() -> list[Any]:
-    """This thread's, innermost first. PyTorch shows only the top of the stack."""
-    stack = []
-    while hooks := _top_hooks():
-        stack.append(hooks)
-        _autograd._pop_saved_tensors_default_hooks()
-    for hooks in reversed(stack):
-        _autograd._push_saved_tensors_default_hooks(*hooks)
-    return [pack for pack, _ in stack]
-
-
 def _checkpoints() -> Iterator[tuple[Any, Hashable | None]]:
     """Each open non-reentrant checkpoint. One that runs again comes with a name for that run."""
-    for hook in _pack_hooks():
-        if getattr(hook, "__module__", None) != _CheckpointFrame.__module__:
+    for hook in internals.pack_hooks():
+        if getattr(hook, "__module__", None) != internals.CheckpointFrame.__module__:
             continue
         for cell in inspect.unwrap(hook).__closure__ or ():
             held = cell.cell_contents
-            if isinstance(held, _CheckpointFrame):
+            if isinstance(held, internals.CheckpointFrame):
                 yield held, None
-            elif isinstance(held, weakref.ref) and isinstance(held(), _CheckpointFrame):
+            elif isinstance(held, weakref.ref) and isinstance(held(), internals.CheckpointFrame):
                 yield held(), hook
 
 
@@ -158,7 +141,7 @@ def as_in_the_forward_pass(choice: Choice, depth: str, drops: bool = False) -> C
     if not (drops or _native.may_repeat()):
         return choice
 
-    node = torch._C._current_autograd_node()
+    node = internals.current_node()
     first_runs = list(_functions(node)) if _in_a_function() else []
     for checkpoint, run in _checkpoints():
         if run is not None:
@@ -169,7 +152,7 @@ def as_in_the_forward_pass(choice: Choice, depth: str, drops: bool = False) -> C
         if drops and node is not None:
             choice = draws.replay(node)
         elif isinstance(node, FunctionCtx) and (log := _log_of(node, depth)).calls:
-            choice = log.replay(_current_graph_task_id())
+            choice = log.replay(internals.backward_pass_id())
     if drops:
         draws.note(choice)
     for region in first_runs:

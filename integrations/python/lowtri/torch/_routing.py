@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
+from lowtri import _torch_internals as internals
 from lowtri._arguments import MAX_WIDTH
 from lowtri.torch._snapshots import snapshot
 
@@ -29,7 +29,7 @@ def obstacle(q: Tensor, k: Tensor, v: Tensor, *others: Tensor | None) -> str | N
         if not tensor.is_cpu:
             return "device"
     # A transform's wrapper does not tell whether the tensor inside it needs a derivative.
-    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+    if internals.has_dual_level() or internals.is_transformed():
         return "transform"
     if q.dtype not in FLOATS or k.dtype not in FLOATS or v.dtype not in FLOATS:
         return "dtype"

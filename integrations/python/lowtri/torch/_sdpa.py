@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_autocast_enabled
-from torch._C._autograd import _profiler_enabled
 from torch.compiler import is_compiling
 
 from lowtri import _context, _native
+from lowtri import _torch_internals as internals
 from lowtri.torch import _onnx
 from lowtri.torch._attention import attend
 from lowtri.torch._fusion import (
@@ -62,13 +62,15 @@ def _attend_broadcasting(
     q, k, v = (_four_axes(each, batch) for each in (q, k, v))
     out = _attend(q, k, v, mask, rules, token_major=False)
     # Not a view to autograd, which forbids editing one that a checkpoint returns.
-    whole: Tensor = torch.ops.aten._unsafe_view(out, (*batch, *out.shape[1:])[-rank:])
-    return whole
+    return internals.reshaped_as_no_view(out, (*batch, *out.shape[1:])[-rank:])
 
 
 def _nothing_comes_between() -> bool:
     return not (
-        is_compiling() or _profiler_enabled() or is_autocast_enabled("cpu") or _native.may_repeat()
+        is_compiling()
+        or internals.is_profiled()
+        or is_autocast_enabled("cpu")
+        or _native.may_repeat()
     )
 
 
@@ -112,7 +114,7 @@ def attempt(
     """The result, or the reason why this call is PyTorch's."""
     if _nothing_comes_between():
         arguments = query, key, value, mask, dropout, is_causal, scale, enable_gqa
-        may_fuse = torch._C._get_flash_sdp_enabled()
+        may_fuse = internals.may_fuse()
         out: Tensor | None = _native.sdpa_directly(*arguments, _context.current(), may_fuse)
         if out is not None:
             tally.served += 1

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 import lowtri
+from lowtri import _torch_internals as internals
 from lowtri.torch._op_call import rules_of
 from lowtri.torch._stats import hand_back
 
@@ -90,16 +91,17 @@ def gradients(
 def _replace_fused_gradients(found: tuple[Any, ...], d_results: tuple[Any, ...]) -> Any:
     if not torch.is_grad_enabled() or d_results[0] is None:
         return None
-    node = torch._C._current_autograd_node()
-    inputs = node._saved_query, node._saved_key, node._saved_value, node._saved_attn_mask, None
+    node = internals.current_node()
+    inputs = *internals.saved_by(node, "query", "key", "value", "attn_mask"), None
+    lse, causal, scale = internals.saved_by(node, "logsumexp", "is_causal", "scale")
     wanted = [*(each is not None for each in found), False, False]
-    options = {"causal": node._saved_is_causal, "q_offset": 0, "scale": node._saved_scale}
-    ours = iter(gradients(inputs, wanted, node._saved_logsumexp, d_results[0], None, options))
+    options = {"causal": causal, "q_offset": 0, "scale": scale}
+    ours = iter(gradients(inputs, wanted, lse, d_results[0], None, options))
     return tuple(None if each is None else next(ours) for each in found)
 
 
 def take_over_fused_node() -> None:
     """As PyTorch's fused node starts under create_graph. Its gradients have no derivative."""
-    node = torch._C._current_autograd_node()
+    node = internals.current_node()
     if "lowtri" not in node.metadata:
         node.metadata["lowtri"] = node.register_hook(_replace_fused_gradients)

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import TypedDict
 
 from lowtri import _native
+from lowtri import _torch_internals as internals
 
 _EXPLANATIONS = {
     "gradients": "a query requires grad, over a lowtri.torch.Cache that holds a smaller type",
@@ -50,9 +51,8 @@ def hand_back(reason: str, explanation: str | None = None) -> None:
         warnings.warn(message, HandBackWarning, stacklevel=3)
 
 
-# As torch.compiler.assume_constant_result marks it, without the seconds that importing the
-# compiler takes. It runs once while tracing, where a traced count would recompile on every call.
-vars(hand_back)["_dynamo_marked_constant"] = True
+# A traced count would recompile on every call.
+internals.run_only_while_compiling(hand_back)
 
 
 def stats(*, reset: bool = False) -> Stats:
