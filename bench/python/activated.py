@@ -71,8 +71,11 @@ class Call:
         k, v = (self._rows(self.kv_heads, self.keys) for _ in range(2))
         mask = self._mask()
         dropout = 0.1 if self.form == "dropout" else 0.0
-        options = {"is_causal": self.form == "causal", "enable_gqa": self.heads != self.kv_heads}
-        attend = partial(sdpa, q, k, v, mask, dropout, **options)
+        is_causal, groups = self.form == "causal", self.heads != self.kv_heads
+
+        def attend() -> torch.Tensor:
+            return sdpa(q, k, v, mask, dropout, is_causal=is_causal, enable_gqa=groups)
+
         if not with_backward:
             return lambda: (attend(),)
         learners = (

@@ -29,7 +29,7 @@ bool lowtri_is_short(const lowtri_attention *call, bool is_backward) {
     const int64_t rows = call->queries * (call->heads / call->kv_heads);
     const bool is_f32 = call->q.type == LOWTRI_F32;
     if (rows <= FEW_PAIRS / (is_f32 ? 1 : 2) / keys / call->kv_heads / call->batch) return true;
-    if (is_f32 && keys < 3) return true;
+    if (is_f32 && keys == 1) return true;
     if (is_backward) return rows <= (is_f32 ? 144 : 32) / keys && keys <= 20;
     return rows <= (is_f32 ? 64 : 16) / keys;
 }
