@@ -6,7 +6,7 @@ import warnings
 import pytest
 import torch
 import transformers
-from small import DECODERS, GREEDY, assert_close, prompts, tiny
+from small import DECODERS, GREEDY, SIZES, assert_close, prompts, tiny
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import lowtri
@@ -85,6 +85,23 @@ def test_a_short_cache_is_concatenated_until_it_is_long(length, options):
     )
     assert_close(ours.logits, eager.logits)
     assert (type(ours.past_key_values.layers[0]) is transformers.DynamicLayer) == (length + 4 < 256)
+
+
+@pytest.mark.parametrize("images", [False, True])
+def test_a_multimodal_model_runs_text_alone_once(images):
+    vision = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes = {"text_config": SIZES | {"model_type": "llama"}, "image_token_index": 2}
+    sizes |= {"vision_config": vision | {"image_size": 32, "patch_size": 32}}
+    inputs = prompts()
+    if images:
+        inputs["input_ids"][:, 4], inputs["pixel_values"] = 2, torch.randn(2, 3, 32, 32)
+    auto = transformers.AutoModelForImageTextToText
+    (ours, batches), (expected, _) = (
+        generate(tiny("llava", each, auto, **sizes), inputs, **BEAMS)
+        for each in ("lowtri", "eager")
+    )
+    assert_close(ours.logits, expected.logits)
+    assert batches[0] == (8 if images else 2)
 
 
 @pytest.mark.parametrize("given", ["embeddings", "chunks"])

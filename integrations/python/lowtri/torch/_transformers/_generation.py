@@ -41,6 +41,8 @@ def prepare_cache(
 
 def _repeats(name: str, value: Any, batch: int, copies: int) -> bool:
     """Whether an input is known to be the same for each copy of a prompt."""
+    if isinstance(value, dict):  # such as the outputs of encoders that had no input
+        return all(each is None for each in value.values())
     if not isinstance(value, Tensor):
         return name in _CACHE_NAMES or value is None or isinstance(value, bool | int | float | str)
     if name not in _BY_SEQUENCE or value.ndim != 2 + (name == "inputs_embeds"):
