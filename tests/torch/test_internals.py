@@ -105,6 +105,22 @@ def test_the_fused_node_shows_what_it_saved_and_takes_a_tensors_hooks():
     assert torch.equal(*gradients, q)
 
 
+def test_memory_counts_its_views_and_a_wrapper_has_none():
+    class Hollow(torch.Tensor):
+        __torch_dispatch__ = classmethod(lambda *_: NotImplemented)
+
+    whole = torch.ones(4)
+    alone, part = internals.users_of(whole), whole[1:]
+    assert internals.users_of(part) == alone + 1
+    assert internals.without_memory(Hollow, (2**20, 2**20)).shape == (2**20, 2**20)
+
+
+def test_a_modules_hooks():
+    module = torch.nn.Identity()
+    module.register_forward_pre_hook(print, with_kwargs=True)
+    assert internals.pre_hooks(module) == [print]
+
+
 def test_a_library_of_kernels():
     library = torch.library.Library("lowtri_test", "DEF")
     library.define("double(Tensor x) -> Tensor")
@@ -157,7 +173,7 @@ def test_the_extension_and_its_function():
 
 def test_no_other_module_reaches_for_a_private_name():
     package = Path(lowtri.__file__).parent
-    files = [*package.glob("*.py"), *package.glob("torch/*.py")]
+    files = [*package.glob("*.py"), *package.glob("torch/**/*.py")]
     private = re.compile(r'(?<![.\w"])(torch|forward_ad)(\.\w+)*(\.| import )_[A-Za-z]')
     found = {path.name for path in files if private.search(path.read_text())}
     assert found == {"_torch_internals.py"}

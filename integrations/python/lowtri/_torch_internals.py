@@ -76,6 +76,20 @@ def reshaped_as_no_view(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     return whole
 
 
+# ---- Memory and modules
+
+without_memory = Tensor._make_wrapper_subclass
+
+
+def users_of(tensor: Tensor) -> int:
+    """Grows by one for each tensor on the same memory."""
+    return int(torch._C._storage_Use_Count(tensor.untyped_storage()._cdata))
+
+
+def pre_hooks(module: Any) -> list[Any]:
+    return list(module._forward_pre_hooks.values())
+
+
 # ---- Nested tensors
 
 

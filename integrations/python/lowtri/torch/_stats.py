@@ -8,7 +8,6 @@ from lowtri import _native
 from lowtri import _torch_internals as internals
 
 _EXPLANATIONS = {
-    "gradients": "a query requires grad, over a lowtri.torch.Cache that holds a smaller type",
     "second derivative": "create_graph is set, which takes memory for a square of weights",
     "transform": "it runs under torch.func or forward-mode differentiation",
     "device": "a tensor is not on the CPU",

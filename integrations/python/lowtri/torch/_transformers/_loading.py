@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from transformers import AttentionInterface, PreTrainedModel
 
+from lowtri._torch_internals import pre_hooks
 from lowtri.torch._switch import switch
 from lowtri.torch._transformers._arguments import refusal
 from lowtri.torch._transformers._attention import attention
@@ -68,7 +69,7 @@ def _check_settings(model: PreTrainedModel) -> None:
         raise refusal(model, "transformers did not pass the setting on to any of its layers")
     for layer in served:
         picks_blocks = hasattr(getattr(layer, "indexer", None), "block_size")
-        is_hooked = pass_padding_on in layer._forward_pre_hooks.values()
+        is_hooked = pass_padding_on in pre_hooks(layer)
         if picks_blocks and not is_hooked and mentions(type(layer), "'block_indices"):
             layer.register_forward_pre_hook(pass_padding_on, with_kwargs=True)
     others = {type(layer) for layer in model.modules()} - {type(layer) for layer in served}

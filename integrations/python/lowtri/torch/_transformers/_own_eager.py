@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from lowtri._tensors import watch_test
+from lowtri._torch_internals import is_wrapped
 from lowtri.torch._transformers import _source
 from lowtri.torch._transformers._arguments import refusal
 from lowtri.torch._transformers._fallback import Scores, causal_mask, unfused
@@ -61,7 +62,7 @@ def _real(value: Any) -> Any:
     if not isinstance(value, Tensor):
         return value
     plain = type(value) in (Tensor, nn.Parameter) and not value.is_meta
-    if plain and not torch._C._functorch.is_functorch_wrapped_tensor(value):
+    if plain and not is_wrapped(value):
         return value.detach().cpu()
     return _random(*value.shape).to(value.dtype)
 

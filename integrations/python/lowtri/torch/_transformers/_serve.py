@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_autocast_enabled
-from torch._C._autograd import _profiler_enabled
 
 from lowtri import _context, _native
+from lowtri._torch_internals import is_profiled
 from lowtri.torch._attention import attend
 from lowtri.torch._routing import autocast
 from lowtri.torch._stats import tally
@@ -19,7 +19,7 @@ from lowtri.torch._transformers._store import Stored, as_stored
 
 def serve_directly(q: Tensor, k: Tensor, v: Tensor, rules: Rules, scale: Any) -> Tensor | None:
     """The usual call, with every check in C. None if it is unusual in any way."""
-    if _profiler_enabled() or is_autocast_enabled("cpu"):
+    if is_profiled() or is_autocast_enabled("cpu"):
         return None
     rules = {**rules, "scale": scale}
     if type(k) is not Tensor and (stored := as_stored(k, v)):

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lowtri._torch_internals import without_memory
+
 
 class Source(ABC):
     """The cheaper form of a tensor with four axes, of which the third counts rows."""
@@ -144,8 +146,6 @@ def stand_in(source: Source) -> Tensor:
         # Dynamo cannot make a tensor without memory, but the compiler drops one that nothing reads.
         result = source.written_out().as_subclass(StandIn)
     else:
-        result = Tensor._make_wrapper_subclass(
-            _Hollow, source.shape, dtype=source.dtype, device=source.device
-        )
+        result = without_memory(_Hollow, source.shape, dtype=source.dtype, device=source.device)
     result.source = source
     return result

@@ -11,6 +11,7 @@ from torch import Tensor
 import lowtri
 from lowtri import _context, _native
 from lowtri._dtypes import BLOCK, BLOCKS, DTYPES, NAMES
+from lowtri._torch_internals import users_of
 from lowtri.torch._transformers._stand_in import Source, exposed, intact_source, stand_in
 
 _FP8_LARGEST = 448.0
@@ -88,12 +89,7 @@ def as_stored(key: Tensor, value: Tensor) -> tuple[Any, Any, dict[str, Any]] | N
     return k.for_kernel(), v.for_kernel(), rules
 
 
-def _users_of(tensor: Tensor) -> int:
-    """Grows by one for each tensor on the same memory. PyTorch has no public way to ask."""
-    return int(torch._C._storage_Use_Count(tensor.untyped_storage()._cdata))
-
-
-_SOLE_USER = _users_of(torch.empty(1, device="cpu"))
+_SOLE_USER = users_of(torch.empty(1, device="cpu"))
 
 
 def _kind(keys: Tensor, values: Tensor) -> tuple[Any, ...]:
@@ -220,7 +216,7 @@ class Store:
     def close_if_shared(self) -> None:
         """Drops its views. If someone holds another, the next rows will go to new buffers."""
         self.lent = ()
-        if self.table is None and max(map(_users_of, self.buffers)) > _SOLE_USER:
+        if self.table is None and max(map(users_of, self.buffers)) > _SOLE_USER:
             self.capacity = self.end
 
     def _would_saturate(self, states: Sequence[Tensor]) -> bool:
