@@ -25,17 +25,34 @@ need_llama_tree() {
     export LOWTRI_LLAMA_TREE
 }
 
+# llama_folder NAME: CMake ties a build to one spelling of its path.
+llama_folder() {
+    realpath --canonicalize-missing "$venv/llama-$1-$llama_release"
+}
+
+# configure_llama FOLDER [CMAKE_OPTION...]
+configure_llama() {
+    need_llama_tree
+    need_packages g++ cmake ninja-build git
+    quietly cmake -G Ninja -S "$LOWTRI_LLAMA_TREE" -B "$1" -DCMAKE_BUILD_TYPE=Release \
+        -DGGML_NATIVE=ON -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREBUILT_UI=OFF "${@:2}"
+}
+
+# compile_llama FOLDER TARGET...
+compile_llama() {
+    say "building ${*:2} of llama.cpp in $1"
+    quietly ninja -j "$(nproc)" -C "$@"
+}
+
 # need_llama TARGET...: LOWTRI_LLAMA_BUILD, a native shared build. One that was given is left alone.
 need_llama() {
     need_llama_tree
-    local own=$venv/llama-build-$llama_release
+    local own
+    own=$(llama_folder build)
     export LOWTRI_LLAMA_BUILD=${LOWTRI_LLAMA_BUILD:-$own}
     if [[ $LOWTRI_LLAMA_BUILD == "$own" ]]; then
-        need_packages g++ cmake ninja-build git
-        quietly cmake -G Ninja -S "$LOWTRI_LLAMA_TREE" -B "$own" -DCMAKE_BUILD_TYPE=Release \
-            -DGGML_NATIVE=ON -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREBUILT_UI=OFF
-        say "building $* of llama.cpp"
-        quietly ninja -j "$(nproc)" -C "$own" "$@"
+        configure_llama "$own"
+        compile_llama "$own" "$@"
     fi
     [[ -f $LOWTRI_LLAMA_BUILD/bin/libggml-cpu.so ]] ||
         die "LOWTRI_LLAMA_BUILD is $LOWTRI_LLAMA_BUILD, which has no bin/libggml-cpu.so"
@@ -65,16 +82,24 @@ need_ggml_cmake() {
     export LOWTRI_GGML_CMAKE
 }
 
-# LOWTRI_GGML_PRELOAD and LOWTRI_GGML_LINK_FLAGS.
+# LOWTRI_GGML_BUILT_IN: a folder with the libggml-cpu.so that the CMake flag gives. The flag changes
+# nothing else in a shared build, so LOWTRI_LLAMA_BUILD's programs load it by LD_LIBRARY_PATH.
+need_built_in_ggml() {
+    need_ggml_cmake
+    local folder
+    folder=$(llama_folder lowtri)
+    configure_llama "$folder" "-DCMAKE_PROJECT_INCLUDE=$LOWTRI_GGML_CMAKE"
+    compile_llama "$folder" ggml-cpu
+    export LOWTRI_GGML_BUILT_IN=$folder/bin
+}
+
+# LOWTRI_GGML_PRELOAD
 need_lowtri_ggml() {
     need_llama_tree
     configure_library "-Dllama_cpp=$LOWTRI_LLAMA_TREE"
-    local library=integrations/llama.cpp/liblowtri-ggml directory=$library_build
-    compile "$directory" "$library.so" "$library.a"
-    export LOWTRI_GGML_PRELOAD=$directory/$library.so
-    LOWTRI_GGML_LINK_FLAGS="-Wl,--wrap=ggml_compute_forward_flash_attn_ext '$directory/$library.a'"
-    LOWTRI_GGML_LINK_FLAGS+=" $(pkgconf --libs sleef hwloc json-c) -lm -pthread"
-    export LOWTRI_GGML_LINK_FLAGS
+    local library=integrations/llama.cpp/liblowtri-ggml.so
+    compile "$library_build" $library
+    export LOWTRI_GGML_PRELOAD=$library_build/$library
 }
 
 # need_gguf TYPE: LOWTRI_GGUF, SmolLM2-135M-Instruct with weights of that type.

@@ -1,32 +1,28 @@
 #!/usr/bin/env bash
-# ./run llama.cpp --cmake, or ./run llama.cpp [--static] TREE
+# ./run llama.cpp --cmake, or ./run llama.cpp TREE
 source "$(dirname "$0")/common.sh"
 source "$root/scripts/llama-common.sh"
 
 usage="usage: ./run llama.cpp --cmake
-       ./run llama.cpp [--static] TREE
+       ./run llama.cpp TREE
 
---cmake builds lowtri, and prints the file to give any ggml build as -DCMAKE_PROJECT_INCLUDE.
+--cmake builds lowtri, and prints the file to give any ggml build, shared or static, as
+-DCMAKE_PROJECT_INCLUDE.
 
-Otherwise it builds lowtri against the llama.cpp source in TREE. It prints the library to put in
-LD_PRELOAD, or with --static the flags to link a static llama.cpp with."
+Otherwise it builds lowtri against the llama.cpp source in TREE, and prints the library to put in
+LD_PRELOAD."
 
-if [[ $* == --cmake ]]; then
+(($# == 1)) || die "$usage"
+case $1 in
+--cmake)
     need_ggml_cmake
-    exec echo "$LOWTRI_GGML_CMAKE"
-fi
-
-answer=LOWTRI_GGML_PRELOAD trees=()
-for argument; do
-    case $argument in
-    --static) answer=LOWTRI_GGML_LINK_FLAGS ;;
-    -h | --help) echo "$usage" && exit ;;
-    -* | "") die "$usage" ;;
-    *) trees+=("$argument") ;;
-    esac
-done
-((${#trees[@]} == 1)) || die "$usage"
-
-LOWTRI_LLAMA_TREE=${trees[0]}
-need_lowtri_ggml
-echo "${!answer}"
+    echo "$LOWTRI_GGML_CMAKE"
+    ;;
+-h | --help) echo "$usage" ;;
+-* | "") die "$usage" ;;
+*)
+    LOWTRI_LLAMA_TREE=$1
+    need_lowtri_ggml
+    echo "$LOWTRI_GGML_PRELOAD"
+    ;;
+esac

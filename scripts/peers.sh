@@ -37,8 +37,8 @@ for need in $needs; do
         ;;
     ggml) need_llama ggml ;;
     llama.cpp)
-        need_llama llama-bench
-        need_lowtri_ggml
+        need_llama llama-bench llama-batched-bench
+        need_built_in_ggml
         need_gguf q8_0
         ;;
     esac

@@ -31,14 +31,6 @@ has_kv_rows = cc.has_header_symbol('ggml.h', 'ggml_flash_attn_ext_rows', args: g
 has_fp8 = cc.has_header_symbol('ggml.h', 'GGML_TYPE_F8_E4M3', args: ggml_headers)
 has_use_ref = cc.has_header_symbol('ggml-cpu.h', 'ggml_backend_cpu_set_use_ref', args: ggml_headers)
 
-ggml_sources = files(
-  'hook/engine.c',
-  'hook/pieces.c',
-  'hook/team.c',
-  'hook/translate.c',
-  'hook/unfused.c',
-  'identity.c',
-)
 ggml_target = {
   'c_args': ggml_headers + [
     '-DLOWTRI_GGML_VERSION="@0@"'.format('.'.join(ggml_version)),
@@ -54,18 +46,12 @@ ggml_target = {
   'override_options': ['optimization=3'],
 }
 
-# Each carries its own copy of lowtri, so that it is one file wherever it goes.
+# It carries its own copy of lowtri, so that it is one file wherever it goes.
 shared_library(
   'lowtri-ggml',
-  ggml_sources + files('preload.c'),
+  files('hook/engine.c', 'hook/pieces.c', 'hook/team.c', 'hook/translate.c', 'hook/unfused.c', 'preload.c'),
   link_with: internals,
   link_args: keep_private,
-  kwargs: ggml_target,
-)
-static_library(
-  'lowtri-ggml',
-  ggml_sources + files('wrap.c'),
-  objects: internals.extract_all_objects(recursive: true),
   kwargs: ggml_target,
 )
 # Only ggml.cmake uses this file. The target gives the linters its flags.

@@ -1,13 +1,15 @@
-/* Runs FLASH_ATTN_EXT nodes as llama.cpp builds them, and compares each with ggml's reference path
- * on an f32 copy of the cache. Prints how many calls lowtri should have served and handed back. */
+/* check_nodes BOUND [CASE]: runs FLASH_ATTN_EXT nodes as llama.cpp builds them, and compares each
+ * with ggml's reference path on an f32 copy of the cache. Prints how many calls lowtri should have
+ * served and handed back. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "ggml-backend.h"
 
-enum { WIDTH = 64, HEADS = 12, KV_HEADS = 3, CELLS = 1024, LISTED = 512, LIVE = 400 };
-enum rows { NO_ROWS, ONE_RUN, SCATTERED };
+enum { WIDTH = 64, HEADS = 12, KV_HEADS = 3, CELLS = 1024, LISTED = 512, LIVE = 400, PROMPT = 320 };
+enum rows { NO_ROWS, ONE_RUN, SCATTERED, SHARED_PROMPT };
 
 static const struct node_case {
     const char *name;
@@ -15,6 +17,7 @@ static const struct node_case {
     int queries, streams;
     enum rows rows;
     int mask_heads, mask_streams, value_heads; /* by default 1, `streams` and KV_HEADS */
+    int top_keys;                              /* what each query sees, and `n_kv_max` */
     float max_bias, softcap;
     bool sinks, handed_back;
 } cases[] = {
@@ -40,8 +43,19 @@ static const struct node_case {
     {"repeats and rows", GGML_TYPE_F16, .queries = 1, .streams = 4, .rows = ONE_RUN,
      .mask_heads = 3, .mask_streams = 2},
     {"more heads in V", GGML_TYPE_F16, .queries = 2, .streams = 1, .value_heads = 2 * KV_HEADS},
+    {"top keys", GGML_TYPE_F16, .queries = 1, .streams = 1, .top_keys = 32},
+    {"top keys of a prompt", GGML_TYPE_Q8_0, .queries = 24, .streams = 2, .top_keys = 32},
+    {"a shared prompt", GGML_TYPE_F16, .queries = 1, .streams = 4, .rows = SHARED_PROMPT},
+    {"drafts on a shared prompt", GGML_TYPE_Q8_0, .queries = 3, .streams = 4, .rows = SHARED_PROMPT,
+     .max_bias = 8, .softcap = 3, .sinks = 1},
     {"mxfp4", GGML_TYPE_MXFP4, .queries = 2, .streams = 1, .handed_back = true},
 };
+
+static const char *only_case;
+
+static float uniform(void) {
+    return (float)rand() / (float)RAND_MAX;
+}
 
 static int or_else(int value, int otherwise) {
     return value ? value : otherwise;
@@ -52,7 +66,7 @@ static struct ggml_tensor *random_tensor(struct ggml_context *graph, enum ggml_t
                                          int64_t streams) {
     struct ggml_tensor *tensor = ggml_new_tensor_4d(graph, type, width, heads, tokens, streams);
     float *values = ggml_new_buffer(graph, ggml_nelements(tensor) * sizeof(float));
-    for (int64_t i = 0; i < ggml_nelements(tensor); i++) values[i] = (float)(drand48() * 4 - 2);
+    for (int64_t i = 0; i < ggml_nelements(tensor); i++) values[i] = uniform() * 4 - 2;
     ggml_quantize_chunk(type, values, tensor->data, 0, ggml_nrows(tensor), width, NULL);
     return tensor;
 }
@@ -70,7 +84,8 @@ static struct ggml_tensor *make_mask(struct ggml_context *graph, const struct no
     for (int64_t i = 0; i < ggml_nelements(mask); i++) {
         int64_t distance = LIVE - test->queries + i / columns % test->queries - i % columns;
         float bias = test->max_bias > 0 ? (float)-distance : 0;
-        bool hidden = distance < 0 || i % columns == 7 || drand48() < 0.1;
+        bool hidden = distance < 0 || i % columns == 7 || uniform() < 0.1;
+        if (test->top_keys) hidden = (i * 37 + i / columns * 211) % columns >= test->top_keys;
         ((ggml_fp16_t *)mask->data)[i] = ggml_fp32_to_fp16(hidden ? -INFINITY : bias);
     }
     return mask;
@@ -81,6 +96,9 @@ static struct ggml_tensor *make_rows(struct ggml_context *graph, const struct no
     for (int32_t i = 0; i < LISTED * test->streams; i++) {
         int32_t column = i % LISTED, row = CELLS - LIVE - i / LISTED * 101 + column;
         if (test->rows == SCATTERED) row = column == 7 ? -1 : row * 37 % CELLS;
+        if (test->rows == SHARED_PROMPT) /* then the streams take cells in turn */
+            row =
+                column < PROMPT ? column : PROMPT + (column - PROMPT) * test->streams + i / LISTED;
         ((int32_t *)rows->data)[i] = column < LIVE ? row : -1;
     }
     return rows;
@@ -126,6 +144,7 @@ static double relative_error(const struct node_case *test, int threads) {
             graph, head_major(graph, q), head_major(graph, k), head_major(graph, v), mask, rows,
             0.1f, test->max_bias, test->softcap);
         if (test->sinks) ggml_flash_attn_ext_add_sinks(node, sinks);
+        ggml_flash_attn_ext_set_n_kv_max(node, test->top_keys);
         compute(graph, node, threads, reference);
         results[reference] = node->data;
     }
@@ -145,6 +164,7 @@ int check_nodes(double bound) {
     int failures = 0, calls[2] = {0};
     for (int threads = 1; threads <= 3; threads++) {
         for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+            if (only_case && strcmp(only_case, cases[i].name) != 0) continue;
             double error = relative_error(&cases[i], threads);
             calls[cases[i].handed_back]++;
             if (error <= (cases[i].handed_back ? ggml_bound : bound)) continue;
@@ -158,5 +178,7 @@ int check_nodes(double bound) {
 
 int main(int count, char **arguments) {
     ggml_backend_load_all();
-    return count == 2 ? check_nodes(strtod(arguments[1], NULL)) : 2;
+    if (count < 2) return 2;
+    only_case = arguments[2];
+    return check_nodes(strtod(arguments[1], NULL));
 }

@@ -1,11 +1,24 @@
 """The way in through ggml.cmake."""
 
+import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from llama_setup import EXACT, HERE, assert_served, built, call_counts, run, verbose
+from llama_setup import (
+    EXACT,
+    HERE,
+    assert_served,
+    built,
+    call_counts,
+    installation,
+    lowtri_flags,
+    pkgconf,
+    run,
+    verbose,
+)
 
 UNOPTIMISED = "-DCMAKE_BUILD_TYPE=None"  # compiles several times sooner
 
@@ -20,32 +33,83 @@ def configure(folder, *options, tree=None, flag=None):
     return subprocess.run([*command, flag, *options], capture_output=True, text=True)
 
 
-def build_and_check(folder, *options, flag=None):
+def build(folder, *options, flag=None):
     configured = configure(folder, *options, flag=flag)
     assert "lowtri: built into ggml-cpu" in configured.stdout, configured.stderr
     run("cmake", "--build", folder)
-    result = run(folder / "bin/check_nodes", EXACT, env=verbose())
-    assert_served(result)
+
+
+def check(folder):
+    assert_served(run(folder / "bin/check_nodes", EXACT, env=verbose()))
     assert "never reached lowtri" in run(folder / "bin/softmax", "attention", 1).stderr
-    return result
 
 
-def installation():
-    flag = Path(built("LOWTRI_GGML_CMAKE"))
-    return flag, next(each for each in flag.parents if (each / "include/lowtri.h").is_file())
-
-
-def test_static_and_unoptimised_from_a_moved_installation(tmp_path):
+@pytest.fixture(scope="module")
+def static_build(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("static")
     flag, prefix = installation()
-    moved = shutil.copytree(prefix, tmp_path / "an installation", symlinks=True)
+    moved = shutil.copytree(prefix, folder / "an installation", symlinks=True)
     options = ["-DBUILD_SHARED_LIBS=OFF", "-DGGML_FATAL_WARNINGS=ON", UNOPTIMISED]
-    build_and_check(tmp_path / "build", *options, flag=moved / flag.relative_to(prefix))
+    build(folder / "build", *options, flag=moved / flag.relative_to(prefix))
+    return folder / "build"
+
+
+def test_static_and_unoptimised_from_a_moved_installation(static_build):
+    check(static_build)
+
+
+@pytest.fixture(scope="module")
+def trace(static_build):
+    """Links the static ggml outside CMake, and gives what runs it with trace_plans.c."""
+    program = static_build / "traced"
+    sources = [HERE / "check_nodes.c", HERE / "trace_plans.c", f"-I{ggml_tree()}/include"]
+    ggml = [static_build / f"ggml/src/libggml{part}.a" for part in ("", "-cpu", "-base")]
+    flags = ["-Wl,--wrap=lowtri_plan_size,--wrap=lowtri_plan_init", "-fopenmp", "-lstdc++"]
+    run("cc", *sources, *ggml, *flags, *lowtri_flags(), "-o", program)
+
+    def trace(*case):
+        result = run(program, EXACT, *case, env=verbose())
+        assert_served(result)
+        lines = result.stderr.splitlines()
+        plans = [json.loads(line) for line in lines if line.startswith("{")]
+        assert len(plans) >= 3
+        return plans, lines.count("sized")
+
+    return trace
+
+
+@pytest.mark.parametrize("case", ["top keys", "top keys of a prompt"])
+def test_sparse_attention_costs_its_keys(trace, case):
+    plans, _ = trace(case)
+    assert all(plan["hint"] == 32 and plan["computed"] <= 2 * plan["allowed"] for plan in plans)
+
+
+@pytest.mark.parametrize("case", ["a shared prompt", "drafts on a shared prompt"])
+def test_a_prompt_that_lists_of_rows_share_is_read_once(trace, case):
+    plans, _ = trace(case)
+    assert all(plan["shared"] > 0.7 * plan["computed"] for plan in plans)
+
+
+def test_a_plan_is_sized_only_when_its_memory_must_grow(trace):
+    plans, sizings = trace()
+    assert 0 < sizings < len(plans) / 5
 
 
 def test_pkg_config_names_the_file():
+    assert pkgconf("--variable=ggml_cmake") == [str(installation()[0])]
+
+
+def test_the_hook_is_standard_c_without_atomics_or_threads():
     flag, prefix = installation()
-    package = [f"--define-variable=prefix={prefix}", flag.parents[2] / "pkgconfig/lowtri.pc"]
-    assert run("pkgconf", "--variable=ggml_cmake", *package).stdout.strip() == str(flag)
+    files = sorted(flag.parent.glob("hook/*"))
+    text = "".join(file.read_text() for file in files)
+    assert set(re.findall(r"#include <(.+)>", text)) == {"stdio.h"}
+    assert set(re.findall(r"\b_[A-Z_]\w*", text)) == {"_Generic", "_Static_assert"}
+    headers = [f"-isystem{ggml_tree() / each}" for each in ("include", "src", "src/ggml-cpu")]
+    features = [f"-DLOWTRI_GGML_HAS_{each}=1" for each in ("KV_ROWS", "FP8", "USE_REF")]
+    strictly = ["-std=c11", "-pedantic-errors", "-Werror=vla", "-fsyntax-only"]
+    sources = [file for file in files if file.suffix == ".c"]
+    run("cc", *strictly, *headers, f"-I{prefix}/include", *features, *sources)
 
 
 @pytest.mark.heavy
@@ -59,7 +123,8 @@ def test_pkg_config_names_the_file():
     ids=["shared", "lto", "all-variants"],
 )
 def test_other_builds(tmp_path, options):
-    build_and_check(tmp_path, "-DCMAKE_BUILD_TYPE=Release", *options.split())
+    build(tmp_path, "-DCMAKE_BUILD_TYPE=Release", *options.split())
+    check(tmp_path)
     for library in tmp_path.glob("bin/libggml-cpu*.so"):
         assert "lowtri" not in run("nm", "--dynamic", library).stdout
 

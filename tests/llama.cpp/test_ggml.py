@@ -1,11 +1,20 @@
-"""The ways into a ggml that is already built. These need no more of llama.cpp than ggml itself."""
+"""Preloading into a ggml that is already built. These need no more of llama.cpp than ggml."""
 
-import shlex
 import sys
 from pathlib import Path
 
 import pytest
-from llama_setup import EXACT, HERE, assert_served, built, program, run, verbose, with_lowtri
+from llama_setup import (
+    EXACT,
+    HERE,
+    assert_served,
+    built,
+    call_counts,
+    lowtri_flags,
+    preloaded,
+    program,
+    run,
+)
 
 HALF = 1e-3
 FAST = 1e-2
@@ -43,22 +52,13 @@ def ggml_objects():
     return list(Path(built("LOWTRI_LLAMA_BUILD")).glob("ggml/src/CMakeFiles/*.dir/**/*.o"))
 
 
-def link_static(folder, name, *flags):
-    """An archive of the shared build's objects is a static ggml, with no second compilation."""
-    archive = folder / f"{name}.a"
-    run("ar", "qcs", archive, *ggml_objects())
-    lowtri = shlex.split(built("LOWTRI_GGML_LINK_FLAGS"))
-    run("c++", "-fopenmp", folder / "check.o", *flags, archive, *lowtri, "-o", folder / name)
-    return folder / name
-
-
 @pytest.fixture(scope="module")
 def check(folder):
     return link_shared(folder, "shared")
 
 
 def test_preloaded(check):
-    result = run(check, EXACT, env=with_lowtri())
+    result = run(check, EXACT, env=preloaded())
     assert_served(result)
     first_call, first_hand_back, at_exit = result.stderr.splitlines()
     assert first_call.startswith("lowtri: engaged with ") and "served" not in first_call
@@ -69,7 +69,7 @@ def test_preloaded(check):
 def check_each_locally(*libraries):
     script = "from ctypes import *; import sys; sys.exit(any("
     script += f"CDLL(name, RTLD_LOCAL).check_nodes(c_double({EXACT})) for name in sys.argv[1:]))"
-    return run(sys.executable, "-c", script, *libraries, env=with_lowtri())
+    return run(sys.executable, "-c", script, *libraries, env=preloaded())
 
 
 def test_preloaded_under_two_locally_opened_ggmls(folder):
@@ -89,19 +89,28 @@ def test_an_older_ggml_beside_it_keeps_its_own_kernel(folder, order):
     assert result.stderr.count("not engaged: it was built against ggml") == 1
 
 
-def test_static(folder):
-    assert_served(run(link_static(folder, "static"), EXACT, env=verbose()))
+def test_teams_that_run_at_once(folder):
+    script = f"""
+import concurrent.futures, ctypes, sys
+check = ctypes.CDLL(sys.argv[1]).check_nodes
+with concurrent.futures.ThreadPoolExecutor(3) as teams:
+    sys.exit(any(teams.map(check, [ctypes.c_double({EXACT})] * 3)))
+"""
+    library = link_shared(folder, "check.so", "-shared")
+    result = run(sys.executable, "-c", script, library, env=preloaded(OMP_WAIT_POLICY="passive"))
+    served, handed_back = call_counts(result.stderr)
+    assert result.stdout == f"served {served / 3:g} calls, handed {handed_back / 3:g} back" * 3
 
 
 @pytest.mark.parametrize(("precision", "bound"), [("half", HALF), ("fast", FAST)])
 def test_coarser_precision(check, precision, bound):
-    result = run(check, bound, env=with_lowtri(LOWTRI_GGML_PRECISION=precision))
+    result = run(check, bound, env=preloaded(LOWTRI_PRECISION=precision))
     assert_served(result)
     assert f"{precision} precision" in result.stderr
 
 
 def unasked(*command, **variables):
-    return run(*command, env=with_lowtri(LOWTRI_GGML_VERBOSE="0", **variables)).stderr.splitlines()
+    return run(*command, env=preloaded(LOWTRI_GGML_VERBOSE="0", **variables)).stderr.splitlines()
 
 
 def test_only_the_first_hand_back_is_told_unasked(check):
@@ -144,12 +153,12 @@ def test_attention_that_never_reaches_lowtri_gets_one_warning(folder, use, count
 
 
 def test_inert_in_other_programs():
-    assert run("true", env=with_lowtri(LD_BIND_NOW="1")).stderr == ""
+    assert run("true", env=preloaded(LD_BIND_NOW="1")).stderr == ""
 
 
-@pytest.mark.parametrize("variable", ["LOWTRI_GGML_PRECISION", "LOWTRI_ISA"])
+@pytest.mark.parametrize("variable", ["LOWTRI_PRECISION", "LOWTRI_ISA"])
 def test_a_bad_setting_leaves_ggml_in_charge(check, variable):
-    (line,) = run(check, GGML_ALONE, env=with_lowtri(**{variable: "quick"})).stderr.splitlines()
+    (line,) = run(check, GGML_ALONE, env=preloaded(**{variable: "quick"})).stderr.splitlines()
     assert line.startswith("lowtri: not engaged: ")
     assert "quick" in line
 
@@ -157,16 +166,18 @@ def test_a_bad_setting_leaves_ggml_in_charge(check, variable):
 @pytest.mark.parametrize("function", ["ggml_version", "ggml_commit"])
 def test_another_ggml_is_left_alone(folder, function):
     other = folder / f"{function}.c"
-    other.write_text(f'const char *__wrap_{function}(void) {{ return "9999999"; }}')
-    check = link_static(folder, function, f"-Wl,--wrap={function}", "-xc", other, "-xnone")
-    (line,) = run(check, GGML_ALONE).stderr.splitlines()
+    other.write_text(f'const char *{function}(void) {{ return "9999999"; }}')
+    library = folder / f"lib{function}.so"
+    first_wins = ["-Wl,--allow-multiple-definition", "-xc", other, "-xnone"]
+    run("c++", "-shared", "-fPIC", "-fopenmp", *first_wins, *ggml_objects(), "-o", library)
+    run("cc", folder / "check.o", library, "-lm", "-o", folder / function)
+    (line,) = unasked(folder / function, GGML_ALONE)
     assert line.startswith("lowtri: not engaged: it was built against ggml")
     assert "9999999" in line
 
 
 def test_blocks_are_written_as_ggmls_reference_writes_them(folder):
     tree, base = built("LOWTRI_LLAMA_TREE"), program("libggml-base.so")
-    headers = [f"-isystem{tree}/ggml/include", f"-I{HERE.parents[1]}/include"]
-    libraries = [base, f"-Wl,-rpath,{base.parent}", *shlex.split(built("LOWTRI_GGML_LINK_FLAGS"))]
-    run("cc", "-O2", *headers, HERE / "check_blocks.c", *libraries, "-o", folder / "blocks")
+    flags = [f"-isystem{tree}/ggml/include", base, f"-Wl,-rpath,{base.parent}", *lowtri_flags()]
+    run("cc", "-O2", HERE / "check_blocks.c", *flags, "-o", folder / "blocks")
     assert "portable iq4_nl: 0 of " in run(folder / "blocks").stdout

@@ -1,4 +1,4 @@
-"""llama.cpp's own programs, with lowtri preloaded. Each test prints the figures that it found."""
+"""llama.cpp's own programs, with lowtri built in. Each test prints the figures that it found."""
 
 import functools
 import http.client
@@ -7,41 +7,17 @@ import re
 import socket
 import subprocess
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
 import pytest
-from llama_setup import built, call_counts, program, run, with_lowtri
+from llama_setup import built, built_in, call_counts, check_backend_ops, program, run
 
 ENGLISH = "/usr/share/common-licenses/GPL-3"
-CACHE_TYPES = ("f32", "f16", "bf16", "f8_e4m3", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
-
-
-@pytest.fixture
-def show(capsys):
-    def show(text):
-        with capsys.disabled():
-            print(f"\n{text}")
-
-    return show
 
 
 def test_backend_ops(show):
-    result = run(
-        program("test-backend-ops"), "-b", "CPU", "-o", "FLASH_ATTN_EXT", env=with_lowtri()
-    )
-    passed, cases = map(int, re.search(r"(\d+)/(\d+) tests passed", result.stdout).groups())
-    served, handed_back = call_counts(result.stderr)
-    tested = [
-        tuple(re.findall(r"type_(?:K|V|KV)=(\w+)", line))
-        for line in re.findall(r"FLASH_ATTN_EXT\(.*OK", result.stdout)
-    ]
-    others = Counter(types for types in tested if not set(types) <= set(CACHE_TYPES))
-    show(f"test-backend-ops: {passed} of {cases} pass; served {served}, handed {handed_back} back")
-    show(f"types that llama.cpp does not offer for its cache: {dict(others)}")
-    assert passed == cases == len(tested)
-    assert (served, handed_back) == (cases - others.total(), others.total())
+    show(check_backend_ops(program("test-backend-ops"), env=built_in()))
 
 
 @functools.cache
@@ -49,7 +25,7 @@ def perplexity(cache, precision):
     """Without lowtri when `precision` is None."""
     command = [program("llama-perplexity"), "--model", built("LOWTRI_GGUF"), "--file", ENGLISH]
     command += ["--ctx-size", 1024, "--chunks", 3, "-fa", "on", "-ctk", cache, "-ctv", cache]
-    result = run(*command, env=with_lowtri(LOWTRI_GGML_PRECISION=precision) if precision else None)
+    result = run(*command, env=built_in(LOWTRI_PRECISION=precision) if precision else None)
     if precision:
         served, handed_back = call_counts(result.stderr)
         assert served > 0 == handed_back
@@ -122,7 +98,7 @@ def answers_without_lowtri(tmp_path_factory):
 def test_server_answers_four_requests_at_once(cache, answers_without_lowtri, tmp_path):
     log = tmp_path / "log"
     flags = ["--parallel", "4", cache]
-    with server(log, *flags, env=with_lowtri()) as port, ThreadPoolExecutor(4) as clients:
+    with server(log, *flags, env=built_in()) as port, ThreadPoolExecutor(4) as clients:
         replies = list(clients.map(functools.partial(complete, port), PROMPTS))
         assert "lowtri: engaged with" in log.read_text()
     assert [reply["content"] for reply in replies] == answers_without_lowtri

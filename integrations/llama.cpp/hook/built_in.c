@@ -4,18 +4,29 @@
 
 ggml_operation lowtri_ggml_flash_attention, lowtri_ggml_softmax;
 
-static bool find_host(const void *caller, struct ggml_host *host, lowtri_error *error) {
-    (void)caller, (void)error;
-    *host = (struct ggml_host){ggml_compute_forward_flash_attn_ext, ggml_barrier, ggml_type_name};
-    return true;
+static void report(void);
+
+static struct engine engine = {
+    .host = {.flash_attention = ggml_compute_forward_flash_attn_ext,
+             .barrier = ggml_barrier,
+             .set_counter = ggml_threadpool_chunk_set,
+             .add_to_counter = ggml_threadpool_chunk_add,
+             .lock = ggml_critical_section_start,
+             .unlock = ggml_critical_section_end,
+             .type_name = ggml_type_name},
+    .at_exit = report,
+};
+
+static void report(void) {
+    lowtri_ggml_report(&engine);
 }
 
 void lowtri_ggml_flash_attention(const struct ggml_compute_params *params,
                                  struct ggml_tensor *node) {
-    lowtri_ggml_forward(lowtri_ggml_engine(NULL, find_host), params, node);
+    lowtri_ggml_forward(&engine, params, node);
 }
 
 void lowtri_ggml_softmax(const struct ggml_compute_params *params, struct ggml_tensor *node) {
-    lowtri_ggml_watch_softmax(params, node);
+    lowtri_ggml_watch_softmax(&engine, params, node);
     ggml_compute_forward_soft_max(params, node);
 }

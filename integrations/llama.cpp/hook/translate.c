@@ -112,12 +112,12 @@ static bool consecutive(const int32_t *rows, int32_t count) {
  * it is until sequences interleave, a stream needs only one long page. */
 static void follow_rows(const struct ggml_tensor *node, struct piece piece, lowtri_attention *call,
                         int32_t *tables) {
-    const int64_t listed = node->src[KV_ROWS]->ne[0];
+    const int64_t streams = piece.streams, listed = node->src[KV_ROWS]->ne[0];
     const int32_t *rows = (const int32_t *)node->src[KV_ROWS]->data + piece.first_stream * listed;
-    int32_t *lengths = tables, *pages = tables + call->batch;
+    int32_t *lengths = tables, *pages = tables + streams;
 
     bool runs = true;
-    for (int64_t stream = 0; stream < call->batch; stream++) {
+    for (int64_t stream = 0; stream < streams; stream++) {
         const int32_t *list = rows + stream * listed;
         int32_t length = (int32_t)listed;
         while (length > 0 && list[length - 1] < 0) length--;
@@ -126,15 +126,18 @@ static void follow_rows(const struct ggml_tensor *node, struct piece piece, lowt
     }
     call->cache_lens = lengths;
     call->keys = listed;
-    if (runs && call->batch == 1) {
+    if (runs && streams == 1) {
         call->k.data = (const char *)call->k.data + rows[0] * call->k.token_stride;
         call->v.data = (const char *)call->v.data + rows[0] * call->v.token_stride;
         return;
     }
 
     const int64_t page_size = runs ? listed : 1;
-    for (int64_t page = 0; page < call->batch * listed / page_size; page++)
-        pages[page] = rows[page * page_size] < 0 ? 0 : rows[page * page_size];
+    if (runs) {
+        for (int64_t stream = 0; stream < streams; stream++) pages[stream] = rows[stream * listed];
+    } else {
+        for (int64_t i = 0; i < streams * listed; i++) pages[i] = rows[i] < 0 ? 0 : rows[i];
+    }
     call->k.batch_stride = call->k.token_stride;
     call->v.batch_stride = call->v.token_stride;
     call->pages = (lowtri_pages){

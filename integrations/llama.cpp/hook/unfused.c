@@ -14,7 +14,10 @@ static bool is_attention(const struct ggml_tensor *softmax) {
     return false;
 }
 
-void lowtri_ggml_watch_softmax(const struct ggml_compute_params *params,
+void lowtri_ggml_watch_softmax(struct engine *engine, const struct ggml_compute_params *params,
                                const struct ggml_tensor *node) {
-    if (params->ith == 0 && is_attention(node)) lowtri_ggml_count_unfused();
+    if (params->ith != 0 || !is_attention(node)) return;
+    engine->host.lock();
+    lowtri_ggml_count_unfused(engine);
+    engine->host.unlock();
 }
