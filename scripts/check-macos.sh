@@ -12,11 +12,13 @@ zig=$("$venv/bin/python" -c 'import ziglang; print(ziglang.__path__[0])')/zig
 mkdir -p "$prefix"
 cd "$prefix" # where Zig leaves an a.o when it is probed
 # Unlike Apple's clang, Zig takes extensions only after the name of a CPU.
-cat >"$prefix/cc" <<END
+for compiler in cc c++; do
+    cat >"$prefix/$compiler" <<END
 #!/bin/bash
-exec "$zig" cc -target aarch64-macos.14.4 "\${@/#-march=armv8.2-a/-mcpu=apple_m1}"
+exec "$zig" $compiler -target aarch64-macos.14.4 "\${@/#-march=armv8.2-a/-mcpu=apple_m1}"
 END
-chmod +x "$prefix/cc"
+    chmod +x "$prefix/$compiler"
+done
 (
     export CC=$prefix/cc AR=llvm-ar RANLIB=llvm-ranlib NM=llvm-nm
     need_hwloc

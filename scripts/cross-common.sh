@@ -22,6 +22,20 @@ need_source() {
     mv "$folder.part" "$folder"
 }
 
+# Wine keeps its C: drive in .venv/, and says nothing unless a DLL is missing.
+need_wine() {
+    local prefix=$venv/windows
+    need_packages wine wine64
+    export WINEPREFIX=$prefix/drives WINEDEBUG=-all,err+module LC_ALL=C.UTF-8
+    export WINEDLLOVERRIDES='mscoree,mshtml=;winedbg.exe=d'
+    # By default the server ends after its last program, and one that starts just then fails.
+    mkdir -p "$WINEPREFIX"
+    wineserver --wait
+    wineserver --persistent &>/dev/null
+    trap 'wineserver --kill' EXIT
+    wineboot &>"$prefix/wine.log" || die "wine did not start: see $prefix/wine.log"
+}
+
 # The functions below build static libraries into $prefix, with $CC, for the GNU triplet $host.
 
 # Without the parts that find devices or parse XML, which would bring many libraries more.

@@ -7,8 +7,9 @@ need_onnxruntime pytest transformers onnx onnxscript gguf diffusers onnxruntime-
 build_all
 library_build=$build
 need_llama test-backend-ops llama-perplexity llama-server
-need_ggml_cmake
+need_built_in_ggml
 need_lowtri_ggml
 need_gguf f16
+need_packages clang-tools-14 lld libwine-dev # to stand in for Microsoft's tools
 cd "$root"
 exec "$torch_env/bin/python" -m pytest tests/{torch,transformers,onnxruntime,llama.cpp} "$@"

@@ -6,28 +6,14 @@ source "$root/scripts/cross-common.sh"
 [[ ${1-test} == test ]] || die "usage: ./run windows [test [MESON_TEST_ARGUMENT...]]"
 host=x86_64-w64-mingw32 prefix=$venv/windows directory=$build/windows
 
+# need_libraries [BINARY=PATH...]: those go in the cross file.
 need_libraries() (
     export CC=$host-gcc-win32 AR=$host-ar
     need_hwloc
     need_json_c Windows
     need_cmake_library cmocka Windows -DWITH_STATIC_LIB=ON -DWITH_EXAMPLES=OFF
-    write_cross_file windows "strip=$host-strip" "exe_wrapper=$prefix/wine"
+    write_cross_file windows "strip=$host-strip" "$@"
 )
-
-# Wine keeps its C: drive in .venv/, and says nothing unless a DLL is missing.
-need_wine() {
-    need_packages wine wine64
-    export WINEPREFIX=$prefix/drives WINEDEBUG=-all,err+module LC_ALL=C.UTF-8
-    export WINEDLLOVERRIDES='mscoree,mshtml=;winedbg.exe=d' WINEPATH="$directory;$prefix/bin"
-    printf '#!/bin/sh\nexec wine "$@"\n' >"$prefix/wine"
-    chmod +x "$prefix/wine"
-    # By default the server ends after its last program, and one that starts just then fails.
-    mkdir -p "$WINEPREFIX"
-    wineserver --wait
-    wineserver --persistent &>/dev/null
-    trap 'wineserver --kill' EXIT
-    wineboot &>"$prefix/wine.log" || die "wine did not start: see $prefix/wine.log"
-}
 
 # The tuner writes a profile, and another process loads it.
 check_tuner() {
@@ -44,21 +30,34 @@ check_tuner() {
     [[ -f $WINEPREFIX/drive_c/"réglages été/日本語 1.json" ]] || die "$named got another name"
 }
 
+# The import library in Microsoft's form, since its linker does not promise to read MinGW's.
+write_import_library() {
+    need_packages llvm
+    { echo EXPORTS && grep -oP '^LOWTRI_API [^(]*\b\Klowtri_\w+(?=\()' "$root/include/lowtri.h"; } \
+        >"$directory/lowtri.def"
+    llvm-dlltool -m i386:x86-64 -D liblowtri-0.dll -d "$directory/lowtri.def" -l "$1"
+}
+
 need_packages meson ninja-build pkgconf gcc-mingw-w64-x86-64-win32
-need_libraries
 options=(--cross-file "$prefix/cross.ini" --prefix / --libdir lib -Dwerror=true -Dtools=auto)
 if (($#)); then
+    need_libraries "exe_wrapper=$prefix/wine"
     forget_settings
+    export WINEPATH="$directory;$prefix/bin"
     need_wine
+    printf '#!/bin/sh\nexec wine "$@"\n' >"$prefix/wine"
+    chmod +x "$prefix/wine"
     configure "$directory" "${options[@]}" -Dtests=auto
     compile "$directory"
     meson test -C "$directory" --no-rebuild --print-errorlogs --timeout-multiplier 3 "${@:2}"
     check_tuner
 else
-    rm -f "$prefix/wine"
+    need_libraries
     configure "$directory" "${options[@]}" -Dtests=disabled
     compile "$directory"
     quietly meson install -C "$directory" --no-rebuild --strip --destdir "$root/dist/windows"
+    write_import_library "$root/dist/windows/lib/lowtri.lib"
+    install -D -m 644 "$root/LICENSE" "$root/dist/windows/licences/lowtri"
     for name in hwloc json-c; do
         install -D -m 644 "$venv/sources/$name/COPYING" "$root/dist/windows/licences/$name"
     done
