@@ -45,6 +45,9 @@ sve)
     use_compilers Linux aarch64 aarch64-linux-gnu-{gcc,g++}
     options+=(-DGGML_NATIVE=OFF -DGGML_CPU_ARM_ARCH=armv8.6-a+sve -DBUILD_SHARED_LIBS=OFF
         '-DCMAKE_EXE_LINKER_FLAGS=-static-libstdc++ -static-libgcc')
+    # gcc 12 vectorises the last block of ggml's q4_0 and q5_0 products wrongly, which spoils the
+    # answer that the checks compare with.
+    options+=(-DCMAKE_C_FLAGS=-fno-tree-vectorize)
     ;;
 *) die "$usage" ;;
 esac
