@@ -375,6 +375,10 @@ typedef struct lowtri_append {
 
 LOWTRI_API lowtri_status lowtri_cache_append(const lowtri_context *context,
                                              const lowtri_append *call, lowtri_error *error);
+/* That shares many tokens among the context's threads, if those have started; this, the host's. */
+LOWTRI_API lowtri_status lowtri_cache_append_on(const lowtri_context *context,
+                                                const lowtri_append *call,
+                                                const lowtri_runner *runner, lowtri_error *error);
 
 /* ---- Merging --------------------------------------------------------------------------------- */
 

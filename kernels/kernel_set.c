@@ -13,9 +13,18 @@
 FOR_EACH_ALGORITHM(DECLARE)
 extern const struct backward_kernels backward_kernels PER_SIMD(backward_kernels);
 
+#if HAS_TILES_DOT
+extern const struct kernel_set base_kernels PER_DOTS(kernels);
+#define BF16_QK amx_qk
+#define BF16_PV amx_pv
+#else
+#define BF16_QK bf16_qk
+#define BF16_PV bf16_pv
+#endif
+
 /* Weights are too coarse in eight bits, so int8 QK goes with another PV. */
 #if HAS_BF16_DOT
-#define QUICKEST_PV bf16_pv
+#define QUICKEST_PV BF16_PV
 #elif HAS_INT16_DOT
 #define QUICKEST_PV int16_pv
 #else
@@ -32,10 +41,13 @@ const struct kernel_set kernels PER_TIER(kernels) = {
     .prefill_engines[ENGINE_INT16] = {&int16_qk, &int16_pv, &int16_backward},
 #endif
 #if HAS_BF16_DOT
-    .prefill_engines[ENGINE_BF16] = {&bf16_qk, &bf16_pv, &f32_backward},
+    .prefill_engines[ENGINE_BF16] = {&BF16_QK, &BF16_PV, &f32_backward},
 #endif
 #if HAS_QUICK_INT8_DOT
     .prefill_engines[ENGINE_INT8] = {&int8_qk, &QUICKEST_PV, NULL},
+#endif
+#if HAS_TILES_DOT
+    .without_tiles = &base_kernels,
 #endif
 #if HAS_INT8_DOT
     .stream_engines[STREAM_INT8] = &int8_stream,

@@ -43,6 +43,7 @@ dot_sources = {
   'int8': files('stream/engines/int8.c', 'stream/engines/int8_pv.c', 'stream/engines/int8_qk.c'),
   'quick_int8': files('prefill/engines/int8.c'),  # in one instruction, so faster than int16
   'bf16': files('prefill/engines/bf16.c'),
+  'tiles': files('prefill/engines/amx.c'),  # in place of prefill's bf16
   'matrix': [],  # prefill's bf16 and int8 multiply 2 x 2 matrices
 }
 
@@ -55,24 +56,30 @@ kernel_flags += cc.get_id() == 'gcc' and host_machine.cpu_family() == 'x86_64' ?
 kernel_flags += get_option('debug') and get_option('optimization') == '3' ? ['-g1'] : []
 
 kernel_objects = []
+tier_arguments = {}
+tier_includes = {}
 tier_dependencies = {}
 foreach name, flags : tier_flags
   tier = tiers[name]
   simd = tier['simd']
   sources = files('kernel_set.c') + (name == simd ? simd_sources : [])
   sources += name == 'portable' ? [lookup_tables] : []  # one copy serves all
-  defines = [f'-DSIMD_NAME="@simd@"', f'-DTIER_NAME="@name@"']
+  base = tier.get('base', name)
+  borrowed_dots = base == name ? [] : tiers[base]['dots']
+  defines = [f'-DSIMD_NAME="@simd@"', f'-DDOTS_NAME="@base@"', f'-DTIER_NAME="@name@"']
   foreach dot, own_sources : dot_sources
     has_dot = dot in tier.get('dots', [])
-    sources += has_dot ? own_sources : []
+    sources += has_dot and dot not in borrowed_dots ? own_sources : []
     defines += '-DHAS_@0@_DOT=@1@'.format(dot.to_upper(), has_dot.to_int())
   endforeach
   # A header in an earlier folder hides a later one of that name.
   folders = ['simd' / simd] + (tier.get('arch', '') == 'x86_64' ? ['simd/x86'] : []) + ['simd/common']
+  tier_arguments += {name: flags + defines}
+  tier_includes += {name: [include_directories(folders), internal_include]}
   tier_dependencies += {
     name: declare_dependency(
-      compile_args: flags + defines,
-      include_directories: [include_directories(folders), internal_include],
+      compile_args: tier_arguments[name],
+      include_directories: tier_includes[name],
       dependencies: sleef,
     ),
   }

@@ -8,6 +8,7 @@ if system == 'windows' # the tests start threads of their own with MinGW's pthre
 endif
 
 subdir('oracle')
+subdir('amx')
 subdir('api')
 subdir('kernels')
 subdir(system == 'windows' ? 'windows' : 'machine')

@@ -54,6 +54,7 @@ static const struct {
      lowtri_bench_search},
     {"suite", "time with the profile, over the default's", lowtri_bench_suite},
     {"scaling", "gain from a second thread, over the FMA probe's", lowtri_bench_scaling},
+    {"scaling-model", "the bound on the speedup with many ideal cores", lowtri_bench_scaling_model},
     {"crowding", "time with four threads a core, over one a core", lowtri_bench_crowding},
     {"overhead", "the fixed costs of a call, and of an idle pool", lowtri_bench_overhead},
 };
@@ -67,7 +68,7 @@ int main(int argc, char **argv) {
         if (row == ROW_COUNT) {
             printf("usage: lowtri-tuning-bench [ROW...]\n");
             for (row = 0; row < ROW_COUNT; row++)
-                printf("  %-9s %s\n", rows[row].name, rows[row].title);
+                printf("  %-13s %s\n", rows[row].name, rows[row].title);
             return strcmp(argv[i], "--help") == 0 ? EXIT_SUCCESS : EXIT_BROKEN;
         }
         is_chosen[row] = true;

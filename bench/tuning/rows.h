@@ -7,6 +7,7 @@
 void lowtri_bench_search(lowtri_context *context);
 void lowtri_bench_suite(lowtri_context *context);
 void lowtri_bench_scaling(lowtri_context *context);
+void lowtri_bench_scaling_model(lowtri_context *context);
 void lowtri_bench_crowding(lowtri_context *context);
 void lowtri_bench_overhead(lowtri_context *context);
 

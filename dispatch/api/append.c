@@ -1,6 +1,7 @@
-/* lowtri_cache_append. */
+/* lowtri_cache_append, on the context's threads or the host's. */
 #include <inttypes.h>
 #include <stdalign.h>
+#include <stdatomic.h>
 
 #include "dispatch/api/context.h"
 #include "dispatch/validate/descriptor.h"
@@ -8,6 +9,9 @@
 #include "kernels/contract/arena.h"
 #include "kernels/contract/float_mode.h"
 #include "kernels/contract/formats.h"
+
+/* They take about as long to convert as waking a thread does. */
+enum { LEAST_SHARE_ELEMENTS = 1 << 15 };
 
 /* K or V. */
 struct side {
@@ -132,45 +136,109 @@ static int count_saturated(lowtri_type type, const float *floats, int64_t width)
     }
 }
 
-static void append_side(const struct kernel_set *kernels, const lowtri_append *args,
-                        const struct side *side, int64_t sequence) {
-    const struct range columns = new_columns(args, sequence);
+/* Returns how many values saturated, if the caller wants to know. */
+static int64_t append_side(const struct kernel_set *kernels, const lowtri_append *args,
+                           const struct side *side, int64_t sequence, struct range tokens) {
+    const int64_t first_column = new_columns(args, sequence).begin;
     const int64_t first_token = args->cu_seqlens ? args->cu_seqlens[sequence] : 0;
     alignas(CACHE_LINE) float floats[LOWTRI_MAX_WIDTH];
-    for (int64_t column = columns.begin; column < columns.end; column++) {
-        const int64_t token = first_token + column - columns.begin;
+    int64_t saturated = 0;
+    for (int64_t token = tokens.begin; token < tokens.end; token++) {
         for (int64_t head = 0; head < args->kv_heads; head++) {
             kernels->widen_row(floats, side->tokens,
-                               row_address(side->tokens, sequence, head, token), side->width);
+                               row_address(side->tokens, sequence, head, first_token + token),
+                               side->width);
             if (side->descale) {
                 const float descale = side->descale[sequence * args->kv_heads + head];
                 for (int64_t i = 0; i < side->width; i++) floats[i] /= descale;
             }
             if (args->saturated)
-                *args->saturated += count_saturated(side->cache->type, floats, side->width);
-            kernels->narrow_row(cache_row(args, side->cache, sequence, head, column), side->cache,
-                                floats, side->width);
+                saturated += count_saturated(side->cache->type, floats, side->width);
+            kernels->narrow_row(cache_row(args, side->cache, sequence, head, first_column + token),
+                                side->cache, floats, side->width);
         }
     }
+    return saturated;
+}
+
+/* Each share has as many of the batch's new tokens. */
+struct appending {
+    const struct kernel_set *kernels;
+    lowtri_append args;
+    struct side sides[2];
+    int side_count;
+    int64_t tokens, share_count;
+    _Atomic int64_t saturated;
+};
+
+static void append_share(void *work, int64_t share) {
+    IN_OUR_FLOAT_MODE;
+    struct appending *all = work;
+    const int64_t each = divide_up(all->tokens, all->share_count);
+    struct range own = {share * each, (share + 1) * each};
+    int64_t saturated = 0;
+    for (int64_t sequence = 0; sequence < all->args.batch && own.end > 0; sequence++) {
+        const int64_t count = length(new_columns(&all->args, sequence));
+        for (int i = 0; i < all->side_count; i++)
+            saturated += append_side(all->kernels, &all->args, &all->sides[i], sequence,
+                                     intersection(own, (struct range){0, count}));
+        own = (struct range){own.begin - count, own.end - count};
+    }
+    if (saturated) atomic_fetch_add_explicit(&all->saturated, saturated, memory_order_relaxed);
+}
+
+static void append_on_pool(void *work, int64_t share, UNUSED int worker) {
+    append_share(work, share);
+}
+
+static lowtri_status accept(const lowtri_append *call, struct appending *all, lowtri_error *error) {
+    IN_OUR_FLOAT_MODE;
+    lowtri_append *args = &all->args;
+    TRY(lowtri_read_descriptor(args, sizeof *args, call, "call", error));
+    if (!args->value_width) args->value_width = args->width;
+    all->sides[0] = (struct side){
+        "k", "k_cache", "k_descale", &args->k, &args->k_cache, args->k_descale, args->width};
+    all->sides[1] = (struct side){
+        "v", "v_cache", "v_descale", &args->v, &args->v_cache, args->v_descale, args->value_width};
+    all->side_count = args->v.data || args->v_cache.data ? 2 : 1;
+    TRY(check_append(args, all->sides, all->side_count, error));
+    for (int64_t i = 0; i < args->batch; i++) all->tokens += length(new_columns(args, i));
+    return LOWTRI_OK;
+}
+
+/* A host that attends on its own threads must not get a pool for appending. */
+static int64_t own_threads(const lowtri_context *context) {
+    return lowtri_pool_has_threads(lowtri_context_pool(context)) ? lowtri_context_threads(context)
+                                                                 : 1;
+}
+
+static lowtri_status append(const lowtri_context *context, const lowtri_append *call,
+                            const lowtri_runner *runner, lowtri_error *error) {
+    if (!context) return REFUSE(error, "context is NULL");
+    struct appending all = {.kernels = lowtri_context_kernels(context)};
+    TRY(accept(call, &all, error));
+    const int64_t token_elements = all.args.kv_heads * all.args.width * all.side_count;
+    all.share_count = clamp64(all.tokens / divide_up(LEAST_SHARE_ELEMENTS, token_elements), 1,
+                              runner ? runner->threads : own_threads(context));
+    if (all.share_count == 1)
+        append_share(&all, 0);
+    else if (runner)
+        runner->parallel_for(runner->host, all.share_count, append_share, &all);
+    else
+        lowtri_pool_run(lowtri_context_pool(context), (int)all.share_count, PLACEMENT_SPREAD,
+                        &(struct task_list){append_on_pool, &all, all.share_count, 1});
+    if (all.args.saturated) *all.args.saturated = all.saturated;
+    return LOWTRI_OK;
 }
 
 lowtri_status lowtri_cache_append(const lowtri_context *context, const lowtri_append *call,
                                   lowtri_error *error) {
-    IN_OUR_FLOAT_MODE;
-    if (!context) return REFUSE(error, "context is NULL");
-    lowtri_append args;
-    TRY(lowtri_read_descriptor(&args, sizeof args, call, "call", error));
-    if (!args.value_width) args.value_width = args.width;
-    const struct side sides[] = {
-        {"k", "k_cache", "k_descale", &args.k, &args.k_cache, args.k_descale, args.width},
-        {"v", "v_cache", "v_descale", &args.v, &args.v_cache, args.v_descale, args.value_width},
-    };
-    const int side_count = args.v.data || args.v_cache.data ? 2 : 1;
-    TRY(check_append(&args, sides, side_count, error));
-    if (args.saturated) *args.saturated = 0;
-    for (int64_t sequence = 0; sequence < args.batch; sequence++) {
-        for (int i = 0; i < side_count; i++)
-            append_side(lowtri_context_kernels(context), &args, &sides[i], sequence);
-    }
-    return LOWTRI_OK;
+    return append(context, call, NULL, error);
+}
+
+lowtri_status lowtri_cache_append_on(const lowtri_context *context, const lowtri_append *call,
+                                     const lowtri_runner *runner, lowtri_error *error) {
+    lowtri_runner host;
+    TRY(lowtri_read_runner(&host, runner, error));
+    return append(context, call, &host, error);
 }

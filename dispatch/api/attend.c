@@ -28,6 +28,7 @@ static struct order backward(const lowtri_attention *call, const lowtri_gradient
 struct valid_order {
     struct call call;
     struct gradient_view gradients;
+    struct measured_sequence first;
 };
 
 /* Validates the order into `valid`, and makes that the request's. */
@@ -37,6 +38,8 @@ static lowtri_status accept(const lowtri_context *context, struct order order,
     if (!context) return REFUSE(error, "context is NULL");
     request->chooser = lowtri_context_chooser(context);
     request->call = &valid->call;
+    request->first = &valid->first;
+    valid->first.workers = 0;
     struct operands operands;
     TRY(lowtri_validate(lowtri_context_kernels(context), lowtri_context_precision(context),
                         order.call, order.purpose, &valid->call, &operands, error));
@@ -173,6 +176,7 @@ struct borrowed_plan {
     void *workspace;
     enum placement placement;
     int64_t offered_threads;
+    size_t bytes;
 };
 
 /* The host's float mode is back when this returns, so its parallel_for is called in that. */
@@ -184,19 +188,34 @@ static lowtri_status plan_in_workspace(lowtri_context *context, struct order ord
     struct request request = {.steering = steering};
     TRY(accept(context, order, &valid, &request, error));
     const int64_t asked = runner ? runner->threads : valid.call.args.threads;
-    const int64_t offered = asked ? asked : lowtri_context_threads(context);
+    int64_t offered = asked ? asked : lowtri_context_threads(context);
     request.workers = offered;
-    const struct plan_needs needs = lowtri_measure_plan(&request);
+    struct plan_needs needs = lowtri_measure_plan(&request);
+    const int64_t wider = !asked && needs.could_use_more ? lowtri_context_threads_now(context) : 0;
+    if (wider > offered) {
+        request.workers = offered = wider;
+        needs = lowtri_measure_plan(&request);
+    }
     request.workers = needs.useful_workers;
     if (!asked && needs.pool_threads) request.workers = min64(request.workers, needs.pool_threads);
+    /* With fewer workers, other heads run whole. */
+    if (request.gradients && request.workers < offered) needs = lowtri_measure_plan(&request);
 
     const size_t bytes = lowtri_plan_bytes(&needs, request.workers);
     void *workspace = lowtri_borrow_workspace(lowtri_context_workspaces(context), bytes);
     if (!workspace)
         return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory for a plan of %zu bytes", bytes);
     *borrowed = (struct borrowed_plan){lowtri_build_plan(&request, workspace), workspace,
-                                       needs.placement, offered};
+                                       needs.placement, offered, bytes};
     return LOWTRI_OK;
+}
+
+/* A large workspace goes back to the system, unless touching new pages would slow such a call. */
+static bool is_worth_keeping(const struct borrowed_plan *borrowed) {
+    enum { LARGE_BYTES = 24 << 20, MOST_BYTES_A_WORKER = 32 << 20, WORK_FOR_A_BYTE = 2000 };
+    const double bytes = (double)borrowed->bytes;
+    return bytes < LARGE_BYTES || (borrowed->plan->work < WORK_FOR_A_BYTE * bytes &&
+                                   bytes < MOST_BYTES_A_WORKER * (double)borrowed->plan->workers);
 }
 
 static lowtri_status run(lowtri_context *context, struct order order, const lowtri_runner *runner,
@@ -211,16 +230,17 @@ static lowtri_status run(lowtri_context *context, struct order order, const lowt
     if (recorder)
         lowtri_record_plan(recorder, borrowed.plan, borrowed.offered_threads, runner != NULL,
                            lowtri_nanoseconds() - start);
-    lowtri_return_workspace(lowtri_context_workspaces(context), borrowed.workspace);
+    if (is_worth_keeping(&borrowed))
+        lowtri_return_workspace(lowtri_context_workspaces(context), borrowed.workspace);
+    else
+        lowtri_shrink_workspace(lowtri_context_workspaces(context), borrowed.workspace);
     return LOWTRI_OK;
 }
 
 static lowtri_status run_on(lowtri_context *context, struct order order,
                             const lowtri_runner *runner, lowtri_error *error) {
     lowtri_runner host;
-    TRY(lowtri_read_descriptor(&host, sizeof host, runner, "runner", error));
-    if (!host.parallel_for) return REFUSE(error, "runner.parallel_for is NULL");
-    TRY(lowtri_check_count("runner.threads", host.threads, 1, LOWTRI_MAX_THREADS, error));
+    TRY(lowtri_read_runner(&host, runner, error));
     return run(context, order, &host, NULL, error);
 }
 

@@ -21,6 +21,8 @@ struct lowtri_context {
     struct profile profile;
     struct chooser chooser;
     lowtri_precision precision;
+    bool may_widen; /* nobody set its threads, and its maker's mask was narrower than the machine */
+    _Atomic uint64_t latest_mask; /* a caller's hash, with the threads for it in the low bits */
     struct recorder *recorder;
     struct pool *pool;
     struct workspaces workspaces;
@@ -68,6 +70,8 @@ static lowtri_status choose_threads(lowtri_context *context, int64_t option, low
     }
     struct profile_user *settings = &context->chooser.index.user;
     settings->cores = lowtri_default_threads(&context->topology);
+    context->may_widen =
+        !threads && context->topology.usable.cpu_count < context->topology.machine_cpu_count;
     settings->threads = threads ? (int)threads : settings->cores;
     return LOWTRI_OK;
 }
@@ -191,6 +195,21 @@ const struct chooser *lowtri_context_chooser(const lowtri_context *context) {
     return &context->chooser;
 }
 
+int lowtri_context_threads_now(lowtri_context *context) {
+    enum { THREAD_BITS = 16 };
+    if (!context->may_widen) return lowtri_context_threads(context);
+    const uint64_t hash = lowtri_affinity_hash() << THREAD_BITS, known = context->latest_mask;
+    if (known && (known ^ hash) >> THREAD_BITS == 0) return (int)(known ^ hash);
+    const struct topology *topology = &context->topology;
+    struct cpu_list list = {.cpus = calloc((size_t)topology->machine_cpu_count, sizeof *list.cpus)};
+    const bool is_listed = list.cpus && lowtri_list_usable_cpus(topology, &list);
+    free(list.cpus);
+    if (!is_listed) return lowtri_context_threads(context);
+    const int threads = lowtri_threads_on(topology, list.core_count);
+    context->latest_mask = hash | (uint64_t)threads;
+    return threads;
+}
+
 lowtri_precision lowtri_context_precision(const lowtri_context *context) {
     return context->precision;
 }
@@ -199,7 +218,7 @@ struct recorder *lowtri_context_recorder(const lowtri_context *context) {
     return context->recorder;
 }
 
-struct pool *lowtri_context_pool(lowtri_context *context) {
+struct pool *lowtri_context_pool(const lowtri_context *context) {
     return context->pool;
 }
 

@@ -8,10 +8,14 @@
 
 const struct topology *lowtri_context_topology(const lowtri_context *context);
 const struct profile *lowtri_context_profile(const lowtri_context *context);
+/* What the default would be for the calling thread's affinity mask, if the context has the default.
+ */
+int lowtri_context_threads_now(lowtri_context *context);
+
 lowtri_precision lowtri_context_precision(const lowtri_context *context);
 const struct chooser *lowtri_context_chooser(const lowtri_context *context);
 struct recorder *lowtri_context_recorder(const lowtri_context *context); /* or NULL */
-struct pool *lowtri_context_pool(lowtri_context *context);
+struct pool *lowtri_context_pool(const lowtri_context *context);
 struct workspaces *lowtri_context_workspaces(lowtri_context *context);
 
 /* Its tier and threads, and how they were chosen. */

@@ -103,7 +103,8 @@ lowtri_status lowtri_visit_tiles(lowtri_context *context, const lowtri_attention
     const struct request request = {.chooser = lowtri_context_chooser(context),
                                     .steering.tiling = tiling,
                                     .call = &valid,
-                                    .workers = 1};
+                                    .workers = 1,
+                                    .only_counts = true};
     struct tally tally = {.visit = visit, .visitor = visitor};
     if (valid.args.queries && valid.args.keys) {
         TRY(count_computed(context, &request, &tally, error));

@@ -52,3 +52,9 @@ void lowtri_return_workspace(struct workspaces *workspaces, void *memory) {
     }
     lowtri_free_aligned(whole);
 }
+
+void lowtri_shrink_workspace(struct workspaces *workspaces, void *memory) {
+    lowtri_free_aligned((char *)memory - offsetof(struct workspace, memory));
+    struct workspace *ready = allocate(READY_WORKSPACE_BYTES);
+    if (ready) lowtri_return_workspace(workspaces, ready->memory);
+}

@@ -24,5 +24,7 @@ void lowtri_free_workspaces(struct workspaces *workspaces);
 /* Concurrent callers each get their own. NULL when memory is short. */
 void *lowtri_borrow_workspace(struct workspaces *workspaces, size_t bytes);
 void lowtri_return_workspace(struct workspaces *workspaces, void *memory);
+/* Frees it, and returns a ready one in its place. */
+void lowtri_shrink_workspace(struct workspaces *workspaces, void *memory);
 
 #endif

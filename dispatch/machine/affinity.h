@@ -1,4 +1,4 @@
-/* Where the pool's threads run. Worker 0 is the caller, which is never moved. */
+/* Where a team's threads run. Worker 0 is the caller, which is never moved. */
 #ifndef LOWTRI_DISPATCH_MACHINE_AFFINITY_H
 #define LOWTRI_DISPATCH_MACHINE_AFFINITY_H
 
@@ -7,9 +7,9 @@
 
 struct affinity;
 
-/* A pool that usually fills every core pins each worker to one CPU. A smaller one probably shares
- * the machine, so its workers may move within their domains. NULL when memory is short. */
-struct affinity *lowtri_affinity_create(const struct topology *topology, int usual_threads);
+/* A team that fills every core pins each worker to one CPU. A smaller one probably shares the
+ * machine, so its workers may move within their domains. NULL when memory is short. */
+struct affinity *lowtri_affinity_create(const struct topology *topology);
 void lowtri_affinity_destroy(struct affinity *affinity);
 
 /* Adopts the caller's affinity mask if that is new, and returns how many CPUs it has. */

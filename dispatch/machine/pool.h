@@ -20,9 +20,12 @@ void lowtri_pool_destroy(struct pool *pool);
 
 /* Runs every task once, roughly in order, on the caller and at most `threads` - 1 others. Workers
  * are numbered below `threads`. It cannot fail: with no thread to be had, the caller does it all.
- * A caller that finds the pool in use works alone until it is free. Workers stay inside the
- * caller's affinity mask. */
+ * A caller that finds every core in use works alone until some are free. Workers stay on the
+ * CPUs that lowtri_list_usable_cpus gives the caller. */
 void lowtri_pool_run(struct pool *pool, int threads, enum placement placement,
                      const struct task_list *tasks);
+
+/* Whether any run has asked for some. */
+bool lowtri_pool_has_threads(const struct pool *pool);
 
 #endif

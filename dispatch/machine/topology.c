@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "dispatch/error.h"
+#include "dispatch/machine/openmp_places.h"
 #include "dispatch/os/cpu.h"
 
 static int load(hwloc_topology_t machine) {
@@ -110,6 +111,7 @@ bool lowtri_list_usable_cpus(const struct topology *topology, struct cpu_list *l
     hwloc_cpuset_t mask = hwloc_bitmap_alloc();
     if (!mask) return false;
     const bool is_known = hwloc_get_cpubind(machine, mask, HWLOC_CPUBIND_THREAD) == 0;
+    if (is_known) lowtri_undo_openmp_binding(mask);
     if (is_known) list_cpus(machine, mask, list);
     if (!is_known || list->cpu_count == 0)
         list_cpus(machine, hwloc_topology_get_allowed_cpuset(machine), list);
@@ -145,7 +147,6 @@ void lowtri_topology_free(struct topology *topology) {
     topology->usable.cpus = NULL;
 }
 
-int lowtri_default_threads(const struct topology *topology) {
-    const int cores = topology->usable.core_count;
+int lowtri_threads_on(const struct topology *topology, int cores) {
     return (int)fmax(1, fmin(fmin(cores, LOWTRI_MAX_THREADS), topology->quota));
 }

@@ -42,11 +42,15 @@ struct topology {
 lowtri_status lowtri_topology_detect(struct topology *topology, lowtri_error *error);
 void lowtri_topology_free(struct topology *topology);
 
-/* Lists the CPUs in the calling thread's affinity mask. False, with no change, if memory is short.
- */
+/* Lists the CPUs in the calling thread's affinity mask, or in all of OpenMP's places if that has
+ * bound the thread to one. False, with no change, if memory is short. */
 bool lowtri_list_usable_cpus(const struct topology *topology, struct cpu_list *list);
 
-/* One for each usable core, within the quota. */
-int lowtri_default_threads(const struct topology *topology);
+/* One for each core, within the quota. */
+int lowtri_threads_on(const struct topology *topology, int cores);
+
+static inline int lowtri_default_threads(const struct topology *topology) {
+    return lowtri_threads_on(topology, topology->usable.core_count);
+}
 
 #endif

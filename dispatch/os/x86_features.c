@@ -50,7 +50,8 @@ static unsigned quick_words(void) {
 }
 
 unsigned lowtri_cpu_features(void) {
-    const unsigned ymm_state = 0x06, zmm_state = 0xe6;
+    const unsigned ymm_state = 0x06, zmm_state = 0xe6, tile_state = 0x60000;
+    const unsigned amx_bf16 = 1 << 22, amx_tile = 1 << 24; /* compilers name these differently */
     const unsigned implied_by_avx = bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT;
     if (!has_all(cpuid(1, 0).ecx, implied_by_avx | bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C) ||
         !has_all(saved_state(), ymm_state))
@@ -65,5 +66,7 @@ unsigned lowtri_cpu_features(void) {
         features |= FEATURE_AVX512;
     if (has_all(extended.ecx, bit_AVX512VNNI)) features |= FEATURE_AVX512_VNNI;
     if (has_all(newest, bit_AVX512BF16)) features |= FEATURE_AVX512_BF16;
+    if (has_all(extended.edx, amx_bf16 | amx_tile) && has_all(saved_state(), tile_state))
+        features |= FEATURE_AMX_BF16;
     return features;
 }

@@ -47,14 +47,22 @@ struct layout {
 static struct part_list add_sequence(struct layout *layout, const struct sequence *sequence,
                                      int64_t peers, bool is_piece) {
     const struct call *call = layout->request->call;
-    struct sequence_plan next = lowtri_plan_sequence(layout->request, sequence, peers);
+    const struct request *request = layout->request;
+    struct measured_sequence unkept, *known = &unkept;
+    if (request->first && sequence->index == 0 && !is_piece) known = request->first;
+    if (known == &unkept || known->workers != request->workers) {
+        known->workers = request->workers;
+        known->plan = lowtri_plan_sequence(request, sequence, peers);
+        known->scratch_bytes = scratch_bytes(call, &known->plan);
+    }
+    struct sequence_plan next = known->plan;
     next.is_piece = is_piece;
     take_parts(call, &next, layout->arena);
     const bool streams = next.method.algorithm->streams_cache;
     const int64_t entry = streams ? --layout->back : layout->front++;
     if (layout->plan->sequences) layout->plan->sequences[entry] = next;
 
-    add_to_totals(&layout->totals, &next, scratch_bytes(call, &next));
+    add_to_totals(&layout->totals, &next, known->scratch_bytes);
     layout->totals.work += next.work;
     layout->totals.needs_scans |= !streams && !sequence->is_pool;
     return parts_of(&next);

@@ -11,6 +11,9 @@
 /* About five microseconds of multiply-adds, which is what waking a thread costs. */
 #define MIN_WORKER_WORK 500e3
 
+/* Two that read masks, the first of either pass, and the merges or those of the bias and sinks. */
+enum { PHASES_BESIDE_ROUNDS = 5 };
+
 /* ---- Phases ---- */
 
 static void set_index_bits(const lowtri_plan *plan, int64_t task, UNUSED void *scratch) {
@@ -45,7 +48,8 @@ static void merge(const lowtri_plan *plan, int64_t task, void *scratch) {
 
 void lowtri_run_task(const lowtri_plan *plan, int64_t phase, int64_t task, int64_t worker) {
     IN_OUR_FLOAT_MODE;
-    plan->phases[phase].run(plan, task, plan->scratch + (size_t)worker * plan->scratch_bytes);
+    const struct phase *own = &plan->phases[phase];
+    own->run(plan, own->first_task + task, plan->scratch + (size_t)worker * plan->scratch_bytes);
 }
 
 /* ---- Layout ---- */
@@ -63,6 +67,9 @@ static struct totals lay_out(const struct request *request, lowtri_plan *plan,
         plan->scans =
             lowtri_plan_scans(&plan->call, plan->kernels, totals.queries, totals.keys, arena);
     plan->index_tasks = lowtri_plan_index_bits(&plan->call, arena);
+    const int64_t phases = PHASES_BESIDE_ROUNDS + 2 * plan->rounds.count;
+    plan->phases = arena_take(arena, (size_t)phases * sizeof *plan->phases);
+    plan->work = totals.work;
     plan->scratch_bytes = totals.scratch_bytes;
     return totals;
 }
@@ -82,6 +89,7 @@ struct plan_needs lowtri_measure_plan(const struct request *request) {
         .shared_bytes = arena.used + CACHE_LINE - 1, /* with room to align the caller's memory */
         .scratch_bytes = totals.scratch_bytes,
         .useful_workers = max64(min64(useful, totals.tasks + bias_tasks), 1),
+        .could_use_more = affordable >= (double)(request->workers + 1),
         .pool_threads = (int64_t)fmin(pool_threads + 0.5, LOWTRI_MAX_THREADS),
         .placement = totals.tiling.placement,
     };
@@ -95,16 +103,29 @@ size_t lowtri_plan_bytes(const struct plan_needs *needs, int64_t workers) {
     return bytes;
 }
 
-static void add_phase_unless_empty(lowtri_plan *plan, struct phase phase) {
-    if (phase.task_count) plan->phases[plan->phase_count++] = phase;
+typedef void task_runner(const lowtri_plan *plan, int64_t task, void *scratch);
+
+static void add_phase_unless_empty(lowtri_plan *plan, task_runner *run, int64_t first,
+                                   int64_t end) {
+    if (end > first) plan->phases[plan->phase_count++] = (struct phase){run, end - first, 1, first};
 }
 
-static void add_backward_phases(lowtri_plan *plan, int64_t part_count) {
-    const int64_t bias_tasks = lowtri_bias_tasks(&plan->call, plan->gradients);
-    const int64_t sink_tasks = plan->gradients->sinks ? plan->call.args.heads : 0;
-    add_phase_unless_empty(plan, (struct phase){lowtri_differentiate_part, part_count, 1});
-    add_phase_unless_empty(plan, (struct phase){lowtri_differentiate_bias, bias_tasks, 1});
-    add_phase_unless_empty(plan, (struct phase){lowtri_differentiate_sink, sink_tasks, 1});
+static void add_backward_phases(lowtri_plan *plan) {
+    const struct rounds *rounds = &plan->rounds;
+    const int64_t tiles = tasks_per_fold(&plan->call);
+    add_phase_unless_empty(plan, lowtri_run_head_or_strip, 0,
+                           plan->whole_heads + (rounds->count ? rounds->all->strips.end : 0));
+    for (int64_t i = 0; i < rounds->count; i++) {
+        const struct round round = rounds->all[i];
+        if (i > 0)
+            add_phase_unless_empty(plan, lowtri_run_strip, round.strips.begin, round.strips.end);
+        add_phase_unless_empty(plan, lowtri_run_fold, round.folds.begin * tiles,
+                               round.folds.end * tiles);
+    }
+    add_phase_unless_empty(plan, lowtri_differentiate_bias, 0,
+                           lowtri_bias_tasks(&plan->call, plan->gradients));
+    add_phase_unless_empty(plan, lowtri_differentiate_sink, 0,
+                           plan->gradients->sinks ? plan->call.args.heads : 0);
 }
 
 lowtri_plan *lowtri_build_plan(const struct request *request, void *memory) {
@@ -114,15 +135,15 @@ lowtri_plan *lowtri_build_plan(const struct request *request, void *memory) {
     plan->scratch = arena_take(&arena, plan->scratch_bytes * (size_t)plan->workers);
     if (plan->trace) plan->trace->tiling = totals.tiling;
 
-    add_phase_unless_empty(plan, (struct phase){scan, plan->scans.task_count, 1});
-    add_phase_unless_empty(plan, (struct phase){set_index_bits, plan->index_tasks, 1});
+    add_phase_unless_empty(plan, scan, 0, plan->scans.task_count);
+    add_phase_unless_empty(plan, set_index_bits, 0, plan->index_tasks);
     plan->mask_phases = plan->phase_count;
     if (plan->gradients) {
-        add_backward_phases(plan, totals.tasks);
+        add_backward_phases(plan);
     } else {
         const int64_t wave = plan->sequence_count ? jobs_per_wave(plan->sequences) : 0;
-        plan->phases[plan->phase_count++] = (struct phase){attend, totals.tasks, max64(wave, 1)};
-        add_phase_unless_empty(plan, (struct phase){merge, plan->merge_count, 1});
+        plan->phases[plan->phase_count++] = (struct phase){attend, totals.tasks, max64(wave, 1), 0};
+        add_phase_unless_empty(plan, merge, 0, plan->merge_count);
     }
     return plan;
 }

@@ -3,14 +3,14 @@
 #define LOWTRI_DISPATCH_PLAN_PLAN_H
 
 #include "dispatch/plan/mask_scan.h"
+#include "dispatch/plan/rounds.h"
 #include "dispatch/plan/run_job.h"
-
-enum { MAX_PHASES = 5 };
 
 struct phase {
     void (*run)(const lowtri_plan *plan, int64_t task, void *scratch);
     int64_t task_count;
     int64_t tasks_per_group; /* runs of this many tasks read the same memory */
+    int64_t first_task;      /* as `run` counts them */
 };
 
 /* Times a plan whose tasks the host runs, if it has a recorder. */
@@ -30,10 +30,13 @@ struct lowtri_plan {
     char *scratch;
 
     int64_t phase_count, mask_phases; /* the latter come first */
-    struct phase phases[MAX_PHASES];
+    struct phase *phases;
     struct mask_scans scans;
     int64_t index_tasks, sequence_count, merge_count;
     struct late_merge *merges;
+    int64_t whole_heads; /* of the backward pass */
+    struct rounds rounds;
+    double work;
     struct sequence_plan *sequences; /* in the order of their tasks */
 };
 
@@ -65,13 +68,15 @@ static inline void add_to_totals(struct totals *totals, const struct sequence_pl
 struct plan_needs {
     size_t shared_bytes, scratch_bytes;
     int64_t useful_workers; /* with more, waking them would cost more than they save */
+    bool could_use_more;    /* than were offered */
     int64_t pool_threads;   /* the tuned limit for the context's own pool, or zero */
     enum placement placement;
 };
 
 struct plan_needs lowtri_measure_plan(const struct request *request);
 
-/* For as many workers as were measured, or fewer. SIZE_MAX if that overflows. */
+/* For as many workers as were measured, or in the forward pass fewer. SIZE_MAX if that overflows.
+ */
 size_t lowtri_plan_bytes(const struct plan_needs *needs, int64_t workers);
 
 lowtri_plan *lowtri_build_plan(const struct request *request, void *memory);

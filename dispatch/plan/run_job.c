@@ -42,6 +42,13 @@ void lowtri_merge_pieces(const struct call *call, const struct kernel_set *kerne
     }
 }
 
+/* Counts one of `part_count` parts as finished. The last leaves zero, for the plan's next run. */
+static bool is_last_to_finish(_Atomic int32_t *finished, int64_t part_count) {
+    if (atomic_fetch_add_explicit(finished, 1, memory_order_acq_rel) + 1 < part_count) return false;
+    atomic_store_explicit(finished, 0, memory_order_relaxed);
+    return true;
+}
+
 /* Whoever finishes a strip's last part merges it, so merging needs no phase and nobody waits. */
 static void run_job(const struct call *call, const struct sequence_plan *plan, int64_t index,
                     void *scratch, struct trace *trace) {

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "dispatch/os/cpu.h"
 #include "dispatch/plan/sharing.h"
 #include "dispatch/profile/crossovers.h"
 #include "kernels/contract/reach.h"
@@ -67,6 +68,12 @@ bool lowtri_may_skip_weightless(const struct call *call, const struct sequence *
            length(sequence->live_keys) > TILE_STEP;
 }
 
+void lowtri_secure_tiles(const struct request *request, struct method *method) {
+    if (method->kernels->without_tiles && !method->algorithm->streams_cache &&
+        method->engine >= ENGINE_BF16 && !request->only_counts && !lowtri_request_tiles())
+        method->kernels = method->kernels->without_tiles;
+}
+
 /* Whatever the algorithm, a tile is then the positions from a multiple of 64 to the next. */
 static void make_reproducible(const struct sequence *sequence, struct method *method) {
     const int64_t first = sequence->live_keys.begin;
@@ -111,6 +118,7 @@ static void choose_method(const struct request *request, struct sequence_plan *p
             tiling->prefetch && !(algorithm->streams_cache && is_tiny(request->call, problem.keys)),
         .variants = tiling->variants,
     };
+    lowtri_secure_tiles(request, &plan->method);
     plan->method.skips_weightless = !algorithm->streams_cache && !plan->method.computes_hidden &&
                                     lowtri_may_skip_weightless(request->call, &plan->sequence);
     plan->method.list_algorithm = list_algorithm(request->call, &plan->method, problem);

@@ -12,6 +12,8 @@
 #include "dispatch/validate/call.h"
 #include "kernels/contract/backward.h"
 
+struct measured_sequence;
+
 /* What to plan. */
 struct request {
     const struct chooser *chooser;
@@ -19,6 +21,8 @@ struct request {
     const struct call *call;
     int64_t workers;
     const struct gradient_view *gradients; /* for the backward pass */
+    bool only_counts;
+    struct measured_sequence *first; /* may be NULL; its `workers` start out zero */
 };
 
 /* A job is one strip of the rows, for one set of KV heads, against some parts of the keys. */
@@ -41,21 +45,25 @@ struct sequence_plan {
     int64_t first_task, job_count, task_count;
     struct softmax_state *parts;     /* [kv_head][part][row], if there are several parts */
     _Atomic int32_t *finished_parts; /* [kv_head][strip] */
-    struct key_sums *key_sums; /* [kv_head][part] in the backward pass, whose parts are of rows */
+
+    int64_t most_strip_pairs; /* in the backward pass, whose tasks are the heads that run whole */
 };
 
-/* Counts one of `part_count` parts as finished. The last leaves zero, for the plan's next run. */
-static inline bool is_last_to_finish(_Atomic int32_t *finished, int64_t part_count) {
-    if (atomic_fetch_add_explicit(finished, 1, memory_order_acq_rel) + 1 < part_count) return false;
-    atomic_store_explicit(finished, 0, memory_order_relaxed);
-    return true;
-}
+/* What measuring found of a call's first sequence, so that building need not plan it again. */
+struct measured_sequence {
+    int64_t workers;
+    struct sequence_plan plan;
+    size_t scratch_bytes;
+};
 
 struct job_place {
     int64_t kv_head, strip, part;
 };
 
 struct problem lowtri_problem_of(const struct call *call, const struct sequence *sequence);
+
+/* Asks for AMX's tiles if the method needs them, and changes its kernels if they are refused. */
+void lowtri_secure_tiles(const struct request *request, struct method *method);
 
 bool lowtri_may_skip_weightless(const struct call *call, const struct sequence *sequence);
 

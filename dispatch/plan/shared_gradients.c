@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "dispatch/plan/backward_plan.h"
+#include "dispatch/plan/strips.h"
 #include "dispatch/validate/gradients.h"
 
 enum { BLOCK_KEYS = 512 };

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "dispatch/error.h"
+#include "dispatch/validate/tensor.h"
 
 /* Far above any real descriptor, so that an uninitialised size is caught and not followed. */
 enum { MAX_DESCRIPTOR_BYTES = 4096 };
@@ -39,4 +39,11 @@ lowtri_status lowtri_write_descriptor(void *theirs, const void *ours, size_t our
     memcpy(theirs, ours, size < our_size ? size : our_size);
     memcpy(theirs, &size, sizeof size);
     return LOWTRI_OK;
+}
+
+lowtri_status lowtri_read_runner(lowtri_runner *ours, const lowtri_runner *theirs,
+                                 lowtri_error *error) {
+    TRY(lowtri_read_descriptor(ours, sizeof *ours, theirs, "runner", error));
+    if (!ours->parallel_for) return REFUSE(error, "runner.parallel_for is NULL");
+    return lowtri_check_count("runner.threads", ours->threads, 1, LOWTRI_MAX_THREADS, error);
 }

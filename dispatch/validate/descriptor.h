@@ -13,4 +13,7 @@ lowtri_status lowtri_read_descriptor(void *ours, size_t our_size, const void *th
 lowtri_status lowtri_write_descriptor(void *theirs, const void *ours, size_t our_size,
                                       const char *name, lowtri_error *error);
 
+lowtri_status lowtri_read_runner(lowtri_runner *ours, const lowtri_runner *theirs,
+                                 lowtri_error *error);
+
 #endif

@@ -58,6 +58,7 @@ static struct backward lay_out(const struct job *job, struct arena *arena) {
         buffers->gradients = take_floats(arena, TILE_FLOATS);
         buffers->softcap_slopes = slopes;
     }
+    state.spare_sums = take_floats(arena, BACKWARD_KEY_TILE * key_sum_stride(job->cache));
     state.spare_bias = take_floats(arena, (BACKWARD_KEY_TILE + 1) * LANES);
     state.spare_rows = arena_take(arena, 2 * spare_rows_bytes(job));
     state.spare_pairs = take_floats(arena, SPARE_PAIRS);
@@ -208,17 +209,20 @@ static void clear_outside(float *buffer, struct range own, struct range all) {
     memset(buffer + own.end * PANEL_ROWS, 0, (size_t)(all.end - own.end) * line);
 }
 
-/* The sums of the tile at `origin`. If they are not new, they are on their way from memory. */
-static float *touch_sums(const struct key_sums *sums, int64_t origin, bool fetches, int64_t steps,
-                         struct prefetcher *ahead) {
-    float *floats = sums->floats + origin * sums->stride;
+/* Sums that are not new are on their way from memory, for this tile's to be added to them. */
+static void open_tile_sums(struct backward *state, const struct key_sums *sums, int64_t tile,
+                           int64_t steps) {
     const int64_t bytes = BACKWARD_KEY_TILE * sums->stride * (int64_t)sizeof(float);
-    if (!sums->is_touched[origin / BACKWARD_KEY_TILE])
-        memset(floats, 0, (size_t)bytes);
-    else if (fetches)
-        *ahead = spread_run((const char *)floats, bytes, steps);
-    sums->is_touched[origin / BACKWARD_KEY_TILE] = true;
-    return floats;
+    if (!sums->is_touched[tile]) {
+        state->tile_sums = memset(tile_of(sums, tile), 0, (size_t)bytes);
+        sums->is_touched[tile] = true;
+        return;
+    }
+    if (!state->has_spare_sums) memset(state->spare_sums, 0, (size_t)bytes);
+    state->has_spare_sums = true;
+    state->tile_sums = state->spare_sums;
+    state->addend_prefetchers[SUMS_AHEAD] =
+        spread_run((const char *)tile_of(sums, tile), bytes, steps);
 }
 
 /* What the first sweep kept for it, during this band's dK and dV. */
@@ -256,10 +260,9 @@ static void differentiate_band(struct backward *state, struct range panels, int6
         struct gradient_panel *panel = &state->panels[i];
         if (!classify_tile(job, &panel->panel.set, origin, state->tile)) continue;
         const int slot = k.panel_count++, rows = panel->panel.set.count;
-        if (slot == 0)
-            k.sums = touch_sums(sums, origin, panels.begin == 0,
-                                length(panels) * divide_up(k.width, MAX_BROADCASTS),
-                                &prefetchers[SUMS_AHEAD]);
+        if (!state->tile_sums)
+            open_tile_sums(state, sums, origin / BACKWARD_KEY_TILE,
+                           (state->panel_count - i) * divide_up(k.width, MAX_BROADCASTS));
         buffers[slot] = score_gradients(state, panel, slot);
         if (wanted->q.tensor.data)
             add_to_queries(state, panel, buffers[slot].gradients, prefetchers);
@@ -277,6 +280,7 @@ static void differentiate_band(struct backward *state, struct range panels, int6
     struct prefetcher kept_ahead = {0};
     if (state->kept) kept_ahead = prefetch_next_band(state);
     k.ahead = v.ahead = &kept_ahead;
+    k.sums = state->tile_sums;
     v.sums = k.sums + sums->value_start;
     v.keys = k.keys;
     v.panel_count = k.panel_count;
@@ -295,6 +299,9 @@ __attribute__((nonnull)) static void differentiate(const struct job *job,
             const struct range band = {first, min64(first + BAND_PANELS, state.panel_count)};
             differentiate_band(&state, band, walk.origin, sums);
         }
+        if (state.tile_sums == state.spare_sums)
+            move_into_tile(sums, walk.origin / BACKWARD_KEY_TILE, state.spare_sums);
+        state.tile_sums = NULL;
     }
     for (int64_t i = 0; gradients->q.tensor.data && i < state.panel_count; i++)
         write_query_gradients(&state, &state.panels[i]);
@@ -332,6 +339,7 @@ __attribute__((nonnull)) static void add_to_bias(const struct job *job,
 const struct backward_kernels backward_kernels PER_SIMD(backward_kernels) = {
     .scratch_bytes = scratch_bytes,
     .differentiate = differentiate,
+    .add_key_sums = add_key_sums,
     .write_key_sums = write_key_sums,
     .add_to_bias = add_to_bias,
 };

@@ -50,7 +50,7 @@ struct backward_engine {
 };
 
 extern const struct backward_engine f32_backward PER_SIMD(f32_backward), int16_backward
-    PER_TIER(int16_backward);
+    PER_DOTS(int16_backward);
 
 INLINE vec zero_unless_finite(vec x) {
     return (vec)((vec_i32)x & ((vec_i32)vec_abs(x) < 0x7f800000));

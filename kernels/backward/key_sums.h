@@ -1,11 +1,21 @@
-/* The way out for dK and dV. */
+/* The way out for dK and dV. contract/backward.h describes the last two. */
 #ifndef LOWTRI_KERNELS_BACKWARD_KEY_SUMS_H
 #define LOWTRI_KERNELS_BACKWARD_KEY_SUMS_H
 
 #include "kernels/base/linkage.h"
 #include "kernels/contract/backward.h"
 
+INLINE float *tile_of(const struct key_sums *sums, int64_t tile) {
+    return sums->floats + tile * BACKWARD_KEY_TILE * sums->stride;
+}
+
+/* Adds `addends` to a tile, and leaves them zero. */
+void move_into_tile(const struct key_sums *sums, int64_t tile, float *addends)
+    PER_SIMD(move_into_tile);
+
+void add_key_sums(const struct key_sums *parts, int64_t part_count, int64_t tile)
+    PER_SIMD(add_key_sums);
 void write_key_sums(const struct job *job, const struct gradient_view *gradients,
-                    const struct key_sums *parts, int64_t part_count) PER_SIMD(write_key_sums);
+                    const struct key_sums *sums, struct range keys) PER_SIMD(write_key_sums);
 
 #endif

@@ -52,6 +52,9 @@ struct backward {
     struct prefetcher addend_prefetchers[PREFETCHERS];
     struct tile_buffers band[BAND_PANELS];
     float *kept; /* where the first of two sweeps writes next, or the second reads; else NULL */
+    float *tile_sums;  /* dK and dV of the tile at hand: its own sums if those are new, or else */
+    float *spare_sums; /* these, which are zero between tiles */
+    bool has_spare_sums;
     float *spare_bias, *spare_rows, *spare_pairs;
     struct rescoring_room rescoring_room;
 };

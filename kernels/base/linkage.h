@@ -1,6 +1,7 @@
-/* Most files of the kernels are compiled once for each folder of vector operations, and those that
- * use dot products once for each tier. A declaration that ends in PER_SIMD(name) or PER_TIER(name)
- * is linked as lowtri_FOLDER_name or lowtri_TIER_name, so the copies do not clash. */
+/* Most files of the kernels are compiled once for each folder of vector operations, those that use
+ * dot products once for each tier that does not borrow them, and a few for every tier. A
+ * declaration that ends in one of these macros is linked as lowtri_OWNER_name, so the copies do not
+ * clash. */
 #ifndef LOWTRI_KERNELS_BASE_LINKAGE_H
 #define LOWTRI_KERNELS_BASE_LINKAGE_H
 
@@ -10,6 +11,7 @@
     __asm__(EXPANDED_AND_QUOTED(__USER_LABEL_PREFIX__) "lowtri_" owner "_" name)
 
 #define PER_SIMD(name) LINKED_AS(SIMD_NAME, #name)
+#define PER_DOTS(name) LINKED_AS(DOTS_NAME, #name)
 #define PER_TIER(name) LINKED_AS(TIER_NAME, #name)
 
 #endif

@@ -64,10 +64,15 @@ struct key_sums {
     int64_t value_start, stride;
 };
 
-INLINE struct key_sums lay_out_key_sums(const struct job *job, struct arena *arena) {
-    const int64_t tiles = divide_up(job->sequence->keys, BACKWARD_KEY_TILE);
-    struct key_sums sums = {.value_start = round_up(job->cache->k.width, MAX_LANES)};
-    sums.stride = sums.value_start + round_up(job->cache->v.width, MAX_LANES);
+INLINE int64_t key_sum_stride(const struct cache_view *cache) {
+    return round_up(cache->k.width, MAX_LANES) + round_up(cache->v.width, MAX_LANES);
+}
+
+INLINE struct key_sums lay_out_key_sums(const struct cache_view *cache, int64_t keys,
+                                        struct arena *arena) {
+    const int64_t tiles = divide_up(keys, BACKWARD_KEY_TILE);
+    struct key_sums sums = {.value_start = round_up(cache->k.width, MAX_LANES),
+                            .stride = key_sum_stride(cache)};
     sums.is_touched = arena_take(arena, (size_t)tiles);
     sums.floats =
         arena_take(arena, (size_t)(tiles * BACKWARD_KEY_TILE * sums.stride) * sizeof(float));
@@ -83,12 +88,15 @@ struct bias_sums {
 
 struct backward_kernels {
     size_t (*scratch_bytes)(const struct job *job); /* for as many rows and keys, or fewer */
-    /* Writes dQ and the statistics of the job's rows, and adds their share of dK and dV. */
+    /* Writes dQ and the statistics of the job's rows. Their share of dK and dV is summed from zero
+     * and then added, so it may as well go to empty sums that are added later. */
     void (*differentiate)(const struct job *job, const struct gradient_view *gradients,
                           const struct key_sums *sums, void *scratch);
-    /* Adds the parts in order, and writes dK and dV for every key of the job's sequence. */
+    /* Adds one tile of the other parts to the first, in order. */
+    void (*add_key_sums)(const struct key_sums *parts, int64_t part_count, int64_t tile);
+    /* Writes dK and dV for some keys of the job's sequence. */
     void (*write_key_sums)(const struct job *job, const struct gradient_view *gradients,
-                           const struct key_sums *parts, int64_t part_count);
+                           const struct key_sums *sums, struct range keys);
     /* Reads the statistics. */
     void (*add_to_bias)(const struct job *job, const struct gradient_view *gradients,
                         const struct bias_sums *sums, void *scratch);

@@ -22,6 +22,8 @@ enum feature {
     FEATURE_MANY_L1_MISSES = 1 << 11,
     /* One sequential stream of reads does not get all of the core's bandwidth. */
     FEATURE_SHALLOW_STREAMS = 1 << 12,
+
+    FEATURE_AMX_BF16 = 1 << 13, /* the process may still have to ask for its tiles */
 };
 
 #endif

@@ -56,6 +56,8 @@ struct kernel_set {
     struct engine prefill_engines[ENGINE_COUNT];
     const struct decode_engine *stream_engines[STREAM_ENGINE_COUNT];
     const struct backward_kernels *backward;
+    /* If prefill's bf16 and int8 use AMX's tiles, this serves a process that is refused them. */
+    const struct kernel_set *without_tiles;
 
     /* In place of an algorithm's own two, if the method has a `list_algorithm`. */
     size_t (*listing_scratch_bytes)(const struct job *job);

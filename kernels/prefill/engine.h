@@ -36,7 +36,7 @@ typedef void packer(const struct packing *packing);
  * panel's rows, and summed over `depth` columns or keys. */
 struct panel_product {
     float *panel;        /* [step][row]: Q, or the weights, which PV may overwrite */
-    const float *packed; /* K as [count][step], or V as [step][count] */
+    const float *packed; /* K as [count][step], or V usually as [step][count] */
     int64_t stride;      /* between the rows of `packed` */
     int64_t count, depth;
     float *results;       /* [count][row] */
@@ -80,6 +80,7 @@ struct qk_engine {
 struct pv_engine {
     int lane_keys;                       /* how many keys share a packed row */
     int64_t (*row_lanes)(int64_t width); /* of that row */
+    bool is_transposed;                  /* V is packed as [count][step], like K */
     /* With its QK, it gives NaN for a row that it cannot scale. f32 then does that query again. */
     bool has_limits;
     packer *pack_values;
@@ -88,10 +89,10 @@ struct pv_engine {
     panel_multiply *multiply;
 };
 
-extern const struct qk_engine f32_qk PER_SIMD(f32_qk), int16_qk PER_TIER(int16_qk),
-    bf16_qk PER_TIER(bf16_qk), int8_qk PER_TIER(int8_qk);
-extern const struct pv_engine f32_pv PER_SIMD(f32_pv), int16_pv PER_TIER(int16_pv),
-    bf16_pv PER_TIER(bf16_pv);
+extern const struct qk_engine f32_qk PER_SIMD(f32_qk), int16_qk PER_DOTS(int16_qk),
+    bf16_qk PER_DOTS(bf16_qk), int8_qk PER_DOTS(int8_qk), amx_qk PER_TIER(amx_qk);
+extern const struct pv_engine f32_pv PER_SIMD(f32_pv), int16_pv PER_DOTS(int16_pv),
+    bf16_pv PER_DOTS(bf16_pv), amx_pv PER_TIER(amx_pv);
 
 INLINE const struct engine *engine_of(const struct job *job) {
     return &job->method.kernels->prefill_engines[job->method.engine];

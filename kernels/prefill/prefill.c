@@ -104,10 +104,20 @@ static bool can_read_in_place(const struct prefill *state, const struct matrix *
            keys.begin == state->tile->origin && contains(state->tile->live, keys);
 }
 
-INLINE int64_t packed_stride(const struct engine *engine, enum product_kind kind,
+/* A transposed row has room for a vector that starts at its last step. */
+INLINE int64_t packed_stride(const struct job *job, enum product_kind kind,
                              const struct matrix *matrix) {
-    return padded_stride(
-        (kind == QK ? engine->qk->row_lanes : engine->pv->row_lanes)(matrix->width));
+    const struct engine *engine = engine_of(job);
+    if (kind == QK) return padded_stride(engine->qk->row_lanes(matrix->width));
+    return padded_stride(engine->pv->is_transposed
+                             ? job->method.key_tile / engine->pv->lane_keys + LANES
+                             : engine->pv->row_lanes(matrix->width));
+}
+
+INLINE int64_t offset_of_key(const struct engine *engine, enum product_kind kind, int64_t key,
+                             int64_t stride) {
+    if (kind == QK) return key * stride;
+    return key / engine->pv->lane_keys * (engine->pv->is_transposed ? 1 : stride);
 }
 
 /* Each operand is packed just before its first product, which then finds it in L1. */
@@ -126,13 +136,13 @@ static void pack_operand(const struct prefill *state, enum product_kind kind,
         operand->stride = matrix->tensor.token_stride / (int64_t)sizeof(float);
     } else {
         const int64_t first_key = keys.begin - state->tile->origin;
-        const int64_t first_row = kind == QK ? first_key : first_key / engine->pv->lane_keys;
         operand->rows = operand->packed;
-        operand->stride = packed_stride(engine, kind, matrix);
+        operand->stride = packed_stride(job, kind, matrix);
         locate_rows(job, &matrix->tensor, keys, operand->cache_rows);
         (kind == QK ? engine->qk->pack_keys : engine->pv->pack_values)(&(struct packing){
-            operand->packed + first_row * operand->stride, operand->stride, matrix,
-            operand->cache_rows, length(keys), staging_in(job, state->spare_rows)});
+            operand->packed + offset_of_key(engine, kind, first_key, operand->stride),
+            operand->stride, matrix, operand->cache_rows, length(keys),
+            staging_in(job, state->spare_rows)});
     }
 
     const bool changes_head = state->walk.next_origin >= job->keys.end && state->next_head;
@@ -265,7 +275,7 @@ static void attend_rows(struct prefill *state, struct panel *panel, struct range
     };
     panel->saw_mixed_tile |= tile->mixed;
     if (state->guarded && tile->mixed) {
-        pv.stride = packed_stride(engine, PV, &job->cache->v);
+        pv.stride = packed_stride(job, PV, &job->cache->v);
         values->is_current = false;
         multiply_guarded(&(struct guard){job, tile, values->packed, values->cache_rows,
                                          state->spare_bias, state->spare_rows},
@@ -274,7 +284,7 @@ static void attend_rows(struct prefill *state, struct panel *panel, struct range
     }
     pack_operand(state, PV, values);
     pv.stride = values->stride;
-    pv.packed = values->rows + keys.begin / engine->pv->lane_keys * pv.stride;
+    pv.packed = values->rows + offset_of_key(engine, PV, keys.begin, pv.stride);
     engine->pv->multiply(vectors, &pv);
 }
 

@@ -2,6 +2,7 @@
 #   simd   the folder of its vector operations
 #   needs  the features of contract/features.h that the CPU must have, and the compiler may use
 #   dots   the dot products that it offers, from the table in ../meson.build
+#   base   a tier whose dot products it borrows
 tiers = {
   'portable': {'simd': 'portable', 'needs': []},
   'avx2': {'arch': 'x86_64', 'simd': 'avx2', 'needs': ['avx2'], 'dots': ['int16', 'int8']},
@@ -17,6 +18,14 @@ tiers = {
     'simd': 'avx512',
     'needs': ['avx2', 'avx512', 'avx512_vnni'],
     'dots': ['int16', 'int8', 'quick_int8'],
+  },
+  # It has never run on real AMX, so it ranks below its base: only its name or the tuner chooses it.
+  'amx': {
+    'arch': 'x86_64',
+    'simd': 'avx512',
+    'needs': ['avx2', 'avx512', 'avx512_bf16', 'avx512_vnni', 'amx_bf16'],
+    'dots': ['int16', 'int8', 'quick_int8', 'bf16', 'tiles'],
+    'base': 'avx512bf16',
   },
   'avx512bf16': {
     'arch': 'x86_64',
@@ -47,6 +56,7 @@ feature_flags = {
   'avx512': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl'],
   'avx512_bf16': ['-mavx512bf16'],
   'avx512_vnni': ['-mavx512vnni'],
+  'amx_bf16': [],  # its few instructions are in assembly
   # gcc's early scheduler hoists loads until the register tiles spill.
   'neon': cc.get_id() == 'gcc' ? ['-fno-schedule-insns'] : [],
   'arm_bf16': ['+bf16'],

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "dispatch/api/context.h"
+#include "tests/amx/modelled_tier.h"
 
 enum { EXIT_SKIPPED = 77 };
 
@@ -37,10 +38,22 @@ int end_test(__attribute__((unused)) void **state) {
     return missed ? -1 : 0;
 }
 
+/* The model of AMX takes the best vectors that the CPU has, or those of LOWTRI_ISA. */
+static lowtri_status create_context(lowtri_context **made) {
+    const bool is_modelled = strcmp(options.isa, MODELLED_ISA) == 0;
+    lowtri_options own = options;
+    if (is_modelled) own.isa = NULL;
+    const lowtri_status status = lowtri_context_create(&own, made, &error);
+    if (status != LOWTRI_OK || !is_modelled || use_modelled_tiles(*made)) return status;
+    lowtri_context_destroy(*made);
+    error = (lowtri_error){"the model of AMX needs AVX2"};
+    return LOWTRI_UNSUPPORTED;
+}
+
 int run_on_isa(int argc, char **argv, const struct CMUnitTest *tests, size_t count) {
     options.isa = argc > 1 ? argv[1] : "portable";
     if (argc > 2) cmocka_set_test_filter(argv[2]);
-    const lowtri_status status = lowtri_context_create(&options, &context, &error);
+    const lowtri_status status = create_context(&context);
     if (status != LOWTRI_OK) {
         puts(error.message);
         return status == LOWTRI_UNSUPPORTED ? EXIT_SKIPPED : EXIT_FAILURE;
@@ -52,7 +65,7 @@ int run_on_isa(int argc, char **argv, const struct CMUnitTest *tests, size_t cou
 
 lowtri_context *new_context(void) {
     lowtri_context *made = NULL;
-    assert_ok(lowtri_context_create(&options, &made, &error));
+    assert_ok(create_context(&made));
     return made;
 }
 

@@ -5,6 +5,7 @@ harness = static_library(
   'runners.c',
   include_directories: internal_include,
   dependencies: cmocka,
+  link_with: amx_model,
 )
 
 counted_calls = '-Wl'
@@ -18,6 +19,9 @@ emulation_suites = {
   'bookkeeping': ['fast_paths', 'memory'],  # long calls, of which only counts are checked
   'no_dots': ['backward', 'stream', 'scattered', 'indices', 'sharing', 'weightless'],  # their f32 kernels are shared by all the tiers of one folder
 }
+
+# What reaches prefill's bf16 products runs on the model of AMX too.
+on_the_model = ['random_calls', 'same_bits', 'backward', 'known_answers', 'integer_products', 'outliers', 'fast_paths', 'memory']
 
 foreach name : [
   'random_calls',
@@ -56,6 +60,20 @@ foreach name : [
   foreach isa : name in ['refusals', 'tensors'] ? ['portable'] : tier_flags.keys()
     test(name + '-' + isa, program, args: isa, suite: suites + isa, timeout: 600)
   endforeach
+  if name in on_the_model and host_machine.cpu_family() == 'x86_64'
+    test(name + '-amx-model', program, args: 'amx-model', suite: suites + 'amx-model', timeout: 600)
+  endif
 endforeach
+
+if host_machine.cpu_family() == 'x86_64'
+  program = executable(
+    'test_tiles',
+    'test_tiles.c',
+    link_with: [harness, oracle],
+    link_args: '-Wl,--wrap=lowtri_request_tiles',
+    dependencies: [internals_dep, cmocka],
+  )
+  test('tiles', program, args: 'amx-model', suite: ['c', 'amx-model'], timeout: 600)
+endif
 
 executable('print_isa', 'print_isa.c', dependencies: lowtri_dep)

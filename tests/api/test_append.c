@@ -271,8 +271,55 @@ TEST(a_bad_call_is_refused_before_any_token_is_stored) {
     assert_ok(try_append(&valid));
 }
 
+static void count_shares(void *host, int64_t count, lowtri_body *body, void *work) {
+    *(int64_t *)host = count;
+    while (count--) body(work, count);
+}
+
+TEST(many_tokens_are_shared_among_threads) {
+    enum { TOKENS = 301, WIDTH = 256, HEADS = 2 };
+    lowtri_attention reader = {.size = sizeof reader,
+                               .batch = 3,
+                               .heads = HEADS,
+                               .queries = TOKENS,
+                               .keys = TOKENS + 9,
+                               .width = WIDTH,
+                               .q_lens = INTS(TOKENS, 0, 77),
+                               .cache_lens = INTS(TOKENS + 5, 3, 77)};
+    lowtri_attention prompt = {.size = sizeof prompt,
+                               .batch = 1,
+                               .heads = HEADS,
+                               .queries = TOKENS,
+                               .keys = TOKENS,
+                               .width = 32};
+    add_plain_tensors(scene, &prompt);
+    attend(&prompt);
+    assert_true(trace.workers > 1); /* so the pool has started */
+    for (int on_host = 0; on_host < 2; on_host++) {
+        const struct side side = random_side(&reader, WIDTH);
+        const lowtri_append call = {.size = sizeof call,
+                                    .batch = reader.batch,
+                                    .kv_heads = HEADS,
+                                    .tokens = TOKENS,
+                                    .keys = reader.keys,
+                                    .width = WIDTH,
+                                    .k = side.tokens,
+                                    .k_cache = side.cache,
+                                    .k_descale = side.descale,
+                                    .cache_lens = reader.cache_lens,
+                                    .token_lens = reader.q_lens};
+        int64_t shares = 0;
+        const lowtri_runner runner = {sizeof runner, count_shares, &shares, 5};
+        assert_ok(on_host ? lowtri_cache_append_on(context, &call, &runner, &error)
+                          : lowtri_cache_append(context, &call, &error));
+        assert_int_equal(shares, on_host ? 5 : 0);
+        assert_only_new_tokens_stored(reader, &side);
+    }
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
+        CASE(many_tokens_are_shared_among_threads),
         CASE(new_tokens_are_rounded_into_place_and_nothing_else_is_written),
         CASE(the_edges_of_each_type),
         CASE(a_block_saturates_where_its_scale_would_overflow),

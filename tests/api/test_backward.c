@@ -76,9 +76,83 @@ TEST(strips_that_are_shortened_to_fit_give_the_same_bits) {
         .kernels = lowtri_context_kernels(context), .query_tile = TILE_STEP, .key_tile = TILE_STEP};
     force_tiling(tiling);
     const struct gradient_values in_bands = differentiate(&call, &gradients);
+    assert_right_gradients(&call, &gradients, in_bands);
     tiling.query_tile = MAX_QUERY_TILE;
     force_tiling(tiling);
+    call.threads = 1;
     assert_same_gradients(in_bands, run_backward(&call, &gradients));
+}
+
+static size_t backward_bytes(const lowtri_attention *call, const lowtri_gradients *gradients,
+                             int64_t workers) {
+    size_t bytes = 0;
+    assert_ok(lowtri_backward_plan_size(context, call, gradients, workers, &bytes, &error));
+    return bytes;
+}
+
+static lowtri_plan *backward_plan(const lowtri_attention *call, const lowtri_gradients *gradients,
+                                  int64_t workers) {
+    const size_t bytes = backward_bytes(call, gradients, workers);
+    lowtri_plan *plan = NULL;
+    assert_ok(lowtri_backward_plan_init(context, call, gradients, workers,
+                                        sparse(scene, (int64_t)bytes), bytes, &plan, &error));
+    return plan;
+}
+
+/* One head has more strips than two workers have slots, and so does the odd one of three. */
+TEST(a_head_that_outlasts_a_round_gives_the_same_bits) {
+    for (int64_t kv_heads = 1; kv_heads <= 3; kv_heads += 2) {
+        lowtri_attention call = {.size = sizeof call,
+                                 .batch = 1,
+                                 .heads = 40 * kv_heads,
+                                 .kv_heads = kv_heads,
+                                 .queries = 450,
+                                 .keys = 130,
+                                 .width = 4,
+                                 .has_window_left = true,
+                                 .causal = true,
+                                 .window_left = 20,
+                                 .threads = 1};
+        add_plain_tensors(scene, &call);
+        const lowtri_gradients gradients = plain_gradients(&call);
+        const struct gradient_values whole = differentiate(&call, &gradients);
+        assert_right_gradients(&call, &gradients, whole);
+        lowtri_plan *plan = backward_plan(&call, &gradients, 2);
+        assert_true(lowtri_plan_phases(plan) >= 4);
+        for (enum host host = REVERSED; host <= THREADED; host += THREADED - REVERSED) {
+            run_phases(plan, host, 2);
+            assert_same_gradients(whole, take_gradients(scene, &call, &gradients));
+        }
+    }
+}
+
+TEST(memory_follows_the_workers_and_tasks_are_many) {
+    enum { QUERIES = 256, KEYS = 16384, WIDTH = 128, HEADS = 32 };
+    const int64_t row_floats = (int64_t)HEADS * QUERIES * WIDTH, key_floats = (int64_t)KEYS * WIDTH;
+    float *memory = sparse(scene, (3 * row_floats + 4 * key_floats) * (int64_t)sizeof(float));
+    float *keys = memory + 3 * row_floats;
+    const lowtri_attention call = {.size = sizeof call,
+                                   .batch = 1,
+                                   .heads = HEADS,
+                                   .kv_heads = 1,
+                                   .queries = QUERIES,
+                                   .keys = KEYS,
+                                   .width = WIDTH,
+                                   .q.data = memory,
+                                   .out.data = memory + row_floats,
+                                   .lse = keys + key_floats,
+                                   .k.data = keys,
+                                   .v.data = keys};
+    const lowtri_gradients gradients = {.size = sizeof gradients,
+                                        .d_out = call.q,
+                                        .d_q.data = memory + 2 * row_floats,
+                                        .d_k.data = keys + 2 * key_floats,
+                                        .d_v.data = keys + 3 * key_floats};
+    const size_t sums = 2 * key_floats * sizeof(float);
+    for (int64_t workers = 1; workers <= 8; workers *= 2)
+        assert_in_range(backward_bytes(&call, &gradients, workers), workers * sums,
+                        workers * (sums + sums / 8));
+    assert_int_equal(lowtri_plan_tasks(backward_plan(&call, &gradients, 64), 0), 64);
 }
 
 static void check_spoiled_rows(void) {
@@ -256,6 +330,8 @@ int main(int argc, char **argv) {
         CASE(any_call_matches_float64),
         CASE(rows_cut_into_parts_match_float64),
         CASE(the_bits_are_the_same_on_any_threads_level_and_tiling),
+        CASE(a_head_that_outlasts_a_round_gives_the_same_bits),
+        CASE(memory_follows_the_workers_and_tasks_are_many),
         CASE(strips_that_are_shortened_to_fit_give_the_same_bits),
         CASE(nan_reaches_the_gradients_that_it_must_and_no_bit_of_the_others),
         CASE(a_row_whose_scores_are_lost_in_its_bias_weighs_its_keys_alike),

@@ -61,6 +61,45 @@ TEST(small_calls_start_no_thread_and_steady_calls_allocate_nothing) {
     lowtri_context_destroy(fresh);
 }
 
+TEST(appending_starts_no_thread) {
+    lowtri_attention call = causal_call(8, 1, 512, 64);
+    add_plain_tensors(scene, &call);
+    const lowtri_append append = {.size = sizeof append,
+                                  .batch = 1,
+                                  .kv_heads = call.heads,
+                                  .tokens = call.keys,
+                                  .keys = call.keys,
+                                  .width = call.width,
+                                  .k = call.k,
+                                  .k_cache = call.v,
+                                  .cache_lens = INTS(512)};
+    threads_started = 0;
+    lowtri_context *fresh = new_context();
+    assert_ok(lowtri_cache_append(fresh, &append, &error));
+    assert_int_equal(threads_started, 0);
+    lowtri_context_destroy(fresh);
+}
+
+/* Its sums are 64 MiB, of which a window touches next to nothing. */
+TEST(a_large_workspace_is_given_back) {
+    enum { KEYS = 1 << 19, WIDTH = 4 };
+    static float rows[3][WIDTH], lse;
+    const float *keys = sparse(scene, (int64_t)KEYS * WIDTH * sizeof(float));
+    lowtri_attention call = causal_call(1, 1, KEYS, WIDTH);
+    call.q.data = rows[0], call.out.data = rows[1], call.lse = &lse;
+    call.k.data = call.v.data = keys;
+    call.has_window_left = true;
+    const lowtri_gradients gradients = {
+        .size = sizeof gradients, .d_out = call.q, .d_q.data = rows[2]};
+    lowtri_context *fresh = new_context();
+    for (int calls = 0; calls < 3; calls++) {
+        allocations = 0;
+        assert_ok(lowtri_backward(fresh, &call, &gradients, &error));
+        assert_true(allocations > 0);
+    }
+    lowtri_context_destroy(fresh);
+}
+
 static size_t plan_memory(int64_t queries, int64_t tokens, lowtri_type type, int64_t workers) {
     lowtri_attention call = causal_call(32, queries, tokens, 128);
     call.kv_heads = 8;
@@ -235,6 +274,8 @@ TEST(a_stack_of_32_kib_is_enough) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
+        CASE(appending_starts_no_thread),
+        CASE(a_large_workspace_is_given_back),
         CASE(small_calls_start_no_thread_and_steady_calls_allocate_nothing),
         CASE(working_memory_is_small_and_does_not_grow_with_length),
         CASE(split_keys_add_a_bounded_amount),

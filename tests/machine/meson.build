@@ -21,7 +21,13 @@ foreach name, wrapped : {
   foreach function : wrapped
     link_args += '-Wl,--wrap=' + function
   endforeach
-  program = executable('test_' + name, f'test_@name@.c', dependencies: machine_test_dep, link_args: link_args)
+  program = executable(
+    'test_' + name,
+    f'test_@name@.c',
+    dependencies: machine_test_dep,
+    link_args: link_args,
+    export_dynamic: name == 'pool',  # it stands in for an OpenMP runtime too
+  )
   test(name, program, suite: 'machine', timeout: 120)
 endforeach
 

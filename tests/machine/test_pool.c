@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "dispatch/api/steered.h"
 #include "tests/machine/support.h"
 
 enum { MAX_TASKS = 256, MAX_TEAM = 16, REAL_CPU = -2 };
@@ -112,15 +113,19 @@ static void task(void *work, int64_t index, int worker) {
 }
 
 /* Whether every task ran once, on a worker numbered below `threads`. */
-static bool run(lowtri_context *context, struct job *job) {
+static bool run_on(struct pool *pool, struct job *job) {
     const struct task_list tasks = {task, job, job->task_count, job->tasks_per_group};
-    lowtri_pool_run(lowtri_context_pool(context), job->threads, PLACEMENT_SPREAD, &tasks);
+    lowtri_pool_run(pool, job->threads, PLACEMENT_SPREAD, &tasks);
     int total = 0;
     for (int worker = 0; worker < job->threads; worker++) total += job->tasks_of[worker];
     for (int i = 0; i < MAX_TASKS; i++) {
         if (job->runs[i] != (i < job->task_count)) return false;
     }
     return total == job->task_count;
+}
+
+static bool run(lowtri_context *context, struct job *job) {
+    return run_on(lowtri_context_pool(context), job);
 }
 
 static bool meet(lowtri_context *context, int threads) {
@@ -239,6 +244,40 @@ TEST(a_small_team_roams_but_not_onto_the_callers_core) {
     lowtri_context_destroy(context);
 }
 
+TEST(a_team_that_stays_small_roams_again) {
+    lowtri_context *context = fresh_context("core:4 pu:1", 0);
+    assert_true(meet(context, 4));
+    assert_int_equal(mask_of(1), 1 << 1);
+    for (int calls = 0; calls < 8; calls++) assert_true(meet(context, 2));
+    assert_int_equal(mask_of(1), 1 << 1 | 1 << 2 | 1 << 3);
+    lowtri_context_destroy(context);
+}
+
+/* Each context stands for a process. It has the machine's threads, or a quota's, and asks for four.
+ */
+static void assert_no_two_meet(const char *machine, int context_threads) {
+    enum { PROCESSES = 4, THREADS = 4 };
+    for (int process = 0; process < PROCESSES; process++) {
+        lowtri_context *context = fresh_context(machine, context_threads);
+        mock.caller_cpu = 9 * process;
+        assert_true(meet(context, THREADS));
+        for (int worker = 1; worker < THREADS; worker++) {
+            assert_true(CPU_COUNT(&mock.masks[worker]) >= THREADS - 1);
+            assert_false(CPU_ISSET(mock.caller_cpu, &mock.masks[worker]));
+        }
+        lowtri_context_destroy(context);
+    }
+}
+
+TEST(small_teams_of_several_processes_are_pinned_to_no_one_cpu) {
+    static const char *const machines[] = {"core:64 pu:1", "package:2 l3:4 core:8 pu:2",
+                                           "package:2 core:32 pu:1", "l3:32 core:2 pu:1"};
+    for (int i = 0; i < COUNT(machines); i++) {
+        assert_no_two_meet(machines[i], 0);
+        assert_no_two_meet(machines[i], 4);
+    }
+}
+
 TEST(groups_stay_in_one_domain_until_it_falls_behind) {
     lowtri_context *context = fresh_context("l3:3 core:2 pu:1", 6);
     struct job job = {.threads = 6, .task_count = 60, .tasks_per_group = 10, .meeting = 6};
@@ -271,20 +310,25 @@ TEST(callers_share_the_pool) {
 
 /* A call that holds the pool until a third party counts as having arrived. */
 struct blocker {
-    lowtri_context *context;
+    struct pool *pool;
     struct job job;
     pthread_t thread;
 };
 
 static void *run_blocker(void *argument) {
     struct blocker *blocker = argument;
-    return run(blocker->context, &blocker->job) ? blocker : NULL;
+    return run_on(blocker->pool, &blocker->job) ? blocker : NULL;
+}
+
+static void start_blocker(struct blocker *blocker) {
+    blocker->thread = start_thread(run_blocker, blocker);
+    while (blocker->job.arrived < 2) usleep(50);
 }
 
 static void block_pool(struct blocker *blocker, lowtri_context *context) {
-    *blocker = (struct blocker){context, {.threads = 2, .task_count = 2, .meeting = 3}, 0};
-    blocker->thread = start_thread(run_blocker, blocker);
-    while (blocker->job.arrived < 2) usleep(50);
+    *blocker = (struct blocker){
+        lowtri_context_pool(context), {.threads = 2, .task_count = 2, .meeting = 3}, 0};
+    start_blocker(blocker);
 }
 
 static void release_pool(struct blocker *blocker) {
@@ -316,6 +360,34 @@ TEST(a_second_caller_works_alone_then_takes_the_pool) {
                     &(struct task_list){release_then_meet, &latecomer, 10, 1});
     for (int i = 0; i < 10; i++) assert_int_equal(latecomer.job.runs[i], 1);
     assert_true(latecomer.job.tasks_of[1] > 0);
+    lowtri_context_destroy(context);
+}
+
+TEST(a_second_caller_gets_the_cores_that_are_left) {
+    static const char *const machines[] = {"core:5 pu:1", "core:5 pu:2", "package:2 core:4 pu:1"};
+    for (int i = 0; i < COUNT(machines); i++) {
+        lowtri_context *context = fresh_context(machines[i], 2);
+        const int left = lowtri_context_topology(context)->usable.core_count - 2;
+        struct blocker blocker;
+        block_pool(&blocker, context);
+        assert_true(run(context, &(struct job){.threads = 8, .task_count = 64, .meeting = left}));
+        assert_int_equal(mock.thread_count, 1 + (left - 1));
+        release_pool(&blocker);
+        lowtri_context_destroy(context);
+    }
+}
+
+TEST(callers_together_stay_within_the_quota) {
+    lowtri_context *context = fresh_context("core:64 pu:2", 4);
+    struct topology contained = *lowtri_context_topology(context);
+    contained.quota = 4;
+    struct pool *pool = lowtri_pool_create(&contained, 4);
+    struct blocker blocker = {.pool = pool, .job = {.threads = 2, .task_count = 2, .meeting = 3}};
+    start_blocker(&blocker);
+    assert_true(run_on(pool, &(struct job){.threads = 4, .task_count = 64, .meeting = 2}));
+    assert_int_equal(mock.thread_count, 2);
+    release_pool(&blocker);
+    lowtri_pool_destroy(pool);
     lowtri_context_destroy(context);
 }
 
@@ -387,6 +459,78 @@ TEST(workers_follow_the_callers_affinity_mask) {
     lowtri_context_destroy(wide);
 }
 
+/* An OpenMP runtime whose places are single CPUs. */
+static int places[2];
+
+int omp_get_num_places(void) {
+    return COUNT(places);
+}
+
+int omp_get_place_num_procs(__attribute__((unused)) int place) {
+    return 1;
+}
+
+void omp_get_place_proc_ids(int place, int *cpus) {
+    *cpus = places[place];
+}
+
+static bool find_two_cores(cpu_set_t *whole) {
+    assert_int_equal(sched_getaffinity(0, sizeof *whole, whole), 0);
+    lowtri_context *context = fresh_context(NULL, 0);
+    const struct cpu_list *list = &lowtri_context_topology(context)->usable;
+    const bool has_two = lowtri_context_threads(context) >= 2;
+    places[0] = list->cpus[0].number;
+    places[1] = list->cpus[list->cpu_count - 1].number;
+    lowtri_context_destroy(context);
+    return has_two;
+}
+
+TEST(a_thread_that_openmp_has_bound_gets_all_its_places) {
+    cpu_set_t whole;
+    if (!find_two_cores(&whole)) skip();
+    assert_true(confine_to(places[0]));
+    setenv("OMP_PROC_BIND", "true", true);
+    lowtri_context *context = fresh_context(NULL, 0);
+    assert_int_equal(lowtri_context_threads(context), 2);
+    assert_true(meet(context, 2) && workers_are_confined_to(places[1]));
+    lowtri_context_destroy(context);
+    unsetenv("OMP_PROC_BIND");
+    assert_int_equal(sched_setaffinity(0, sizeof whole, &whole), 0);
+}
+
+static int64_t workers_of_a_long_call(lowtri_context *context) {
+    enum { HEADS = 2, TOKENS = 256, WIDTH = 32 };
+    static float rows[HEADS][TOKENS][WIDTH], out[HEADS][TOKENS][WIDTH];
+    const lowtri_attention call = {.size = sizeof call,
+                                   .batch = 1,
+                                   .heads = HEADS,
+                                   .queries = TOKENS,
+                                   .keys = TOKENS,
+                                   .width = WIDTH,
+                                   .q.data = rows,
+                                   .k.data = rows,
+                                   .v.data = rows,
+                                   .out.data = out};
+    struct trace trace = {0};
+    assert_int_equal(lowtri_attend_steered(context, &call, &(struct steering){NULL, &trace}, NULL),
+                     LOWTRI_OK);
+    return trace.workers;
+}
+
+TEST(a_context_made_on_one_core_serves_a_wider_caller_whole) {
+    cpu_set_t whole;
+    if (!find_two_cores(&whole)) skip();
+    assert_true(confine_to(places[0]));
+    lowtri_context *unset = fresh_context(NULL, 0), *set = fresh_context(NULL, 1);
+    assert_int_equal(workers_of_a_long_call(unset), 1);
+    assert_int_equal(sched_setaffinity(0, sizeof whole, &whole), 0);
+    assert_true(workers_of_a_long_call(unset) >= 2);
+    assert_true(mock.thread_count >= 1);
+    assert_int_equal(workers_of_a_long_call(set), 1);
+    lowtri_context_destroy(unset);
+    lowtri_context_destroy(set);
+}
+
 static int64_t workers_cpu_ns(void) {
     int64_t total = 0;
     for (int worker = 1; worker <= mock.thread_count; worker++) {
@@ -430,6 +574,12 @@ int main(void) {
         ISOLATED_TEST(a_second_caller_works_alone_then_takes_the_pool),
         ISOLATED_TEST(a_forked_child_gets_threads_of_its_own),
         ISOLATED_TEST(workers_follow_the_callers_affinity_mask),
+        ISOLATED_TEST(a_team_that_stays_small_roams_again),
+        ISOLATED_TEST(small_teams_of_several_processes_are_pinned_to_no_one_cpu),
+        ISOLATED_TEST(a_second_caller_gets_the_cores_that_are_left),
+        ISOLATED_TEST(callers_together_stay_within_the_quota),
+        ISOLATED_TEST(a_thread_that_openmp_has_bound_gets_all_its_places),
+        ISOLATED_TEST(a_context_made_on_one_core_serves_a_wider_caller_whole),
         ISOLATED_TEST(an_idle_pool_uses_no_cpu),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -20,3 +20,12 @@ int lowtri_current_cpu(void) {
 uint64_t lowtri_affinity_hash(void) {
     return 0;
 }
+
+lowtri_function *lowtri_openmp_function(const char *name) {
+    (void)name;
+    return NULL;
+}
+
+bool lowtri_request_tiles(void) {
+    return false;
+}

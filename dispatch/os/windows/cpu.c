@@ -31,3 +31,13 @@ uint64_t lowtri_affinity_hash(void) {
     if (!GetThreadGroupAffinity(GetCurrentThread(), &affinity)) return 0;
     return affinity.Mask * 0x9e3779b97f4a7c15 + affinity.Group;
 }
+
+lowtri_function *lowtri_openmp_function(const char *name) {
+    (void)name;
+    return NULL;
+}
+
+/* Windows gives a thread room for them when it first uses one. */
+bool lowtri_request_tiles(void) {
+    return true;
+}

@@ -1,41 +1,9 @@
 /* Products of bf16 pairs. Q could not take the scale without a second rounding, so QK applies it.
  */
-#include "bf16_dot.h"
-#include "kernels/formats/convert.h"
-#include "kernels/formats/formats.h"
+#include "kernels/prefill/engines/bf16_pairs.h"
 #include "kernels/prefill/engines/loops.inc"
-#include "kernels/prefill/engines/steps.h"
-#include "kernels/prefill/engines/zips.h"
 
-/* ---- Packing: in Q and K a lane holds neighbouring columns, and in V neighbouring keys ---- */
-
-static int64_t key_lanes(int64_t width) {
-    return steps_over(width, 2);
-}
-
-static int64_t value_lanes(int64_t width) {
-    return width;
-}
-
-static void pack_row(float *packed, const struct matrix *matrix, const char *row, float *floats) {
-    const int64_t width = matrix->width;
-    if (holds_rows_of(matrix, LOWTRI_BF16) && width % 2 == 0) {
-        widen_contiguous(LOWTRI_F32, packed, row, width / 2); /* a plain copy */
-        return;
-    }
-    widen_row(floats, &matrix->tensor, row, width);
-    vec_store(floats + round_up(width, LANES), vec_zero());
-    for (int64_t column = 0; column < width; column += 2 * LANES) {
-        vec_store(packed + column / 2,
-                  vec_join_bf16(vec_load(floats + column), vec_load(floats + column + LANES)));
-    }
-}
-
-static void pack_rows(const struct packing *packing) {
-    for (int64_t i = 0; i < packing->count; i++)
-        pack_row(packing->packed + i * packing->stride, packing->matrix, packing->rows[i],
-                 packing->staging);
-}
+/* ---- Packing ---- */
 
 static void arrange_queries(float *lanes, int64_t steps) {
     zip_panel(lanes, steps, 1);
@@ -87,20 +55,6 @@ static void pack_values(const struct packing *values) {
     zip_values(values, 2);
 }
 
-/* The weights of keys 2i and 2i + 1 share the place of key i. */
-static vec exponentiate(float *scores, int64_t keys, vec max) {
-    vec sum = vec_zero();
-    for (int64_t key = 0; key < keys; key += PANEL_GRAIN) {
-        vec weights[PANEL_GRAIN];
-        sum += weigh_keys(true, weights, scores + key * PANEL_ROWS, max);
-        float *paired = scores + key * (PANEL_ROWS / 2);
-        vec_store(paired, vec_pair_up(weights[0], weights[1]));
-        vec_store(paired + PANEL_ROWS, vec_pair_up(weights[2], weights[3]));
-        zip_panel(paired, 2, 1);
-    }
-    return sum;
-}
-
 /* ---- The products ---- */
 
 INLINE void sum_tile(enum product_kind kind, vec sums[][PANEL_VECTORS], int broadcasts, int vectors,
@@ -131,7 +85,7 @@ static void bf16_values(int vectors, const struct panel_product *product) {
 }
 
 const struct qk_engine bf16_qk = {
-    .error.of_terms = 2.3e-3F, /* both factors, each to eight bits */
+    .error.of_terms = BF16_ERROR,
     .row_lanes = key_lanes,
     .query_row_type = LOWTRI_BF16,
     .pack_queries = pack_rows,

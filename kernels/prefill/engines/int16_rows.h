@@ -224,7 +224,7 @@ INLINE void pack_weights(bool have_signs, int vectors, vec units[], float *pairs
 }
 
 /* PV, on weights that are pairs already. */
-void multiply_pairs(int vectors, const struct panel_product *product) PER_TIER(multiply_pairs);
+void multiply_pairs(int vectors, const struct panel_product *product) PER_DOTS(multiply_pairs);
 
 INLINE struct spike spike_of(const struct panel_product *product, int64_t key, int index) {
     const float *tail = product->packed + (key >> 1) * product->stride + product->count + 2;
@@ -246,7 +246,7 @@ INLINE bool has_spikes(const struct panel_product *product) {
 }
 
 /* The rest of PV, on weights that are floats. */
-void add_spikes(int vectors, const struct panel_product *product) PER_TIER(add_spikes);
+void add_spikes(int vectors, const struct panel_product *product) PER_DOTS(add_spikes);
 
 /* The weights of keys 2i and 2i + 1 go to the place of key i: in the panel if it may be
  * overwritten, which spares the cache, or else in the product's spare room. */
