@@ -1,5 +1,6 @@
 #include "context.h"
 #include "direct.h"
+#include "openmp.h"
 #include "values.h"
 
 enum {
@@ -82,8 +83,9 @@ static PyObject *append(struct reader *reader, PyObject *const *arguments) {
         return NULL;
     int64_t saturated = 0;
     call.saturated = &saturated;
+    const int64_t threads = reader->access.allowed && call.tokens > 1 ? lowtri_torch_threads() : 0;
     PyThreadState *thread = PyEval_SaveThread();
-    const lowtri_status status = lowtri_cache_append(context, &call, NULL);
+    const lowtri_status status = lowtri_append_on_openmp(context, &call, threads);
     PyEval_RestoreThread(thread);
     /* Python appends again, to raise the error or to warn. */
     return status == LOWTRI_OK && !saturated ? Py_NewRef(Py_True) : NULL;

@@ -41,6 +41,17 @@ void lowtri_run_on_openmp(int32_t threads, int64_t count, lowtri_body *body, voi
     parallel_for(&(unsigned){(unsigned)threads}, count, body, work);
 }
 
+static lowtri_runner runner_of(unsigned *team_size) {
+    return (lowtri_runner){sizeof(lowtri_runner), parallel_for, team_size, *team_size};
+}
+
+lowtri_status lowtri_append_on_openmp(const lowtri_context *context, const lowtri_append *call,
+                                      int64_t threads) {
+    if (!parallel || threads < 1) return lowtri_cache_append(context, call, NULL);
+    const lowtri_runner runner = runner_of(&(unsigned){(unsigned)threads});
+    return lowtri_cache_append_on(context, call, &runner, NULL);
+}
+
 static lowtri_status attend_on_pool(lowtri_context *context, const lowtri_attention *call,
                                     const lowtri_gradients *gradients, lowtri_error *error) {
     return gradients ? lowtri_backward(context, call, gradients, error)
@@ -51,12 +62,7 @@ lowtri_status lowtri_attend_on_openmp(lowtri_context *context, const lowtri_atte
                                       const lowtri_gradients *gradients, lowtri_error *error) {
     if (!parallel) return attend_on_pool(context, call, gradients, error);
     unsigned team_size = (unsigned)call->threads;
-    const lowtri_runner runner = {
-        .size = sizeof runner,
-        .parallel_for = parallel_for,
-        .host = &team_size,
-        .threads = call->threads,
-    };
+    const lowtri_runner runner = runner_of(&team_size);
     return gradients ? lowtri_backward_on(context, call, gradients, &runner, error)
                      : lowtri_attend_on(context, call, &runner, error);
 }

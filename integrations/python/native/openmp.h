@@ -14,6 +14,10 @@ PyObject *lowtri_use_openmp(PyObject *module, PyObject *address);
 /* body(work, i) for each i below `count`. Without a runtime, this thread runs them all. */
 void lowtri_run_on_openmp(int32_t threads, int64_t count, lowtri_body *body, void *work);
 
+/* With no threads, or without a runtime, it is lowtri_cache_append. */
+lowtri_status lowtri_append_on_openmp(const lowtri_context *context, const lowtri_append *call,
+                                      int64_t threads);
+
 /* On a team of call->threads, or without a runtime on the context's pool. With `gradients`, it is
  * the backward pass. */
 lowtri_status lowtri_attend_on_openmp(lowtri_context *context, const lowtri_attention *call,
