@@ -9,7 +9,7 @@
 #include "dispatch/api/context.h"
 #include "kernels/contract/range.h"
 
-enum { REPEATS = 7, MOST_TASKS = 1 << 16, SERVER_WORKERS = 64 };
+enum { REPEATS = 7, MOST_TASKS = 1 << 16, SERVER_WORKERS = 64, HUGE_PAGE = 2 << 20 };
 
 enum pass { FORWARD, BACKWARD, APPEND };
 
@@ -39,8 +39,9 @@ static void note_serial(struct timeline *line, double seconds) {
     line->serial = line->is_first_run ? seconds : fmin(line->serial, seconds);
 }
 
+/* In whole huge pages, or the tasks on its ends would meet smaller pages than the others. */
 static void *allocate(size_t bytes) {
-    void *memory = calloc(bytes, 1);
+    void *memory = aligned_alloc(HUGE_PAGE, (size_t)round_up((int64_t)bytes, HUGE_PAGE));
     if (!memory) lowtri_bench_require(LOWTRI_OUT_OF_MEMORY, &(lowtri_error){"memory ran out"});
     return memory;
 }

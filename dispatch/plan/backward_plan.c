@@ -4,7 +4,7 @@
 #include "dispatch/plan/strips.h"
 
 enum {
-    ENOUGH_STRIPS = 64, /* none is longer than the call over this, if its rows allow */
+    ENOUGH_STRIPS = 96, /* none is longer than the call over this, if its rows allow */
     TASKS_PER_WORKER = 4,
     KEY_OVERHEAD_PAIRS = 32,
     KEPT_BYTES = 32 << 20, /* between a strip's two sweeps, unless it would be too short */
