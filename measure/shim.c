@@ -11,6 +11,7 @@
 #include "measure/workload.h"
 
 const int64_t lowtri_shim_min_rounds = MIN_ROUNDS, lowtri_shim_max_rounds = MAX_ROUNDS;
+const int64_t lowtri_shim_attention_bytes = sizeof(lowtri_attention);
 const int64_t lowtri_shim_turn_bytes = sizeof(struct turn);
 const int64_t lowtri_shim_rounds_bytes = sizeof(struct rounds);
 const int64_t lowtri_shim_max_step_queries = MAX_STEP_QUERIES;

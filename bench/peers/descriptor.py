@@ -25,6 +25,10 @@ class Pages(ctypes.Structure):
     _fields_ = _fields((c_void_p, "table"), (c_int64, "stride page_size page_count"))
 
 
+class Indices(ctypes.Structure):
+    _fields_ = _fields((c_void_p, "data"), (c_int64, "count heads block_keys"))
+
+
 class Attention(ctypes.Structure):
     _fields_ = _fields(
         (c_size_t, "size"),
@@ -53,6 +57,8 @@ class Attention(ctypes.Structure):
         (c_float, "dropout"),
         (c_int32, "reproducible"),
         (c_int64, "has_dropout_seed"),
+        (Indices, "key_indices"),
+        (c_int64, "most_visible_keys"),
     )
 
 

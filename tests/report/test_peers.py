@@ -1,5 +1,6 @@
 """The Python side of the benchmarks: the shim's timer and float64 check, and --against."""
 
+import ctypes
 import importlib
 import shutil
 from pathlib import Path
@@ -21,6 +22,10 @@ def test_every_side_gets_one_sample_a_round(load):
     samples = load("timing").interleave(samplers, 1000, 8, lambda so_far: len(so_far["a"]) == 11)
     assert samples == {"a": [2.0] * 11, "b": [1.0] * 11}
     assert load("native").paired_ratio(samples["a"], samples["b"]).low == 2
+
+
+def test_the_descriptor_is_as_long_as_the_headers(load):
+    assert ctypes.sizeof(load("descriptor").Attention) == load("native").constant("attention_bytes")
 
 
 def test_the_answer_follows_masks_biases_and_strides(load):
