@@ -10,8 +10,10 @@
 #include "kernels/contract/float_mode.h"
 #include "kernels/contract/formats.h"
 
-/* They take about as long to convert as waking a thread does. */
-enum { LEAST_SHARE_ELEMENTS = 1 << 15 };
+enum {
+    LEAST_SHARE_ELEMENTS = 1 << 15, /* which take about as long as waking a thread does */
+    RUN_TOKENS = 16, /* of one head at a time, which reads long runs in either layout */
+};
 
 /* K or V. */
 struct side {
@@ -143,8 +145,8 @@ static int64_t append_side(const struct kernel_set *kernels, const lowtri_append
     const int64_t first_token = args->cu_seqlens ? args->cu_seqlens[sequence] : 0;
     alignas(CACHE_LINE) float floats[LOWTRI_MAX_WIDTH];
     int64_t saturated = 0;
-    for (int64_t token = tokens.begin; token < tokens.end; token++) {
-        for (int64_t head = 0; head < args->kv_heads; head++) {
+    for (int64_t head = 0; head < args->kv_heads; head++) {
+        for (int64_t token = tokens.begin; token < tokens.end; token++) {
             kernels->widen_row(floats, side->tokens,
                                row_address(side->tokens, sequence, head, first_token + token),
                                side->width);
@@ -179,9 +181,12 @@ static void append_share(void *work, int64_t share) {
     int64_t saturated = 0;
     for (int64_t sequence = 0; sequence < all->args.batch && own.end > 0; sequence++) {
         const int64_t count = length(new_columns(&all->args, sequence));
-        for (int i = 0; i < all->side_count; i++)
-            saturated += append_side(all->kernels, &all->args, &all->sides[i], sequence,
-                                     intersection(own, (struct range){0, count}));
+        for (int64_t first = max64(own.begin, 0); first < min64(own.end, count);
+             first += RUN_TOKENS) {
+            const struct range run = {first, min64(first + RUN_TOKENS, min64(own.end, count))};
+            for (int i = 0; i < all->side_count; i++)
+                saturated += append_side(all->kernels, &all->args, &all->sides[i], sequence, run);
+        }
         own = (struct range){own.begin - count, own.end - count};
     }
     if (saturated) atomic_fetch_add_explicit(&all->saturated, saturated, memory_order_relaxed);

@@ -6,12 +6,29 @@
 
 /* ---- In ---- */
 
+INLINE void transpose_queries(const struct qk_engine *engine, float *lanes,
+                              const char *const rows[LANES], int64_t depth, float scale) {
+    if (engine->scales_queries)
+        transpose_in(lanes, rows, depth, true, scale);
+    else
+        transpose_in(lanes, rows, depth, false, 1);
+}
+
+/* Rows that end within a vector are finished by one that overlaps the vector before. */
+static void transpose_last_queries(const struct qk_engine *engine, float *lanes,
+                                   const char *rows[LANES], int64_t depth, float scale) {
+    for (int i = 0; i < LANES; i++) rows[i] += (depth - LANES) * (int64_t)sizeof(float);
+    transpose_queries(engine, lanes + (depth - LANES) * PANEL_ROWS, rows, LANES, scale);
+}
+
 void pack_panel(const struct job *job, const struct qk_engine *engine,
                 const struct panel_rows *source, float *lanes, float *spare_rows) {
     const struct matrix *matrix = source->matrix;
     const int64_t depth = engine->row_lanes(matrix->width), stride = padded_stride(depth);
     const bool reads_in_place = holds_rows_of(matrix, engine->query_row_type) &&
-                                row_bytes(matrix) % (int64_t)sizeof(vec) == 0;
+                                row_bytes(matrix) >= (int64_t)sizeof(vec) &&
+                                row_bytes(matrix) % (PANEL_GRAIN * (int64_t)sizeof(float)) == 0;
+    const int64_t whole = reads_in_place ? round_down(depth, LANES) : depth;
     for (int first = 0; first < source->set->count; first += LANES) {
         const char *rows[LANES];
         locate_lanes(job, matrix, source->set, first, rows);
@@ -20,10 +37,9 @@ void pack_panel(const struct job *job, const struct qk_engine *engine,
                                                    staging_in(job, spare_rows)});
             for (int i = 0; i < LANES; i++) rows[i] = (const char *)(spare_rows + i * stride);
         }
-        if (engine->scales_queries)
-            transpose_in(lanes + first, rows, depth, true, source->scale);
-        else
-            transpose_in(lanes + first, rows, depth, false, 1);
+        transpose_queries(engine, lanes + first, rows, whole, source->scale);
+        if (whole < depth)
+            transpose_last_queries(engine, lanes + first, rows, depth, source->scale);
         if (engine->arrange_queries) engine->arrange_queries(lanes + first, depth);
     }
 }
@@ -72,8 +88,15 @@ static void write_rows(const struct job *job, const struct panel *panel, int fir
         rows[i] =
             due >> i & 1 ? output_address(job, &panel->set.rows[first + i]) : (char *)spare_rows;
     const vec factors = output_factors(job, panel, first, due);
-    SPECIALISE_BY_TYPE(transpose_out, out->tensor.type, rows, panel->values + first, out->width,
-                       true, factors);
+    /* As on the way in, a last vector may overlap the one before. */
+    const float *lanes = panel->values + first;
+    for (int64_t width = round_down(out->width, LANES), last = out->width - LANES;; width = LANES) {
+        SPECIALISE_BY_TYPE(transpose_out, out->tensor.type, rows, lanes, width, true, factors);
+        if (last % LANES == 0) return;
+        for (int i = 0; i < LANES; i++) rows[i] += bytes_in(out->tensor.type, last);
+        lanes += last * PANEL_ROWS;
+        last = 0;
+    }
 }
 
 /* The general way, through a softmax state for each row. */
@@ -112,7 +135,7 @@ void finish_panel(const struct job *job, struct panel *panel, float *spare_rows,
     panel->progress = !panel->owed_rows ? DELIVERED : may_need_guard ? NEEDS_GUARD : NEEDS_F32;
 
     const bool writes_vectors =
-        !job->parts && has_contiguous_rows(&out->tensor) && out->width % LANES == 0;
+        !job->parts && has_contiguous_rows(&out->tensor) && out->width >= LANES;
     for (int first = 0; first < panel->set.count; first += LANES) {
         const uint32_t lanes = (uint32_t)(due >> first & bits_between(0, LANES));
         (writes_vectors ? write_rows : deliver_rows)(job, panel, first, lanes, spare_rows);

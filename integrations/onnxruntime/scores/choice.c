@@ -60,7 +60,9 @@ bool is_quicker_by_steps(struct run *run, const struct scored_call *scored) {
     const struct extents rows = bias_extents(scored);
     const bool is_grouped = call->heads > call->kv_heads;
     const bool has_many_rows = is_grouped || call->queries >= MANY_QUERIES;
-    const int64_t long_row = has_many_rows && rows.queries == 1 ? MANY_KEYS : MOST_CACHED_KEYS;
+    const bool is_one_head = call->batch * call->heads == 1;
+    const int64_t long_row =
+        has_many_rows && (rows.queries == 1 || is_one_head) ? MANY_KEYS : MOST_CACHED_KEYS;
     if (call->keys > long_row && call->width <= WIDE_HEAD) return false;
     if (!is_grouped && DECODE_QUERIES < call->queries && call->queries < PANEL_QUERIES) return true;
     const double folded_rows = scored->term_count > 1 ? (double)row_count(rows) : 0;

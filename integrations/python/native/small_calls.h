@@ -32,7 +32,7 @@ static inline bool fused_forward_is_small(const struct sdpa *sdpa) {
     const struct sizes n = sizes_of(sdpa);
     const bool has_bias = sdpa->has_mask && sdpa->mask.type != LOWTRI_BOOL;
     return n.is_f32 && n.rows < 2 && (has_bias || sdpa->q.shape[WIDTH] % 64 != 0) && n.keys > 32 &&
-           n.heads * n.keys * (n.width + 32) > 150e3;
+           n.heads * n.keys * (n.width + 32) > 60e3;
 }
 
 /* Of the backward passes that are too long for short.c, those that leave the library's tiles empty.
