@@ -41,7 +41,8 @@ static void deal_head(struct rounds *rounds, const struct call *call,
     if (!rounds->count ||
         (rounds->next_slot && rounds->next_slot + strip_count > rounds->slot_room))
         open_round(rounds);
-    struct fold fold = {plan->sequence.index, kv_head, .slots.begin = rounds->next_slot};
+    struct fold fold = {plan->sequence.index, kv_head, .slots.begin = rounds->next_slot,
+                        .is_long = strip_count > rounds->slot_room};
     for (int64_t i = 0, row = 0; i < strip_count; i++) {
         const bool continues = rounds->next_slot == rounds->slot_room;
         if (continues) {
@@ -52,7 +53,7 @@ static void deal_head(struct rounds *rounds, const struct call *call,
         add_strip(rounds,
                   (struct strip_task){fold.sequence, kv_head, .rows = rows,
                                       .pairs = lowtri_strip_pairs(call, &plan->sequence, rows),
-                                      .continues = continues});
+                                      .continues = continues, .is_long = fold.is_long});
         row = rows.end;
     }
     fold.ends_head = true;
@@ -94,12 +95,20 @@ void lowtri_fill_rounds(struct rounds *rounds, const struct call *call,
     *rounds = filled;
 }
 
+/* A long head's sums may be large. If dK and dV can hold them, its first slot is never touched. */
+static struct key_sums slot_at(const lowtri_plan *plan, int64_t slot, bool is_long) {
+    struct key_sums sums = plan->rounds.slots[slot];
+    sums.is_in_output = is_long && slot == 0 && plan->gradients->k.tensor.type == LOWTRI_F32 &&
+                        plan->gradients->v.tensor.type == LOWTRI_F32;
+    return sums;
+}
+
 void lowtri_run_strip(const lowtri_plan *plan, int64_t task, void *scratch) {
     const struct strip_task *strip = &plan->rounds.strips[task];
     const struct sequence_plan *owner = &plan->sequences[strip->sequence];
-    const struct key_sums *sums = &plan->rounds.slots[strip->slot];
-    if (!strip->continues) clear_key_sums(sums, &owner->sequence);
-    lowtri_differentiate_strip(plan, owner, strip->kv_head, strip->rows, sums, scratch);
+    const struct key_sums sums = slot_at(plan, strip->slot, strip->is_long);
+    if (!strip->continues) clear_key_sums(&sums, &owner->sequence);
+    lowtri_differentiate_strip(plan, owner, strip->kv_head, strip->rows, &sums, scratch);
 }
 
 void lowtri_run_fold(const lowtri_plan *plan, int64_t task, UNUSED void *scratch) {
@@ -109,10 +118,10 @@ void lowtri_run_fold(const lowtri_plan *plan, int64_t task, UNUSED void *scratch
     const struct range keys = {first, min64(first + BACKWARD_KEY_TILE, owner->sequence.keys)};
     if (is_empty(keys)) return;
     const struct backward_kernels *kernels = owner->method.kernels->backward;
-    const struct key_sums *sums = &plan->rounds.slots[fold->slots.begin];
-    kernels->add_key_sums(sums, length(fold->slots), tile);
-    if (!fold->ends_head) return;
     const struct job head =
         lowtri_backward_job(plan, owner, fold->kv_head, (struct range){0}, keys);
-    kernels->write_key_sums(&head, plan->gradients, sums, keys);
+    const struct key_sums sums = slot_at(plan, fold->slots.begin, fold->is_long);
+    for (int64_t slot = fold->slots.begin + 1; slot < fold->slots.end; slot++)
+        kernels->add_key_sums(&head, plan->gradients, &sums, &plan->rounds.slots[slot], tile);
+    if (fold->ends_head) kernels->write_key_sums(&head, plan->gradients, &sums, keys);
 }

@@ -12,13 +12,14 @@ struct strip_task {
     struct range rows;
     int64_t pairs;
     bool continues; /* its slot holds the head's earlier strips */
+    bool is_long;   /* its head outlasts a round */
 };
 
 /* Of the slots that one head has in one round. */
 struct fold {
     int64_t sequence, kv_head;
     struct range slots;
-    bool ends_head;
+    bool ends_head, is_long;
 };
 
 struct round {

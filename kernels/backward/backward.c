@@ -213,7 +213,7 @@ static void clear_outside(float *buffer, struct range own, struct range all) {
 static void open_tile_sums(struct backward *state, const struct key_sums *sums, int64_t tile,
                            int64_t steps) {
     const int64_t bytes = BACKWARD_KEY_TILE * sums->stride * (int64_t)sizeof(float);
-    if (!sums->is_touched[tile]) {
+    if (!sums->is_touched[tile] && !sums->is_in_output) {
         state->tile_sums = memset(tile_of(sums, tile), 0, (size_t)bytes);
         sums->is_touched[tile] = true;
         return;
@@ -221,6 +221,7 @@ static void open_tile_sums(struct backward *state, const struct key_sums *sums, 
     if (!state->has_spare_sums) memset(state->spare_sums, 0, (size_t)bytes);
     state->has_spare_sums = true;
     state->tile_sums = state->spare_sums;
+    if (sums->is_in_output) return;
     state->addend_prefetchers[SUMS_AHEAD] =
         spread_run((const char *)tile_of(sums, tile), bytes, steps);
 }
@@ -300,7 +301,7 @@ __attribute__((nonnull)) static void differentiate(const struct job *job,
             differentiate_band(&state, band, walk.origin, sums);
         }
         if (state.tile_sums == state.spare_sums)
-            move_into_tile(sums, walk.origin / BACKWARD_KEY_TILE, state.spare_sums);
+            move_into_tile(job, gradients, sums, walk.origin / BACKWARD_KEY_TILE, state.spare_sums);
         state.tile_sums = NULL;
     }
     for (int64_t i = 0; gradients->q.tensor.data && i < state.panel_count; i++)

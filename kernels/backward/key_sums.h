@@ -10,10 +10,12 @@ INLINE float *tile_of(const struct key_sums *sums, int64_t tile) {
 }
 
 /* Adds `addends` to a tile, and leaves them zero. */
-void move_into_tile(const struct key_sums *sums, int64_t tile, float *addends)
+void move_into_tile(const struct job *job, const struct gradient_view *gradients,
+                    const struct key_sums *sums, int64_t tile, float *addends)
     PER_SIMD(move_into_tile);
 
-void add_key_sums(const struct key_sums *parts, int64_t part_count, int64_t tile)
+void add_key_sums(const struct job *job, const struct gradient_view *gradients,
+                  const struct key_sums *sums, const struct key_sums *part, int64_t tile)
     PER_SIMD(add_key_sums);
 void write_key_sums(const struct job *job, const struct gradient_view *gradients,
                     const struct key_sums *sums, struct range keys) PER_SIMD(write_key_sums);

@@ -62,6 +62,7 @@ struct key_sums {
     bool *is_touched; /* [tile] */
     float *floats;    /* [key][stride]: dK, then dV from `value_start` on */
     int64_t value_start, stride;
+    bool is_in_output; /* dK and dV are f32, and stand in for `floats` */
 };
 
 INLINE int64_t key_sum_stride(const struct cache_view *cache) {
@@ -92,8 +93,9 @@ struct backward_kernels {
      * and then added, so it may as well go to empty sums that are added later. */
     void (*differentiate)(const struct job *job, const struct gradient_view *gradients,
                           const struct key_sums *sums, void *scratch);
-    /* Adds one tile of the other parts to the first, in order. */
-    void (*add_key_sums)(const struct key_sums *parts, int64_t part_count, int64_t tile);
+    /* Adds one tile of `part` to `sums`. */
+    void (*add_key_sums)(const struct job *job, const struct gradient_view *gradients,
+                         const struct key_sums *sums, const struct key_sums *part, int64_t tile);
     /* Writes dK and dV for some keys of the job's sequence. */
     void (*write_key_sums)(const struct job *job, const struct gradient_view *gradients,
                            const struct key_sums *sums, struct range keys);

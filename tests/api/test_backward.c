@@ -101,7 +101,8 @@ static lowtri_plan *backward_plan(const lowtri_attention *call, const lowtri_gra
 
 /* One head has more strips than two workers have slots, and so does the odd one of three. */
 TEST(a_head_that_outlasts_a_round_gives_the_same_bits) {
-    for (int64_t kv_heads = 1; kv_heads <= 3; kv_heads += 2) {
+    for (int turn = 0; turn < 3; turn++) {
+        const int64_t kv_heads = turn == 0 ? 3 : 1;
         lowtri_attention call = {.size = sizeof call,
                                  .batch = 1,
                                  .heads = 40 * kv_heads,
@@ -114,7 +115,9 @@ TEST(a_head_that_outlasts_a_round_gives_the_same_bits) {
                                  .window_left = 20,
                                  .threads = 1};
         add_plain_tensors(scene, &call);
-        const lowtri_gradients gradients = plain_gradients(&call);
+        lowtri_gradients gradients = plain_gradients(&call);
+        if (turn == 2) /* which cannot hold the sums so far */
+            gradients.d_v = plain_tensor(scene, LOWTRI_BF16, key_shape(&call, call.width));
         const struct gradient_values whole = differentiate(&call, &gradients);
         assert_right_gradients(&call, &gradients, whole);
         lowtri_plan *plan = backward_plan(&call, &gradients, 2);
