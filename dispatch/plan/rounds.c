@@ -11,7 +11,7 @@ struct rounds lowtri_start_rounds(const struct call *call, int64_t workers) {
     struct arena slot = {0};
     lay_out_key_sums(&call->cache, call->most_keys, &slot);
     const int64_t each = clamp64(SLOT_BYTES / max64((int64_t)slot.used, 1), 1, MOST_SLOTS);
-    return (struct rounds){.slot_room = workers * each};
+    return (struct rounds){.has_large_slots = each == 1, .slot_room = workers * each};
 }
 
 static void open_round(struct rounds *rounds) {
@@ -42,7 +42,7 @@ static void deal_head(struct rounds *rounds, const struct call *call,
         (rounds->next_slot && rounds->next_slot + strip_count > rounds->slot_room))
         open_round(rounds);
     struct fold fold = {plan->sequence.index, kv_head, .slots.begin = rounds->next_slot,
-                        .is_long = strip_count > rounds->slot_room};
+                        .is_large = rounds->has_large_slots && strip_count > rounds->slot_room};
     for (int64_t i = 0, row = 0; i < strip_count; i++) {
         const bool continues = rounds->next_slot == rounds->slot_room;
         if (continues) {
@@ -53,7 +53,7 @@ static void deal_head(struct rounds *rounds, const struct call *call,
         add_strip(rounds,
                   (struct strip_task){fold.sequence, kv_head, .rows = rows,
                                       .pairs = lowtri_strip_pairs(call, &plan->sequence, rows),
-                                      .continues = continues, .is_long = fold.is_long});
+                                      .continues = continues, .is_large = fold.is_large});
         row = rows.end;
     }
     fold.ends_head = true;
@@ -78,7 +78,8 @@ static int longer_first(const void *first, const void *second) {
 void lowtri_fill_rounds(struct rounds *rounds, const struct call *call,
                         const struct sequence_plan *sequences, struct arena *arena) {
     if (!rounds->count) return;
-    struct rounds filled = {.slot_room = rounds->slot_room};
+    struct rounds filled = {.has_large_slots = rounds->has_large_slots,
+                            .slot_room = rounds->slot_room};
     filled.strips = arena_take(arena, (size_t)rounds->strip_count * sizeof *filled.strips);
     filled.folds = arena_take(arena, (size_t)rounds->fold_count * sizeof *filled.folds);
     filled.all = arena_take(arena, (size_t)rounds->count * sizeof *filled.all);
@@ -95,10 +96,10 @@ void lowtri_fill_rounds(struct rounds *rounds, const struct call *call,
     *rounds = filled;
 }
 
-/* A long head's sums may be large. If dK and dV can hold them, its first slot is never touched. */
-static struct key_sums slot_at(const lowtri_plan *plan, int64_t slot, bool is_long) {
+/* If dK and dV can hold a large head's sums, its first slot is never touched. */
+static struct key_sums slot_at(const lowtri_plan *plan, int64_t slot, bool is_large) {
     struct key_sums sums = plan->rounds.slots[slot];
-    sums.is_in_output = is_long && slot == 0 && plan->gradients->k.tensor.type == LOWTRI_F32 &&
+    sums.is_in_output = is_large && slot == 0 && plan->gradients->k.tensor.type == LOWTRI_F32 &&
                         plan->gradients->v.tensor.type == LOWTRI_F32;
     return sums;
 }
@@ -106,7 +107,7 @@ static struct key_sums slot_at(const lowtri_plan *plan, int64_t slot, bool is_lo
 void lowtri_run_strip(const lowtri_plan *plan, int64_t task, void *scratch) {
     const struct strip_task *strip = &plan->rounds.strips[task];
     const struct sequence_plan *owner = &plan->sequences[strip->sequence];
-    const struct key_sums sums = slot_at(plan, strip->slot, strip->is_long);
+    const struct key_sums sums = slot_at(plan, strip->slot, strip->is_large);
     if (!strip->continues) clear_key_sums(&sums, &owner->sequence);
     lowtri_differentiate_strip(plan, owner, strip->kv_head, strip->rows, &sums, scratch);
 }
@@ -120,7 +121,7 @@ void lowtri_run_fold(const lowtri_plan *plan, int64_t task, UNUSED void *scratch
     const struct backward_kernels *kernels = owner->method.kernels->backward;
     const struct job head =
         lowtri_backward_job(plan, owner, fold->kv_head, (struct range){0}, keys);
-    const struct key_sums sums = slot_at(plan, fold->slots.begin, fold->is_long);
+    const struct key_sums sums = slot_at(plan, fold->slots.begin, fold->is_large);
     for (int64_t slot = fold->slots.begin + 1; slot < fold->slots.end; slot++)
         kernels->add_key_sums(&head, plan->gradients, &sums, &plan->rounds.slots[slot], tile);
     if (fold->ends_head) kernels->write_key_sums(&head, plan->gradients, &sums, keys);

@@ -12,14 +12,14 @@ struct strip_task {
     struct range rows;
     int64_t pairs;
     bool continues; /* its slot holds the head's earlier strips */
-    bool is_long;   /* its head outlasts a round */
+    bool is_large;  /* its head outlasts a round, as a worker has room for one slot */
 };
 
 /* Of the slots that one head has in one round. */
 struct fold {
     int64_t sequence, kv_head;
     struct range slots;
-    bool ends_head, is_long;
+    bool ends_head, is_large;
 };
 
 struct round {
@@ -28,6 +28,7 @@ struct round {
 
 /* Without its arrays, this only counts. */
 struct rounds {
+    bool has_large_slots;
     int64_t slot_room, next_slot, slot_count;
     int64_t strip_count, fold_count, count;
     struct key_sums *slots;

@@ -42,8 +42,17 @@ static void add_to_tile(const struct job *job, const struct gradient_view *gradi
 
 void move_into_tile(const struct job *job, const struct gradient_view *gradients,
                     const struct key_sums *sums, int64_t tile, float *addends) {
-    add_to_tile(job, gradients, sums, tile, addends);
-    memset(addends, 0, (size_t)(BACKWARD_KEY_TILE * sums->stride) * sizeof *addends);
+    const int64_t count = BACKWARD_KEY_TILE * sums->stride;
+    if (sums->is_in_output) {
+        add_to_tile(job, gradients, sums, tile, addends);
+        memset(addends, 0, (size_t)count * sizeof *addends);
+        return;
+    }
+    float *floats = tile_of(sums, tile);
+    for (int64_t i = 0; i < count; i += LANES) {
+        vec_store(floats + i, vec_load(floats + i) + vec_load(addends + i));
+        vec_store(addends + i, vec_zero());
+    }
 }
 
 void add_key_sums(const struct job *job, const struct gradient_view *gradients,

@@ -9,7 +9,7 @@ INLINE float *tile_of(const struct key_sums *sums, int64_t tile) {
     return sums->floats + tile * BACKWARD_KEY_TILE * sums->stride;
 }
 
-/* Adds `addends` to a tile, and leaves them zero. */
+/* Adds `addends` to a tile that is touched or in the output, and leaves them zero. */
 void move_into_tile(const struct job *job, const struct gradient_view *gradients,
                     const struct key_sums *sums, int64_t tile, float *addends)
     PER_SIMD(move_into_tile);

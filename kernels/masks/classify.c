@@ -216,13 +216,27 @@ INLINE struct partial_rules rules_over(const struct job *job, const struct row *
     return rules;
 }
 
+/* The usual top-k mask is all that there is to ask. */
+INLINE bool is_one_plain_mask(const struct job *job, struct partial_rules rules) {
+    const lowtri_tensor *entries = &job->mask->dense->entries;
+    return !rules.reach && !rules.segments && !rules.blocks && !rules.indices &&
+           job->mask->dense_count == 1 && entries->type == LOWTRI_BOOL &&
+           has_contiguous_rows(entries);
+}
+
 int64_t list_visible_keys(const struct job *job, const struct row *row, int32_t *columns,
                           bool *biased) {
     const struct range all = columns_for(job, row);
     const struct partial_rules rules = rules_over(job, row, all);
     int32_t *end = columns;
-    for (int64_t first = round_down(all.begin, MASK_WORD_KEYS); first < all.end;
-         first += MASK_WORD_KEYS) {
+    int64_t first = all.begin;
+    if (is_one_plain_mask(job, rules)) {
+        const char *entries = mask_address(job, &job->mask->dense->entries, row);
+        const uint64_t flip = job->mask->dense->true_hides ? UINT64_MAX : 0;
+        for (; first + MASK_WORD_KEYS <= all.end; first += MASK_WORD_KEYS)
+            end = append_columns(end, nonzero_bytes(entries + first) ^ flip, first);
+    }
+    for (; first < all.end; first += MASK_WORD_KEYS) {
         const struct range keys = intersection(all, (struct range){first, first + MASK_WORD_KEYS});
         end = append_columns(end, row_bits(job, row, rules, first, keys, biased), first);
     }

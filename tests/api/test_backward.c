@@ -101,8 +101,7 @@ static lowtri_plan *backward_plan(const lowtri_attention *call, const lowtri_gra
 
 /* One head has more strips than two workers have slots, and so does the odd one of three. */
 TEST(a_head_that_outlasts_a_round_gives_the_same_bits) {
-    for (int turn = 0; turn < 3; turn++) {
-        const int64_t kv_heads = turn == 0 ? 3 : 1;
+    for (int64_t kv_heads = 1; kv_heads <= 3; kv_heads += 2) {
         lowtri_attention call = {.size = sizeof call,
                                  .batch = 1,
                                  .heads = 40 * kv_heads,
@@ -115,9 +114,7 @@ TEST(a_head_that_outlasts_a_round_gives_the_same_bits) {
                                  .window_left = 20,
                                  .threads = 1};
         add_plain_tensors(scene, &call);
-        lowtri_gradients gradients = plain_gradients(&call);
-        if (turn == 2) /* which cannot hold the sums so far */
-            gradients.d_v = plain_tensor(scene, LOWTRI_BF16, key_shape(&call, call.width));
+        const lowtri_gradients gradients = plain_gradients(&call);
         const struct gradient_values whole = differentiate(&call, &gradients);
         assert_right_gradients(&call, &gradients, whole);
         lowtri_plan *plan = backward_plan(&call, &gradients, 2);
@@ -126,6 +123,31 @@ TEST(a_head_that_outlasts_a_round_gives_the_same_bits) {
             run_phases(plan, host, 2);
             assert_same_gradients(whole, take_gradients(scene, &call, &gradients));
         }
+    }
+}
+
+/* Their sums are over 8 MiB, and lie in dK and dV unless one of those is too narrow for them. */
+TEST(the_keys_of_a_large_head_give_the_same_bits) {
+    lowtri_attention call = {.size = sizeof call,
+                             .batch = 1,
+                             .heads = 3,
+                             .kv_heads = 1,
+                             .queries = 250,
+                             .keys = 66000,
+                             .width = 2,
+                             .causal = true,
+                             .has_window_left = true,
+                             .window_left = 100,
+                             .threads = 1};
+    add_plain_tensors(scene, &call);
+    lowtri_gradients gradients = plain_gradients(&call);
+    for (int turn = 0; turn < 2; turn++) {
+        const struct gradient_values whole = differentiate(&call, &gradients);
+        lowtri_plan *plan = backward_plan(&call, &gradients, 2);
+        assert_true(lowtri_plan_phases(plan) >= 4);
+        run_phases(plan, THREADED, 2);
+        assert_same_gradients(whole, take_gradients(scene, &call, &gradients));
+        gradients.d_v = plain_tensor(scene, LOWTRI_BF16, key_shape(&call, call.width));
     }
 }
 
@@ -334,6 +356,7 @@ int main(int argc, char **argv) {
         CASE(rows_cut_into_parts_match_float64),
         CASE(the_bits_are_the_same_on_any_threads_level_and_tiling),
         CASE(a_head_that_outlasts_a_round_gives_the_same_bits),
+        CASE(the_keys_of_a_large_head_give_the_same_bits),
         CASE(memory_follows_the_workers_and_tasks_are_many),
         CASE(strips_that_are_shortened_to_fit_give_the_same_bits),
         CASE(nan_reaches_the_gradients_that_it_must_and_no_bit_of_the_others),
