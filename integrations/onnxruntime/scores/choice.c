@@ -60,7 +60,8 @@ bool is_quicker_by_steps(struct run *run, const struct scored_call *scored) {
     const struct extents rows = bias_extents(scored);
     const bool is_grouped = call->heads > call->kv_heads;
     const bool has_many_rows = is_grouped || call->queries >= MANY_QUERIES;
-    const bool is_one_head = call->batch * call->heads == 1;
+    /* Summing several terms for a single head would take as long as its attention. */
+    const bool is_one_head = call->batch * call->heads == 1 && scored->term_count <= 1;
     const int64_t long_row =
         has_many_rows && (rows.queries == 1 || is_one_head) ? MANY_KEYS : MOST_CACHED_KEYS;
     if (call->keys > long_row && call->width <= WIDE_HEAD) return false;
