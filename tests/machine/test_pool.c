@@ -391,6 +391,27 @@ TEST(callers_together_stay_within_the_quota) {
     lowtri_context_destroy(context);
 }
 
+/* Its last four cores are the fast ones, which every process would otherwise crowd onto. */
+TEST(on_hybrid_cores_each_caller_gets_workers_that_roam_over_both_kinds) {
+    lowtri_context *context = fresh_context("core:12 pu:1", 0);
+    const struct topology *hybrid = lowtri_context_topology(context);
+    hwloc_bitmap_t cores = hwloc_bitmap_alloc();
+    for (int is_fast = 0; is_fast < 2; is_fast++) {
+        hwloc_bitmap_list_sscanf(cores, is_fast ? "8-11" : "0-7");
+        assert_int_equal(hwloc_cpukinds_register(hybrid->hwloc, cores, is_fast, 0, NULL, 0), 0);
+    }
+    hwloc_bitmap_free(cores);
+    struct pool *pool = lowtri_pool_create(hybrid, 12);
+    struct blocker blocker = {.pool = pool, .job = {.threads = 2, .task_count = 2, .meeting = 3}};
+    start_blocker(&blocker);
+    assert_true(run_on(pool, &(struct job){.threads = 4, .task_count = 64, .meeting = 4}));
+    assert_int_equal(mock.thread_count, 4);
+    for (int worker = 1; worker <= 4; worker++) assert_int_equal(mask_of(worker), 0xffe);
+    release_pool(&blocker);
+    lowtri_pool_destroy(pool);
+    lowtri_context_destroy(context);
+}
+
 static void fork_and_check(lowtri_context *context, bool uses_pool) {
     const pid_t child = fork();
     if (child == 0) {
@@ -580,6 +601,7 @@ int main(void) {
         ISOLATED_TEST(callers_together_stay_within_the_quota),
         ISOLATED_TEST(a_thread_that_openmp_has_bound_gets_all_its_places),
         ISOLATED_TEST(a_context_made_on_one_core_serves_a_wider_caller_whole),
+        ISOLATED_TEST(on_hybrid_cores_each_caller_gets_workers_that_roam_over_both_kinds),
         ISOLATED_TEST(an_idle_pool_uses_no_cpu),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
