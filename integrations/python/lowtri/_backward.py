@@ -14,7 +14,7 @@ _FLOAT32 = np.dtype(np.float32)
 
 
 class Gradients(NamedTuple):
-    """None for those that were not asked for."""
+    """What backward() returns. A gradient that was not asked for is None."""
 
     q: Any = None
     k: Any = None

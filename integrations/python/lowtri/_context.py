@@ -23,6 +23,12 @@ class Profile(TypedDict):
 
 
 class Info(TypedDict):
+    """What info() returns.
+
+    `usable_isas` has the best first. `profile` has the keys `path`, `status` ("loaded", "missing"
+    or "rejected") and `reason`, which says why it is not loaded.
+    """
+
     version: str
     cpu: str
     isa: str

@@ -19,9 +19,13 @@ class _Totals(NamedTuple):
 
 
 class Counts(_Totals):
-    """Totals over all sequences and heads."""
+    """What count() returns: totals over all sequences and heads.
 
-    shared_pairs: int = 0  # the computed ones whose keys are read once for several sequences
+    A pair is one query and one key. The computed pairs include hidden ones that share a tile with
+    visible ones. The shared pairs are computed ones whose keys are read once for several sequences.
+    """
+
+    shared_pairs: int = 0
 
 
 @uncompiled

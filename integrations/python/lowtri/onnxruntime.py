@@ -31,13 +31,16 @@ _saving = threading.Lock()
 
 
 class Verdict(TypedDict):
-    """What became of a Softmax or an attention node."""
+    """What became of a Softmax or an attention node.
+
+    `reason` says why it was not taken. `fused` names the nodes that lowtri computes as one.
+    """
 
     node: str
     operator: str
     taken: bool
-    reason: str  # why it was not taken
-    fused: list[str]  # the nodes that lowtri computes as one
+    reason: str
+    fused: list[str]
 
 
 _verdicts: "weakref.WeakKeyDictionary[Any, list[Verdict]]" = weakref.WeakKeyDictionary()

@@ -9,6 +9,8 @@ from torch import Tensor
 import lowtri
 from lowtri._tensors import as_array, uncompiled
 
+__all__ = ["attention", "prefill", "shard"]
+
 # These would count a rank's own columns, which mean nothing to the other ranks.
 _COLUMN_RULES = {"cu_seqlens_q", "cu_seqlens_k", "q_offset", "out", "return_lse"}
 _COLUMN_RULES |= {"dropout", "dropout_seed", "reproducible"}
