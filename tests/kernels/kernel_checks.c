@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "bench/kernels/operands.h"
+#include "kernels/backward/engine.h"
 #include "kernels/masks/dense.h"
 #include "kernels/stream/engines/panel.h"
 #include "tests/kernels/checks.h"
@@ -146,6 +147,30 @@ static void check_few_rows_pv(struct check_run *run) {
     run_rows(run, panel_values, PANEL_WIDTH, variants_at(1), run->out, weights_of(run));
 }
 
+/* Reproducible steps have the very bits of few rows. Any that differ become NaN. */
+static void run_ordered(struct check_run *run, enum product_kind kind) {
+    static float theirs[RESULTS], operand[CHECK_FLOATS];
+    memset(theirs, 0, sizeof theirs);
+    for (int i = 0; i < CHECK_FLOATS; i++) operand[i] = fabsf(run->b[i]) / 3; /* so sums round */
+    if (kind == QK) {
+        run_rows(run, ordered_stream.scores, PANEL_WIDTH, variants_at(0), operand, run->out);
+        run_rows(run, panel_scores, PANEL_WIDTH, variants_at(0), operand, theirs);
+    } else {
+        run_rows(run, ordered_stream.values, PANEL_WIDTH, variants_at(1), run->out, operand);
+        run_rows(run, panel_values, PANEL_WIDTH, variants_at(1), theirs, operand);
+    }
+    for (int i = 0; i < RESULTS; i++)
+        if (run->out[i] != theirs[i]) run->out[i] = NAN;
+}
+
+static void check_ordered_qk(struct check_run *run) {
+    run_ordered(run, QK);
+}
+
+static void check_ordered_pv(struct check_run *run) {
+    run_ordered(run, PV);
+}
+
 #if HAS_INT8_DOT
 static void check_int8_qk(struct check_run *run) {
     float *queries = whole_queries(run);
@@ -167,10 +192,18 @@ static void check_int8_pv(struct check_run *run) {
 
 /* ---- Prefill: panels of every number of vectors ---- */
 
+static struct panel_buffers buffers;
+
+static void take_results(struct check_run *run, int first, int rows, int64_t columns) {
+    for (int row = 0; row < min64(rows, QUERIES - first); row++) {
+        for (int i = 0; i < columns; i++)
+            run->out[(first + row) * MOST_WIDTH + i] = buffers.results[i * PANEL_ROWS + row];
+    }
+}
+
 /* One of the engines is NULL. */
 static void run_panels(struct check_run *run, const struct qk_engine *qk,
                        const struct pv_engine *pv) {
-    static struct panel_buffers buffers;
     const struct cache *cache = cache_of(run->type, run->a);
     const int64_t width = cache->matrix.width, columns = qk ? KEYS : width;
     const struct packing packing =
@@ -188,10 +221,7 @@ static void run_panels(struct check_run *run, const struct qk_engine *qk,
                 fill_weights(&buffers, pv, row, run->b + (first + row) * KEYS, KEYS);
         }
         (qk ? qk->multiply : pv->multiply)(vectors, &product);
-        for (int row = 0; row < min64(rows, QUERIES - first); row++) {
-            for (int i = 0; i < columns; i++)
-                run->out[(first + row) * MOST_WIDTH + i] = buffers.results[i * PANEL_ROWS + row];
-        }
+        take_results(run, first, rows, columns);
     }
 }
 
@@ -216,6 +246,77 @@ static void check_prefill_int8_qk(struct check_run *run) {
 }
 #endif
 
+/* ---- The backward pass, whose weights have either sign ---- */
+
+static void place_weights(float *panel, const float *weights, int rows) {
+    for (int i = 0; i < rows * KEYS; i++) panel[i % KEYS * PANEL_ROWS + i / KEYS] = weights[i] / 3;
+}
+
+static void run_query_sums(struct check_run *run, const struct backward_engine *engine) {
+    const struct cache *cache = cache_of(run->type, run->a);
+    const int64_t width = cache->matrix.width;
+    const struct packing packing = start_packing(&buffers, cache, engine->pv->row_lanes(width));
+    engine->pack_addends(&packing);
+    const struct panel_product product = product_of(&buffers, PV, &packing);
+    for (int first = 0, vectors = 0; first < QUERIES; first += vectors * LANES) {
+        vectors = vectors % PANEL_VECTORS + 1;
+        place_weights(buffers.panel, run->b + first * KEYS, vectors * LANES);
+        engine->add_keys(vectors, &product);
+        take_results(run, first, vectors * LANES, width);
+    }
+}
+
+/* One row in seven has an outlier, which integer addends take out and add apart. */
+static void pack_rows(const struct backward_engine *engine, struct panel_operand *operand, int row,
+                      const float *floats, int first, int64_t width) {
+    memset(buffers.staging, 0, sizeof buffers.staging);
+    for (int i = 0; i < LANES; i++) {
+        float *staged = buffers.staging + i * padded_stride(width);
+        memcpy(staged, floats + (first + i) * MOST_WIDTH, (size_t)width * sizeof(float));
+        if ((first + i) % 7 == 0) staged[(first + i) % 3] = 40;
+    }
+    engine->pack_vector(operand, row, buffers.staging, width);
+}
+
+/* All rows add to the same sums, in bands whose panels have every number of vectors. */
+static void run_key_sums(struct check_run *run, const struct backward_engine *engine) {
+    static alignas(CACHE_LINE) float addends[BAND_PANELS][MOST_WIDTH * PANEL_ROWS];
+    static alignas(CACHE_LINE) float weights[BAND_PANELS][TILE_FLOATS], spare[SPARE_PAIRS];
+    static struct panel_operand operands[BAND_PANELS];
+    memset(&buffers, 0, sizeof buffers);
+    struct band_product band = {.sums = buffers.packed,
+                                .stride = MOST_WIDTH,
+                                .width = width_of(LOWTRI_F32),
+                                .keys = {PANEL_GRAIN, KEYS},
+                                .ahead = buffers.prefetchers};
+    for (int first = 0, vectors = 0; first < QUERIES; first += vectors * LANES) {
+        vectors = vectors % PANEL_VECTORS + 1;
+        const int rows = (int)min64(vectors * LANES, QUERIES - first), slot = band.panel_count++;
+        operands[slot].addends = addends[slot];
+        for (int row = 0; row < rows; row += LANES)
+            pack_rows(engine, &operands[slot], row, run->a, first + row, band.width);
+        place_weights(weights[slot], run->b + first * KEYS, rows);
+        band.panels[slot] = (struct band_share){weights[slot], &operands[slot], rows};
+        if (band.panel_count < BAND_PANELS && first + rows < QUERIES) continue;
+        engine->add_band(&band, spare);
+        band.panel_count = 0;
+    }
+    memcpy(run->out, band.sums, sizeof(float[KEYS][MOST_WIDTH]));
+}
+
+#define BACKWARD_CHECKS(name)                               \
+    static void check_##name##_dq(struct check_run *run) {  \
+        run_query_sums(run, &name##_backward);              \
+    }                                                       \
+    static void check_##name##_dkv(struct check_run *run) { \
+        run_key_sums(run, &name##_backward);                \
+    }
+
+BACKWARD_CHECKS(f32)
+#if HAS_INT16_DOT
+BACKWARD_CHECKS(int16)
+#endif
+
 #define SUMS 1e-6F                              /* sums of a hundred products, in another order */
 #define WORDS 3e-4F                             /* operands rounded to 14 bits or so */
 #define BF16_WEIGHTS 4e-3F                      /* rounded to eight bits */
@@ -233,13 +334,19 @@ const struct check kernel_checks[] PER_TIER(kernel_checks) = {
     {"decode PV", check_decode_pv, SUMS, .types = CACHE_TYPES},
     {"few rows QK", check_few_rows_qk, SUMS, .types = CACHE_TYPES},
     {"few rows PV", check_few_rows_pv, SUMS, .types = CACHE_TYPES},
+    {"reproducible QK", check_ordered_qk, SUMS, .types = CACHE_TYPES},
+    {"reproducible PV", check_ordered_pv, SUMS, .types = CACHE_TYPES},
 #if HAS_INT8_DOT
     {"stream QK, int8", check_int8_qk, SUMS, INT8_TYPES, "few rows QK"},
     {"stream PV, int8", check_int8_pv, WORDS, INT8_TYPES, "few rows PV"},
 #endif
     {"prefill QK", check_f32_qk, SUMS, .types = BF16_TYPE | INT8_TYPES},
     {"prefill PV", check_f32_pv, SUMS, .types = BF16_TYPE},
+    {"backward dQ", check_f32_dq, SUMS, .types = FLOAT_TYPES},
+    {"backward dK, dV", check_f32_dkv, .tolerance = SUMS},
 #if HAS_INT16_DOT
+    {"backward dQ, int16", check_int16_dq, WORDS, FLOAT_TYPES, "backward dQ"},
+    {"backward dK, dV, int16", check_int16_dkv, WORDS, .model = "backward dK, dV"},
     {"prefill QK, int16", check_int16_qk, WORDS, BF16_TYPE, "prefill QK"},
     {"prefill PV, int16", check_int16_pv, WORDS, BF16_TYPE, "prefill PV"},
 #endif
