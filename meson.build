@@ -23,7 +23,7 @@ assert(
   'lowtri.h states another version',
 )
 
-sleef = dependency('sleef', required: get_option('sleef'))
+sleef = dependency('sleef')
 hwloc = dependency('hwloc')
 json_c = dependency('json-c')
 
@@ -32,7 +32,6 @@ add_project_arguments(
   '-ffp-contract=off',
   '-Werror=switch', # a type that a table leaves out
   '-D_GNU_SOURCE',
-  '-DHAS_SLEEF=@0@'.format(sleef.found().to_int()),
   language: 'c',
 )
 

@@ -2,7 +2,7 @@ install_headers(meson.project_source_root() / 'include/lowtri.h')
 
 # Plain names, where Requires.private would make users of the shared library install the
 # dependencies' development files too.
-static_needs = (sleef.found() ? ['sleef'] : []) + ['hwloc', 'json-c'] + system_libraries
+static_needs = ['sleef', 'hwloc', 'json-c'] + system_libraries
 static_flags = []
 foreach name : static_needs
   static_flags += '-l' + name

@@ -21,6 +21,7 @@ END
 done
 (
     export CC=$prefix/cc AR=llvm-ar RANLIB=llvm-ranlib NM=llvm-nm
+    need_sleef
     need_hwloc
     need_json_c Darwin
     write_cross_file darwin strip=llvm-strip

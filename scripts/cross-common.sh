@@ -1,8 +1,9 @@
 # shellcheck shell=bash disable=SC2154
-# Libraries for builds that cannot use the system's: the wheel, Windows and macOS. Source it after
-# common.sh.
+# Libraries for builds that cannot use the system's: the wheel, Windows, macOS and cc -static.
+# Source it after common.sh.
 
-# need_source PACKAGE: Debian's source, in .venv/sources/PACKAGE. apt's own settings stay as they are.
+# need_source PACKAGE [DEBIAN_RELEASE]: its source, in .venv/sources/PACKAGE. apt's own settings stay
+# as they are.
 need_source() {
     local folder=$venv/sources/$1 own=$venv/sources/apt release
     [[ ! -d $folder ]] || return 0
@@ -10,8 +11,7 @@ need_source() {
     say "downloading the source of $1"
     mkdir -p "$own/lists/partial" "$folder.part"
     release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
-    # shellcheck disable=SC2016
-    apt-get indextargets --no-release-info --format 'deb-src $(REPO_URI) $(RELEASE) $(COMPONENT)' \
+    apt-get indextargets --no-release-info --format "deb-src \$(REPO_URI) ${2:-$release} main" \
         "Release: $release" | sort --unique >"$own/sources.list"
     local apt=(env -C "$own" apt-get -o "Dir::Etc::SourceList=$own/sources.list"
         -o Dir::Etc::SourceParts=/dev/null -o "Dir::State::Lists=$own/lists" -o "Dir::Cache=$own")
@@ -20,6 +20,14 @@ need_source() {
     tar --extract --no-same-owner --strip-components 1 --directory "$folder.part" \
         --file "$(find "$own" -name "$1_*.orig.tar.*" ! -name '*.asc')"
     mv "$folder.part" "$folder"
+}
+
+# add_licences FOLDER: lowtri's, and those of the libraries that the functions below build.
+add_licences() {
+    install -D -m 644 "$root/LICENSE" "$1/lowtri"
+    install -m 644 "$venv/sources/sleef/LICENSE.txt" "$1/sleef"
+    install -m 644 "$venv/sources/hwloc/COPYING" "$1/hwloc"
+    install -m 644 "$venv/sources/json-c/COPYING" "$1/json-c"
 }
 
 # Wine keeps its C: drive in .venv/, and says nothing unless a DLL is missing.
@@ -37,6 +45,26 @@ need_wine() {
 }
 
 # The functions below build static libraries into $prefix, with $CC, for the GNU triplet $host.
+
+# Only its portable scalars, which need none of its code generators. Debian's header declares them.
+need_sleef() {
+    [[ ! -f $prefix/lib/libsleef.a ]] || return 0
+    need_source sleef trixie
+    need_packages libsleef-dev
+    say "building SLEEF for $host"
+    local work=$prefix/work/sleef precision
+    mkdir -p "$work" "$prefix"/{include,lib/pkgconfig}
+    for precision in IN_FLOATS IN_DOUBLES; do
+        quietly "$CC" -c -O2 -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno -DNDEBUG \
+            "-D$precision" "-I$venv/sources/sleef/src/"{arch,common,libm} \
+            "$root/packaging/sleef_scalars.c" -o "$work/$precision.o"
+    done
+    cp "/usr/include/$(gcc -print-multiarch)/sleef.h" "$prefix/include/"
+    printf 'Name: sleef\nDescription:\nVersion: 0\nCflags: %s\nLibs: %s\n' \
+        "-DSLEEF_STATIC_LIBS -isystem $prefix/include" "-L$prefix/lib -lsleef" \
+        >"$prefix/lib/pkgconfig/sleef.pc"
+    "$AR" rcs "$prefix/lib/libsleef.a" "$work"/*.o
+}
 
 # Without the parts that find devices or parse XML, which would bring many libraries more.
 need_hwloc() {

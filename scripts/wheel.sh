@@ -24,33 +24,13 @@ use_own_c_library() {
     export CC=gcc CXX=g++ AR=ar
 }
 
-# borrow NAME DEBIAN_PACKAGE HEADER [LIBRARY_FLAG]: Debian's build, apart from its other headers.
-borrow() {
-    cp --recursive "$(dpkg --listfiles "$2" | grep "/include/\(.*/\)\?$3$")" "$prefix/include/"
-    printf 'Name: %s\nDescription:\nVersion: 0\nCflags: -isystem %s\nLibs: %s\n' \
-        "$1" "$prefix/include" "${4:+-L$prefix/lib $4}" >"$prefix/lib/pkgconfig/$1.pc"
-}
-
 need_libraries() {
-    local debian=${architecture/x86_64/amd64}
-    debian=${debian/aarch64/arm64}
-    need_architecture "$debian"
-    need_packages "libsleef-dev:$debian"
+    need_sleef
     need_hwloc
     need_json_c Linux
-    borrow CLI11 libcli11-dev CLI
-    borrow sleef "libsleef-dev:$debian" sleef.h -lsleef
-    cp --no-dereference "/usr/lib/$architecture-linux-gnu"/libsleef.so* "$prefix/lib/"
-}
-
-# add_licences FOLDER
-add_licences() {
-    mkdir "$1"
-    cp "$venv/sources/hwloc/COPYING" "$1/hwloc"
-    cp "$venv/sources/json-c/COPYING" "$1/json-c"
-    cp /usr/share/doc/libsleef-dev/copyright "$1/sleef"
-    cp /usr/share/doc/libcli11-dev/copyright "$1/cli11"
-    cp /usr/share/doc/libjs-chart.js/copyright "$1/chart.js"
+    cp --recursive /usr/include/CLI "$prefix/include/" # apart from Debian's other headers
+    printf 'Name: CLI11\nDescription:\nVersion: 0\nCflags: -isystem %s\n' "$prefix/include" \
+        >"$prefix/lib/pkgconfig/CLI11.pc"
 }
 
 # retag WHEEL: auditwheel finds the oldest glibc that would do, but can be told none for another CPU.
@@ -68,7 +48,7 @@ build_wheel() {
     if command -v micromamba >/dev/null; then use_old_c_library; else use_own_c_library; fi
     prefix=$venv/wheel-$host
     need_libraries
-    local options=(-Dtools=enabled -Dsleef=enabled '-Dcpp_link_args=-static-libstdc++ -static-libgcc')
+    local options=(-Dtools=enabled '-Dcpp_link_args=-static-libstdc++ -static-libgcc')
     if [[ $architecture != "$(uname -m)" ]]; then
         write_cross_file linux "cpp=$CXX" "python=$python" "strip=$STRIP"
         options+=("--cross-file=$prefix/cross.ini")
@@ -79,11 +59,14 @@ build_wheel() {
     PKG_CONFIG_LIBDIR=$prefix/lib/pkgconfig _PYTHON_HOST_PLATFORM=linux-$architecture \
         quietly "$python" -m pip wheel --no-deps --wheel-dir "$scratch/built" "$root" \
         "${options[@]/#/--config-settings=setup-args=}"
-    LD_LIBRARY_PATH=$prefix/lib quietly auditwheel repair --plat auto --only-plat \
+    quietly auditwheel repair --plat auto --only-plat \
         --wheel-dir "$scratch/repaired" "$scratch"/built/*.whl
     quietly wheel unpack --dest "$scratch/unpacked" "$scratch"/repaired/*.whl
     local contents=("$scratch"/unpacked/*)
-    add_licences "${contents[0]}/lowtri.libs/licences"
+    local licences=${contents[0]}/lowtri.libs/licences
+    add_licences "$licences"
+    cp /usr/share/doc/libcli11-dev/copyright "$licences/cli11"
+    cp /usr/share/doc/libjs-chart.js/copyright "$licences/chart.js"
     quietly wheel pack --dest-dir "$scratch/result" "${contents[0]}"
     retag "$scratch"/result/*.whl
 }

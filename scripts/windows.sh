@@ -9,6 +9,7 @@ host=x86_64-w64-mingw32 prefix=$venv/windows directory=$build/windows
 # need_libraries [BINARY=PATH...]: those go in the cross file.
 need_libraries() (
     export CC=$host-gcc-win32 AR=$host-ar
+    need_sleef
     need_hwloc
     need_json_c Windows
     need_cmake_library cmocka Windows -DWITH_STATIC_LIB=ON -DWITH_EXAMPLES=OFF
@@ -57,9 +58,6 @@ else
     compile "$directory"
     quietly meson install -C "$directory" --no-rebuild --strip --destdir "$root/dist/windows"
     write_import_library "$root/dist/windows/lib/lowtri.lib"
-    install -D -m 644 "$root/LICENSE" "$root/dist/windows/licences/lowtri"
-    for name in hwloc json-c; do
-        install -D -m 644 "$venv/sources/$name/COPYING" "$root/dist/windows/licences/$name"
-    done
+    add_licences "$root/dist/windows/licences"
     echo "$root/dist/windows"
 fi

@@ -1,9 +1,16 @@
 #include "kernels/softmax/finish.h"
 
+#include <sleef.h>
+
 #include "kernels/formats/convert.h"
 #include "kernels/formats/formats.h"
-#include "kernels/softmax/per_row.h"
 #include "kernels/softmax/transcendental.h"
+
+/* What runs once per row is SLEEF's, within one unit in the last place. These forms give the same
+ * bits on every CPU. Its plain names would probe the CPU, by replacing the host's SIGILL handler.
+ */
+#define row_exp Sleef_expf1_u10purec
+#define row_log Sleef_logf1_u10purec
 
 void add_part(struct softmax_state *state, const struct softmax_state *part, int64_t width) {
     const vec weight = vec_exp(vec_splat(part->max - state->max));

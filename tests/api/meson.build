@@ -15,7 +15,6 @@ endforeach
 
 # What a run under an emulator may leave out.
 emulation_suites = {
-  'subnormals': ['append', 'random_calls', 'reproducible', 'backward', 'integer_gradients', 'outliers', 'indices', 'sharing'],
   'bookkeeping': ['fast_paths', 'memory'],  # long calls, of which only counts are checked
   'no_dots': ['backward', 'stream', 'scattered', 'indices', 'sharing', 'weightless'],  # their f32 kernels are shared by all the tiers of one folder
 }

@@ -190,8 +190,7 @@ TEST(one_digest_holds_on_every_vector_tier) {
         digest = add_to_digest(digest, result.out, result.rows * result.width);
         digest = add_to_digest(digest, result.lse, result.rows);
     }
-    /* The LSE and the sinks go through the exp and log of kernels/softmax/per_row.h. */
-    assert_int_equal(digest, HAS_SLEEF ? 0xc721d698ae84ffed : 0x1e35d0761c627a4);
+    assert_int_equal(digest, leaves_out_subnormals() ? 0x35680ab7c4f4ea7f : 0xc721d698ae84ffed);
 }
 
 int main(int argc, char **argv) {

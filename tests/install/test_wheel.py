@@ -80,8 +80,7 @@ def test_the_wheel_is_a_whole_installation(wheel):
     assert len(programs) >= 4
     for program in programs:
         links = run("ldd", program)
-        assert f"{package}/" in next(line for line in links.splitlines() if "libsleef" in line)
-        assert not any(name in links for name in ("hwloc", "json-c", "stdc++"))
+        assert not any(name in links for name in ("sleef", "hwloc", "json-c", "stdc++"))
     for name in ("sleef", "hwloc", "json-c", "cli11", "chart.js"):
         assert "copyright" in (package.parent / "lowtri.libs/licences" / name).read_text().lower()
     exports = ["nm", "--dynamic", "--defined-only", "--just-symbols"]

@@ -7,6 +7,7 @@
 #include "kernels/contract/float_mode.h"
 #include "measure/random.h"
 #include "tests/kernels/tiers.h"
+#include "tests/oracle/formats.h"
 
 enum { SEEDS = 3 };
 
@@ -34,6 +35,9 @@ static void draw_inputs(struct check_run *run, uint64_t state) {
         run->bytes[i] = (char)(random_below(&state, 4) ? random_below(&state, 256) : 0);
         run->out[i] = 0;
     }
+    if (!leaves_out_subnormals()) return;
+    for (int i = 0; i < CHECK_FLOATS; i += 2) /* as f16, which a check may cut to under 2 */
+        if ((run->bytes[i + 1] & 0x3c) == 0) run->bytes[i] = run->bytes[i + 1] = 0;
 }
 
 /* The index of the first output that differs, or -1. A model that writes nothing proves nothing. */
@@ -52,7 +56,7 @@ static bool agrees(const struct check *check, const struct check *portable, lowt
     while (strcmp(portable->name, check->model ? check->model : check->name) != 0) portable++;
     tier.check = check;
     model.check = portable;
-    printf("%-18s %-5s", check->name, check->types ? format_of(type).name : "");
+    printf("%-22s %-5s", check->name, check->types ? format_of(type).name : "");
     for (int seed = 0; seed < SEEDS; seed++) {
         draw_inputs(&model.run, seed);
         model.run.type = type;

@@ -6,16 +6,13 @@ endforeach
 
 programs = {
   'arithmetic': executable('test_arithmetic', 'test_arithmetic.c', link_whole: tier_checks, dependencies: [internals_dep, cmocka]),
-  'checkasm': executable('checkasm', 'checkasm.c', link_whole: tier_checks, dependencies: internals_dep),
+  'checkasm': executable('checkasm', 'checkasm.c', link_whole: tier_checks, link_with: oracle, dependencies: internals_dep),
 }
 
 foreach name, program : programs
-  suites = name == 'checkasm' ? ['kernels', 'subnormals'] : ['kernels']
   foreach tier : tier_flags.keys()
     if name != 'checkasm' or tier != 'portable'
-      test(f'@name@-@tier@', program, args: tier, suite: suites + tier, timeout: 120)
+      test(f'@name@-@tier@', program, args: tier, suite: ['kernels', tier], timeout: 120)
     endif
   endforeach
 endforeach
-
-test('per_row', executable('test_per_row', 'test_per_row.c', dependencies: [internals_dep, cmocka]), suite: 'kernels')

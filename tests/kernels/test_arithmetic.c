@@ -1,4 +1,5 @@
-/* One tier's exp and tanh against float64, and its conversions at every code and every tie. */
+/* One tier's exp and tanh against SLEEF's in float64, and its conversions at every code and every
+ * tie. */
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -6,6 +7,7 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#include <sleef.h>
 
 #include "kernels/contract/float_mode.h"
 #include "kernels/contract/softmax_state.h"
@@ -38,7 +40,7 @@ static float sample(int i, double most) {
 TEST(exp_is_within_its_stated_error) {
     for (int i = 0; i < SAMPLES; i++) {
         const float x = -sample(i, 87);
-        assert_relative_error(x, apply(checks->exp, x), exp((double)x), 2.5e-7 - 8e-8 * x);
+        assert_relative_error(x, apply(checks->exp, x), Sleef_expd1_u10purec(x), 2.5e-7 - 8e-8 * x);
     }
 }
 
@@ -53,7 +55,7 @@ TEST(exp_is_exact_at_its_ends_and_never_subnormal) {
 TEST(tanh_is_within_its_stated_error) {
     for (int i = 0; i < SAMPLES; i++) {
         const float x = sample(i, 30) * (i % 2 ? -1.0F : 1.0F);
-        assert_relative_error(x, apply(checks->tanh, x), tanh((double)x), 4e-7);
+        assert_relative_error(x, apply(checks->tanh, x), Sleef_tanhd1_u10purec(x), 4e-7);
     }
     assert_relative_error(INFINITY, apply(checks->tanh, INFINITY), 1, 4e-7);
     assert_true(apply(checks->tanh, 0) == 0 && isnan(apply(checks->tanh, NAN)));

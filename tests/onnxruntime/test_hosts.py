@@ -223,8 +223,7 @@ def test_the_wheel_holds_the_provider(tmp_path, monkeypatch):
     run("/usr/bin/python3", "-m", "venv", "env")
     run("env/bin/pip", "install", f"{wheel}[onnxruntime]")
     provider = run("env/bin/python", "-c", FIRST_USE, mean_of_values(tmp_path))
-    (sleef,) = (line for line in run("ldd", provider).splitlines() if "libsleef" in line)
-    assert str(tmp_path) in sleef
+    assert "sleef" not in run("ldd", provider)
 
 
 @pytest.mark.heavy

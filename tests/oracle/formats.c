@@ -1,6 +1,7 @@
 #include "tests/oracle/formats.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "tests/oracle/scene.h"
@@ -38,6 +39,16 @@ static double decode(lowtri_type type, const uint8_t *bytes) {
            power_of_two(binade + 1 - format->exponent_bias - format->fraction_bits);
 }
 
+bool leaves_out_subnormals(void) {
+    return getenv("LOWTRI_TEST_NO_SUBNORMALS") != NULL;
+}
+
+bool is_left_out(lowtri_type type, double value) {
+    if (type != LOWTRI_F16 && type != LOWTRI_FP8) return false;
+    return value != 0 && fabs(value) < power_of_two(1 - small_floats[type].exponent_bias) &&
+           leaves_out_subnormals();
+}
+
 static void encode(lowtri_type type, uint8_t *bytes, float value) {
     const struct small_float *format = &small_floats[type];
     unsigned bits = format->largest + format->has_infinity;
@@ -50,6 +61,7 @@ static void encode(lowtri_type type, uint8_t *bytes, float value) {
             ((exponent - lowest) << format->fraction_bits) +
             (unsigned)lrint(fabsf(value) * power_of_two(format->fraction_bits - exponent));
         if (size < bits) bits = size;
+        if (is_left_out(type, value)) bits = 0;
     }
     if (signbit(value)) bits |= format->sign;
     bytes[0] = (uint8_t)bits;
