@@ -8,35 +8,30 @@
 #include "measure/names.h"
 #include "measure/random.h"
 
-#define CAUSAL(name_, heads_, kv_heads_, width_, queries_, keys_, window_)                  \
-    {                                                                                       \
-        .name = (name_), .batch = 1, .heads = (heads_), .kv_heads = (kv_heads_),            \
-        .queries = (queries_), .keys = (keys_), .width = (width_), .value_width = (width_), \
-        .causal = true, .window = (window_)                                                 \
+#define ROW(name_, batch_, heads_, kv_heads_, width_, value_width_, queries_, keys_, ...)         \
+    {                                                                                             \
+        .name = (name_), .batch = (batch_), .heads = (heads_), .kv_heads = (kv_heads_),           \
+        .width = (width_), .value_width = (value_width_), .queries = (queries_), .keys = (keys_), \
+        __VA_ARGS__                                                                               \
     }
+#define TOKEN_MAJOR .query_layout = LOWTRI_TOKEN_MAJOR, .cache_layout = LOWTRI_TOKEN_MAJOR
 
 const struct shape lowtri_suite[SUITE_SIZE] = {
-    CAUSAL("gpt2-256", 12, 12, 64, 256, 256, 0),
-    CAUSAL("1b-1k", 32, 8, 64, 1024, 1024, 0),
-    CAUSAL("8b-2k", 32, 8, 128, 2048, 2048, 0),
-    CAUSAL("chunk", 32, 8, 128, 256, 8192, 0),
-    CAUSAL("window", 8, 4, 256, 4096, 4096, 1024),
-    CAUSAL("verify", 32, 8, 128, 8, 4096, 0),
-    CAUSAL("dec-8b", 32, 8, 128, 1, 8192, 0),
-    CAUSAL("dec-qwen", 14, 2, 64, 1, 4096, 0),
-    CAUSAL("dec-mha", 32, 32, 128, 1, 2048, 0),
-    CAUSAL("draft-2", 32, 8, 128, 2, 4096, 0),
-    CAUSAL("draft-4", 32, 8, 128, 4, 4096, 0),
-    {.name = "dec-mla",
-     .batch = 1,
-     .heads = 16,
-     .kv_heads = 1,
-     .queries = 1,
-     .keys = 4096,
-     .width = 576,
-     .value_width = 512,
-     .causal = true,
-     .value_in_key = true},
+    ROW("gpt2-256", 1, 12, 12, 64, 64, 256, 256, .causal = true),
+    ROW("1b-1k", 1, 32, 8, 64, 64, 1024, 1024, .causal = true),
+    ROW("8b-2k", 1, 32, 8, 128, 128, 2048, 2048, .causal = true),
+    ROW("chunk", 1, 32, 8, 128, 128, 256, 8192, .causal = true),
+    ROW("window", 1, 8, 4, 256, 256, 4096, 4096, .causal = true, .window = 1024),
+    ROW("verify", 1, 32, 8, 128, 128, 8, 4096, .causal = true),
+    ROW("dec-8b", 1, 32, 8, 128, 128, 1, 8192, .causal = true),
+    ROW("dec-qwen", 1, 14, 2, 64, 64, 1, 4096, .causal = true),
+    ROW("dec-mha", 1, 32, 32, 128, 128, 1, 2048, .causal = true),
+    ROW("draft-2", 1, 32, 8, 128, 128, 2, 4096, .causal = true),
+    ROW("draft-4", 1, 32, 8, 128, 128, 4, 4096, .causal = true),
+    ROW("dec-mla", 1, 16, 1, 576, 512, 1, 4096, .causal = true, .value_in_key = true),
+    ROW("minilm-32", 32, 12, 12, 32, 32, 32, 32, TOKEN_MAJOR),
+    ROW("minilm-128", 16, 12, 12, 32, 32, 128, 128, TOKEN_MAJOR),
+    ROW("t5-bias", 4, 8, 8, 64, 64, 512, 512, .has_bias = true),
 };
 
 static lowtri_status within(const char *name, int64_t value, int64_t least, int64_t most,

@@ -20,6 +20,7 @@ struct shape {
     lowtri_precision precision;
     bool causal;
     bool value_in_key; /* V is the first `value_width` elements of K, as in a latent cache */
+    bool has_bias;     /* a dense one for each head, as in T5; never beside a dense mask */
     int64_t window;    /* the keys that a row sees, its own included; zero is off */
     int64_t chunk;     /* zero is off */
     int64_t top_k;     /* the keys that a row picks from those that it could see; zero is off */
@@ -55,10 +56,10 @@ static inline bool is_generation_step(int64_t queries) {
 }
 
 enum {
-    SUITE_SIZE = 12,
+    SUITE_SIZE = 15,
     SUITE_TYPES = FLOAT_TYPES | 1 << LOWTRI_Q8_0, /* the caches that it is timed and tuned in */
 };
-extern const struct shape lowtri_suite[SUITE_SIZE]; /* causal, f32, batch 1 */
+extern const struct shape lowtri_suite[SUITE_SIZE]; /* in f32 */
 
 /* Refuses what lowtri_attend would: extents out of range, or types that do not fit them. */
 lowtri_status lowtri_shape_validate(const struct shape *shape, lowtri_error *error);

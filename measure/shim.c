@@ -2,9 +2,11 @@
  * keeps its copy of the library to itself, so that it can share a process with others. It is never
  * installed. */
 #include <math.h>
+#include <string.h>
 
 #include "dispatch/api/context.h"
 #include "dispatch/error.h"
+#include "dispatch/profile/names.h"
 #include "measure/check.h"
 #include "measure/probe.h"
 #include "measure/timing.h"
@@ -18,7 +20,7 @@ const int64_t lowtri_shim_max_step_queries = MAX_STEP_QUERIES;
 const int64_t lowtri_shim_rotation_bytes = ROTATION_BYTES;
 const int64_t lowtri_shim_type_count = TYPE_COUNT, lowtri_shim_suite_size = SUITE_SIZE;
 const int64_t lowtri_shim_cache_types = CACHE_TYPES, lowtri_shim_float_types = FLOAT_TYPES;
-const int64_t lowtri_shim_suite_types = SUITE_TYPES;
+const int64_t lowtri_shim_suite_types = SUITE_TYPES, lowtri_shim_precision_count = PRECISION_COUNT;
 
 /* Returns its name. */
 const char *lowtri_shim_type(lowtri_type type, int64_t *unit_elements) {
@@ -26,18 +28,20 @@ const char *lowtri_shim_type(lowtri_type type, int64_t *unit_elements) {
     return format_of(type).name;
 }
 
-/* Returns its name. */
-const char *lowtri_shim_suite_row(int index, int64_t extents[7]) {
+/* Returns its name. The fields are those of Shape, in bench/peers/native.py. */
+const char *lowtri_shim_suite_row(int index, int64_t *fields) {
     const struct shape *row = &lowtri_suite[index];
-    const int64_t values[7] = {row->heads,
-                               row->kv_heads,
-                               row->width,
-                               row->queries,
-                               row->keys,
-                               row->window,
-                               row->value_in_key ? row->value_width : 0};
-    for (int i = 0; i < 7; i++) extents[i] = values[i];
+    const int64_t latent_width = row->value_in_key ? row->value_width : 0;
+    const bool is_token_major = row->query_layout == LOWTRI_TOKEN_MAJOR;
+    const int64_t values[] = {row->heads,  row->kv_heads, row->width,    row->queries,
+                              row->keys,   row->window,   latent_width,  row->batch,
+                              row->causal, row->has_bias, is_token_major};
+    memcpy(fields, values, sizeof values);
     return row->name;
+}
+
+const char *lowtri_shim_precision(lowtri_precision precision) {
+    return lowtri_precision_names[precision];
 }
 
 void lowtri_shim_begin_rounds(struct rounds *rounds, struct series *series, int contender_count,

@@ -17,29 +17,28 @@ struct sizes {
     double q, out, mask, indices, k, cache, cache_count;
 };
 
-static double tensor_bytes(const struct shape *shape, lowtri_type type, int64_t heads,
-                           int64_t tokens, int64_t width) {
+static double tensor_bytes(int64_t batch, lowtri_type type, int64_t heads, int64_t tokens,
+                           int64_t width) {
     const double bytes =
-        (double)shape->batch * (double)heads * (double)tokens * (double)bytes_in(type, width);
+        (double)batch * (double)heads * (double)tokens * (double)bytes_in(type, width);
     return ceil(bytes / ALIGNMENT) * ALIGNMENT;
 }
 
 static struct sizes sizes_of(const struct shape *s, int sharers) {
     struct sizes sizes = {
-        .q = tensor_bytes(s, s->query_type, s->heads, s->queries, s->width),
-        .out = tensor_bytes(s, s->query_type, s->heads, s->queries, s->value_width),
-        .k = tensor_bytes(s, s->key_type, s->kv_heads, s->keys, s->width),
+        .q = tensor_bytes(s->batch, s->query_type, s->heads, s->queries, s->width),
+        .out = tensor_bytes(s->batch, s->query_type, s->heads, s->queries, s->value_width),
+        .k = tensor_bytes(s->batch, s->key_type, s->kv_heads, s->keys, s->width),
         .cache_count = 1,
     };
-    if (s->has_dense_mask)
-        sizes.mask =
-            ceil((double)s->queries * (double)bytes_in(s->mask_type, s->keys) / ALIGNMENT) *
-            ALIGNMENT;
+    if (s->has_dense_mask) sizes.mask = tensor_bytes(1, s->mask_type, 1, s->queries, s->keys);
+    if (s->has_bias) sizes.mask = tensor_bytes(1, s->query_type, s->heads, s->queries, s->keys);
     sizes.indices =
         (double)s->batch * (double)s->queries * (double)picks_in_a_row(s) * sizeof(int32_t);
     sizes.cache = sizes.k;
     if (!s->value_in_key)
-        sizes.cache += tensor_bytes(s, value_type_of(s), s->kv_heads, s->keys, s->value_width);
+        sizes.cache +=
+            tensor_bytes(s->batch, value_type_of(s), s->kv_heads, s->keys, s->value_width);
     if (is_generation_step(s->queries)) {
         /* A window or a pick reads little of each cache, so it takes more of them, up to a point.
          */
@@ -115,6 +114,8 @@ static lowtri_status fill_inputs(const lowtri_context *context, const struct wor
     TRY(fill(context, call->k, key_rows, call->width, &seed, error));
     if (!workload->shape.value_in_key)
         TRY(fill(context, call->v, key_rows, call->value_width, &seed, error));
+    if (workload->shape.has_bias)
+        TRY(fill(context, call->bias, call->heads * call->queries, call->keys, &seed, error));
     for (int64_t copy = 1; copy < workload->cache_count; copy++)
         memcpy(workload->caches + copy * workload->cache_bytes, workload->caches,
                (size_t)workload->cache_bytes);
@@ -171,6 +172,11 @@ lowtri_status lowtri_workload_create_among(const lowtri_context *context, const 
     workload->call.out.data = after_caches + (size_t)sizes.q;
     char *rules = after_caches + (size_t)(sizes.q + sizes.out);
     if (shape->has_dense_mask) spell_out_mask(workload, rules);
+    const int64_t step = unit_bytes(shape->query_type), row_bytes = step * shape->keys;
+    if (shape->has_bias)
+        workload->call.bias = (lowtri_tensor){rules, shape->query_type,          LOWTRI_STRIDED,
+                                              0,     shape->queries * row_bytes, row_bytes,
+                                              step};
     if (shape->top_k)
         workload->call.key_indices = lowtri_pick_keys(shape, (void *)(rules + (size_t)sizes.mask));
     const lowtri_status status = fill_inputs(context, workload, seed, error);

@@ -12,7 +12,7 @@ import numpy as np
 import timing
 from answer import Answer
 from data import Array
-from descriptor import PRECISIONS, Attention, Tensor
+from descriptor import Attention, Tensor
 from native import Shape
 
 import lowtri
@@ -67,7 +67,7 @@ class Call:
         bias, softcap = self._rules.get("bias"), self._rules.get("softcap")
         self.answer = Answer(self.q, self.k, self.v, seen, bias=bias, softcap=softcap)
         described = self.descriptor()
-        described.precision = PRECISIONS.index(precision)
+        described.precision = native.PRECISIONS.index(precision or "default")
         self.error_bound = native.error_bound(described)
         self._run(cache)
         self.check("lowtri")

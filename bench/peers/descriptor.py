@@ -6,7 +6,6 @@ from ctypes import c_char_p, c_float, c_int32, c_int64, c_size_t, c_void_p
 from typing import Any
 
 STRIDED = 2
-PRECISIONS = (None, "fast", "f32", "half")  # lowtri_precision
 
 
 def _fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:

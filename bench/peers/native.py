@@ -45,6 +45,10 @@ FORMATS = _formats(~0)
 CACHE_TYPES, FLOAT_TYPES, SUITE_TYPES = (
     tuple(_formats(constant(f"{name}_types"))) for name in ("cache", "float", "suite")
 )
+PRECISIONS = tuple(
+    shim("lowtri_shim_precision", c_char_p, c_int)(code).decode()
+    for code in range(constant("precision_count"))
+)
 MIN_ROUNDS, MAX_ROUNDS = constant("min_rounds"), constant("max_rounds")
 
 
@@ -81,20 +85,15 @@ class Interval(ctypes.Structure):
     _fields_ = (("median", c_double), ("low", c_double), ("high", c_double))
 
 
-ENCODER_ROWS = {
-    "minilm-32": Shape(12, 12, 32, 32, 32, batch=32, causal=False, token_major=True),
-    "minilm-128": Shape(12, 12, 32, 128, 128, batch=16, causal=False, token_major=True),
-    "t5-bias": Shape(8, 8, 64, 512, 512, batch=4, causal=False, biased=True),
-}
-
-
 @functools.cache
 def suite() -> dict[str, Shape]:
-    """The encoders, and then the causal rows that the tuner shares."""
+    """The rows that the tuner shares."""
     read = shim("lowtri_shim_suite_row", c_char_p, c_int, c_void_p)
-    extents = (c_int64 * (Shape._fields.index("latent_width") + 1))()
-    rows = {read(row, extents).decode(): Shape(*extents) for row in range(constant("suite_size"))}
-    return ENCODER_ROWS | rows
+    fields, kinds = (c_int64 * len(Shape._fields))(), Shape.__annotations__.values()
+    return {
+        read(row, fields).decode(): Shape(*(kind(x) for kind, x in zip(kinds, fields, strict=True)))
+        for row in range(constant("suite_size"))
+    }
 
 
 def paired_ratio(top: Sequence[float], bottom: Sequence[float]) -> Interval:

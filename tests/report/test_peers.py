@@ -60,3 +60,14 @@ def test_against_tells_equal_bits_from_different_ones(load, tmp_path, monkeypatc
 def test_a_bad_revision_is_named(load):
     with pytest.raises(RuntimeError, match="'no-such-branch', which is no commit"):
         load("builds").resolve("no-such-branch")
+
+
+def test_the_suite_and_the_precisions_come_from_the_c_lists(load):
+    native = load("native")
+    rows, shape = native.suite(), native.Shape
+    assert rows["window"] == shape(8, 4, 256, 4096, 4096, window=1024)
+    assert rows["dec-mla"] == shape(16, 1, 576, 1, 4096, latent_width=512)
+    assert rows["minilm-32"] == shape(12, 12, 32, 32, 32, batch=32, causal=False, token_major=True)
+    assert rows["t5-bias"] == shape(8, 8, 64, 512, 512, batch=4, causal=False, biased=True)
+    assert rows["t5-bias"].causal is False
+    assert native.PRECISIONS == ("default", "fast", "f32", "half")

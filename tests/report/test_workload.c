@@ -76,6 +76,19 @@ static void the_reference_follows_indices_and_pages(void **state) {
     lowtri_workload_destroy(&workload);
 }
 
+static void a_bias_differs_from_head_to_head(void **state) {
+    (void)state;
+    struct shape shape = SMALL;
+    shape.has_bias = true;
+    struct workload workload;
+    assert_ok(lowtri_workload_create(context, &shape, 1, &workload, &error));
+    assert_ok(lowtri_check_call(context, &workload.call, NULL, &error));
+    lowtri_attention of_first_head = workload.call;
+    of_first_head.bias.head_stride = 0;
+    assert_true(lowtri_sampled_error(&workload.call, &of_first_head, CHECKED_ROWS) > 0.1);
+    lowtri_workload_destroy(&workload);
+}
+
 static void data_has_unit_variance(void **state) {
     (void)state;
     struct workload workload;
@@ -165,6 +178,7 @@ int main(void) {
         cmocka_unit_test(every_type_passes_the_check),
         cmocka_unit_test(the_check_sees_a_wrong_mask_or_scale),
         cmocka_unit_test(the_reference_follows_indices_and_pages),
+        cmocka_unit_test(a_bias_differs_from_head_to_head),
         cmocka_unit_test(data_has_unit_variance),
         cmocka_unit_test(decoding_rotates_through_equal_caches),
         cmocka_unit_test(flops_agree_with_the_library),
