@@ -39,12 +39,12 @@ def register() -> None:
             PreTrainedModel,
         )
 
-        from lowtri.torch._transformers import _attention, _generation, _loading, _mask
+        from lowtri.torch._transformers import _attention, _generation, _internals, _loading, _mask
 
-        for name in ("get_correct_attn_implementation", "post_init", "set_attn_implementation"):
+        for name in _internals.LOADING_METHODS:
             _wrap(PreTrainedModel, name, getattr(_loading, name))
-        _wrap(GenerationMixin, "_prepare_cache_for_generation", _generation.prepare_cache)
-        _wrap(GenerationMixin, "_prefill", _generation.prefill)
+        for name, wrapper in _internals.GENERATION_METHODS.items():
+            _wrap(GenerationMixin, name, getattr(_generation, wrapper))
     except Exception as error:  # the rest of lowtri.torch must outlive any broken install
         warnings.warn(f'attn_implementation="lowtri" is not available: {error}', stacklevel=3)
         return

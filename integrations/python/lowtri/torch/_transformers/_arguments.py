@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from lowtri.torch._transformers import _source
+from lowtri.torch._transformers._internals import implementation_of
 from lowtri.torch._transformers._mask import Mask
 from lowtri.torch._transformers._stand_in import intact_source
 
@@ -84,7 +85,7 @@ def is_causal_without_mask(module: Any, is_causal: bool | None) -> bool:
     """To eager, no mask hides nothing. An argument can say otherwise, but never an attribute."""
     if is_causal is None and getattr(module, "is_causal", False):
         # Under another name, lowtri's mask function has not run, and None says nothing.
-        name = getattr(getattr(module, "config", None), "_attn_implementation", "lowtri")
+        name = implementation_of(module, "lowtri")
         if name != "lowtri" or not _gets_what_eager_gets(type(module)):
             raise refusal(module, "it is marked causal, but passes neither a mask nor `is_causal`")
     return bool(is_causal)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lowtri.torch._transformers._internals import implementation_in, reorders_its_own_cache
 from lowtri.torch._transformers._loading import is_for_lowtri, warn_if_left_on_eager
 from lowtri.torch._transformers.cache import Cache, adopt, can_repeat
 
@@ -33,7 +34,7 @@ def prepare_cache(
     warn_if_left_on_eager(model)
     if is_chosen or (cache := _cache_in(model_kwargs)) is None or model.device.type != "cpu":
         return result
-    if is_for_lowtri(model.config.get_text_config(decoder=True)._attn_implementation):
+    if is_for_lowtri(implementation_in(model.config.get_text_config(decoder=True))):
         adopt(getattr(cache, "self_attention_cache", cache), once_long=True)
         adopt(getattr(cache, "cross_attention_cache", None), once_long=False)
     return result
@@ -54,7 +55,7 @@ def _may_run_once(model: Any, config: Any, inputs: dict[str, Any], copies: int) 
     cache, batch = _cache_in(inputs), len(inputs["input_ids"])
     if not can_repeat(cache) or cache.get_seq_length() or batch % copies:
         return False
-    if type(model) in _keeping_more or hasattr(model, "_reorder_cache") or model.training:
+    if type(model) in _keeping_more or reorders_its_own_cache(model) or model.training:
         return False
     by_layer = config.output_attentions or config.output_hidden_states
     return not by_layer and all(_repeats(*each, batch, copies) for each in inputs.items())

@@ -17,13 +17,14 @@ from lowtri._torch_internals import pre_hooks
 from lowtri.torch._switch import switch
 from lowtri.torch._transformers._arguments import refusal
 from lowtri.torch._transformers._attention import attention
+from lowtri.torch._transformers._internals import implementation_of
 from lowtri.torch._transformers._source import mentions, uses_the_registry
 from lowtri.torch._transformers._sparse import pass_padding_on
 
 _BY_HAND = ("softmax", "Softmax", "scaled_dot_product_attention")
 
 # The implementation that each model was loaded with, or last set to.
-_chosen: weakref.WeakKeyDictionary[PreTrainedModel, str] = weakref.WeakKeyDictionary()
+_chosen: weakref.WeakKeyDictionary[PreTrainedModel, str | None] = weakref.WeakKeyDictionary()
 
 
 def is_for_lowtri(implementation: str | None) -> bool:
@@ -31,7 +32,7 @@ def is_for_lowtri(implementation: str | None) -> bool:
 
 
 def warn_if_left_on_eager(model: PreTrainedModel) -> None:
-    if model.config._attn_implementation == "eager" and is_for_lowtri(_chosen.get(model)):
+    if implementation_of(model) == "eager" and is_for_lowtri(_chosen.get(model)):
         warnings.warn(
             f'{type(model).__name__} has been switched to "eager" attention, as transformers does '
             "for Whisper's word timestamps. It stays there, without lowtri, until you call "
@@ -54,8 +55,7 @@ def _attends_by_hand(layer_class: Any) -> bool:
 
 
 def _asks_for_lowtri(layer: torch.nn.Module, default: bool) -> bool:
-    config = getattr(layer, "config", None)
-    return getattr(config, "_attn_implementation", "lowtri" if default else None) == "lowtri"
+    return implementation_of(layer, "lowtri" if default else None) == "lowtri"
 
 
 def _check_layers(model: PreTrainedModel) -> None:
@@ -118,7 +118,7 @@ def post_init(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
     if asked and not _is_being_built_into_another(model):
         _check_layers(model)
         _check_settings(model)
-    _chosen[model] = model.config._attn_implementation
+    _chosen[model] = implementation_of(model)
     return original(model, *args, **kwargs)
 
 
@@ -130,6 +130,6 @@ def set_attn_implementation(
     original(model, attn_implementation, *args, **kwargs)
     for part in model.modules():
         if isinstance(part, PreTrainedModel):
-            _chosen[part] = part.config._attn_implementation
+            _chosen[part] = implementation_of(part)
     if asked:
         _check_settings(model)

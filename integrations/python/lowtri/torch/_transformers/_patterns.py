@@ -9,6 +9,7 @@ from transformers import masking_utils
 
 from lowtri._tensors import watch_test
 from lowtri.torch._transformers import _symbols
+from lowtri.torch._transformers._internals import prepare_padding_mask
 
 # Keyword arguments of lowtri.attention.
 Rules: TypeAlias = dict[str, Any]
@@ -165,7 +166,7 @@ def pattern_rules(arguments: dict[str, Any]) -> tuple[Rules, Tensor | None] | No
         return None
     compiling, first = torch.compiler.is_compiling(), arguments.get("kv_offset", 0)
 
-    real = masking_utils.prepare_padding_mask(arguments.get("attention_mask"), keys, first)
+    real = prepare_padding_mask(arguments.get("attention_mask"), keys, first)
     if real is not None:
         if real.ndim != 2 or len(real) != batch or real.dtype != torch.bool:
             return None

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lowtri.torch._transformers._arguments import refusal
+from lowtri.torch._transformers._internals import implementation_of
 from lowtri.torch._transformers._mask import Mask, has_no_values
 from lowtri.torch._transformers._patterns import Rules
 from lowtri.torch._transformers._stand_in import stand_in
@@ -47,7 +48,7 @@ def by_indices(query: Tensor, mask: Any, indices: Any) -> Any:
 
 def pass_padding_on(layer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A hook. With `block_indices`, a layer gives no mask to any attention but eager and sdpa."""
-    if layer.config._attn_implementation != "lowtri":
+    if implementation_of(layer) != "lowtri":
         return None
     return args, kwargs | {"tokens_before": kwargs.get("attention_mask")}
 

@@ -14,6 +14,7 @@ from lowtri._dtypes import BLOCK, type_name
 from lowtri._tensors import watch_test
 from lowtri.torch._routing import learns
 from lowtri.torch._transformers import require_supported_version
+from lowtri.torch._transformers._internals import CONCATENATING_LAYERS, is_stock_layer
 from lowtri.torch._transformers._stand_in import exposed
 from lowtri.torch._transformers._store import FORMATS, Format, Store
 
@@ -24,13 +25,6 @@ _SPARE_ROWS = 128
 # With fewer keys and bytes of K, concatenating costs less than keeping views and tables does.
 _SHORT_TOKENS, _SHORT_BYTES = 256, 2**20
 _is_watched = watch_test()
-# Those of transformers' layers that keep K and V by plain concatenation.
-_CONCATENATING = {
-    "DynamicLayer",
-    "DynamicSlidingWindowLayer",
-    "LinearAttentionAndFullAttentionLayer",
-    "LinearAttentionAndSlidingWindowAttentionLayer",
-}
 
 
 def _format_of(dtype: Any) -> Format | None:
@@ -202,7 +196,7 @@ def _blank_layer(stock: type) -> Any:
 
 def _in_place(layer: Any, stored: Format | None) -> Any:
     stock = type(layer)
-    if stock.__name__ in _CONCATENATING and stock.__module__ == cache_utils.__name__:
+    if is_stock_layer(layer) and stock.__name__ in CONCATENATING_LAYERS:
         ours = _blank_layer(stock)
         vars(ours).update(vars(layer), format=stored)
         return ours
@@ -280,6 +274,5 @@ def adopt(cache: Any, once_long: bool) -> None:
 def can_repeat(cache: Any) -> bool:
     """Whether reorder_cache may give it more sequences. A model's own layers might not take it."""
     return type(cache) is Cache and all(
-        isinstance(each, _InPlace) or type(each).__module__ == cache_utils.__name__
-        for each in cache.layers
+        isinstance(each, _InPlace) or is_stock_layer(each) for each in cache.layers
     )

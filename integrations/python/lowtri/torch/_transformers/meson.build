@@ -4,6 +4,7 @@ sources = files(
   '_attention.py',
   '_fallback.py',
   '_generation.py',
+  '_internals.py',
   '_loading.py',
   '_mask.py',
   '_own_eager.py',
