@@ -6,21 +6,16 @@
 
 #include "dispatch/api/context.h"
 #include "dispatch/error.h"
-#include "dispatch/profile/names.h"
 #include "measure/check.h"
 #include "measure/probe.h"
 #include "measure/timing.h"
 #include "measure/workload.h"
 
-const int64_t lowtri_shim_min_rounds = MIN_ROUNDS, lowtri_shim_max_rounds = MAX_ROUNDS;
-const int64_t lowtri_shim_attention_bytes = sizeof(lowtri_attention);
-const int64_t lowtri_shim_turn_bytes = sizeof(struct turn);
-const int64_t lowtri_shim_rounds_bytes = sizeof(struct rounds);
 const int64_t lowtri_shim_max_step_queries = MAX_STEP_QUERIES;
 const int64_t lowtri_shim_rotation_bytes = ROTATION_BYTES;
 const int64_t lowtri_shim_type_count = TYPE_COUNT, lowtri_shim_suite_size = SUITE_SIZE;
 const int64_t lowtri_shim_cache_types = CACHE_TYPES, lowtri_shim_float_types = FLOAT_TYPES;
-const int64_t lowtri_shim_suite_types = SUITE_TYPES, lowtri_shim_precision_count = PRECISION_COUNT;
+const int64_t lowtri_shim_suite_types = SUITE_TYPES;
 
 /* Returns its name. */
 const char *lowtri_shim_type(lowtri_type type, int64_t *unit_elements) {
@@ -38,16 +33,6 @@ const char *lowtri_shim_suite_row(int index, int64_t *fields) {
                               row->causal, row->has_bias, is_token_major};
     memcpy(fields, values, sizeof values);
     return row->name;
-}
-
-const char *lowtri_shim_precision(lowtri_precision precision) {
-    return lowtri_precision_names[precision];
-}
-
-void lowtri_shim_begin_rounds(struct rounds *rounds, struct series *series, int contender_count,
-                              double seconds, int min_rounds) {
-    const struct timing_budget budget = {.seconds = seconds, .min_rounds = min_rounds};
-    *rounds = lowtri_begin_rounds(series, contender_count, budget);
 }
 
 /* From the environment, as the Python package's is. */

@@ -19,7 +19,7 @@ need_vllm_tree() {
 [[ $* != *--against* ]] || need_packages git
 build_all
 library_build=$build
-need_python_tools numpy
+need_python_tools numpy cffi
 python=$venv/bin/python
 
 needs=$("$python" "$root/bench/peers" --needs "$@")
@@ -44,7 +44,7 @@ for need in $needs; do
     esac
 done
 if ((${#requirements[@]})); then
-    need_torch "${requirements[@]}"
+    need_torch cffi "${requirements[@]}"
     python=$torch_env/bin/python
 fi
 exec "$python" "$root/bench/peers" "$@"

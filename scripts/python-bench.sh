@@ -28,11 +28,11 @@ overhead)
     environment=$venv
     ;;
 training)
-    need_torch transformers
+    need_torch transformers cffi
     environment=$torch_env
     ;;
 *) die "usage: ./run python-bench activated | models | onnx | onnx-graphs | overhead | training [ARGUMENT...]" ;;
 esac
 build_all
-PYTHONPATH=$PYTHONPATH:$root/bench/peers # the timer and the statistics
+PYTHONPATH=$PYTHONPATH:$root/bench/peers # the suite's rows
 exec "$environment/bin/python" "$root/bench/python/$1.py" "${@:2}"

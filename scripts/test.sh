@@ -7,7 +7,7 @@ test_c() {
 }
 
 test_python() {
-    need_python_tools numpy pytest
+    need_python_tools numpy pytest cffi matplotlib
     (cd "$root" && "$venv/bin/python" -m pytest --quiet tests/python tests/tune tests/report "$@")
 }
 

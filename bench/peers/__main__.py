@@ -15,17 +15,17 @@ import comparisons
 import native
 import peer
 import section_against
-import section_awkward
+import section_forms
 import section_llama
 import section_real
 import section_shapes
 import section_small
 import section_suite
 import section_sweep
-import section_visible
 from settings import Settings
 
 import lowtri
+from lowtri.compare._table import machine
 
 SECTIONS: dict[str, Callable[[Settings], None]] = {
     "suite": section_suite.run,
@@ -36,8 +36,8 @@ SECTIONS: dict[str, Callable[[Settings], None]] = {
     "half": partial(comparisons.run, 'precision="half"', comparisons.half),
     "fast": partial(comparisons.run, 'precision="fast"', comparisons.fast),
     "reproducible": partial(comparisons.run, "reproducible=True", comparisons.reproducible),
-    "awkward": section_awkward.run,
-    "visible": section_visible.run,
+    "awkward": section_forms.awkward,
+    "visible": section_forms.visible,
     "memory": section_small.memory,
     "tiny": section_small.tiny_call,
     "real": section_real.run,
@@ -60,7 +60,7 @@ def add_list(parser: argparse.ArgumentParser, flag: str, names: Iterable[str], n
     parser.add_argument(flag, type=parse, metavar="LIST", help=f"{', '.join(known)} ({note})")
 
 
-def parse_flags() -> argparse.Namespace:
+def parse_flags() -> Settings:
     parser = argparse.ArgumentParser(prog="./run peers", description=__doc__)
     rows = [*native.suite(), *comparisons.EXTRA_ROWS, *section_sweep.AXES, *section_llama.ROWS]
     sections = SECTIONS | section_against.SECTIONS
@@ -77,7 +77,7 @@ def parse_flags() -> argparse.Namespace:
     parser.add_argument("--chart", type=Path, default=native.BUILD / "sweep.html", metavar="FILE")
     parser.add_argument("--verbose", action="store_true", help="list each form that a peer tried")
     parser.add_argument("--needs", action="store_true", help=argparse.SUPPRESS)
-    flags = parser.parse_args()
+    flags = parser.parse_args(namespace=Settings())
 
     if not 0 < flags.effort < math.inf:
         parser.error(f"--effort is {flags.effort}, not a positive number")
@@ -104,19 +104,12 @@ def main() -> None:
     if flags.needs:  # scripts/peers.sh installs only what these need
         print(*flags.sections, *flags.peers)
         return
-    settings = Settings(
-        flags.rows, flags.types, flags.peers, flags.effort, flags.chart, flags.verbose
-    )
     if flags.against is not None:
-        section_against.run(builds.resolve(flags.against), flags.sections, settings)
+        section_against.run(builds.resolve(flags.against), flags)
         return
-    info = lowtri.info()
-    print(
-        f"lowtri {info['version']} on {info['cpu']}: {info['isa']}, {info['threads']} threads, "
-        f"profile {info['profile']['status']}."
-    )
+    print(f"{machine()}, {lowtri.info()['threads']} threads")
     for section in flags.sections:
-        SECTIONS[section](settings)
+        SECTIONS[section](flags)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,9 @@
 """What every output is compared with before it is timed: measure/reference.c's float64 rows."""
 
-from ctypes import byref, c_int64, c_void_p
-
 import data
-import native
 import numpy as np
 from data import Array
+from native import ffi, shim
 
 CHECKED_ROWS = 12
 
@@ -28,16 +26,14 @@ class Answer:
         live = np.flatnonzero(seen.any(-1))
         self._rows = live[np.unique(np.linspace(0, len(live) - 1, row_count).round().astype(int))]
         masks = {
-            name: data.tensor(np.broadcast_to(mask, (batch, heads, *seen.shape)))
+            name: np.broadcast_to(mask, (batch, heads, *seen.shape))
             for name, mask in (("visible", seen), ("bias", bias))
             if mask is not None
         }
-        call = data.describe(q, k, v, softcap=softcap or 0, **masks)
+        call = data.describe(q, k, v, softcap=softcap, **masks)
         places = [(batch - 1, head, row) for head in range(heads) for row in self._rows]
-        rows = np.array(places, np.int64)
         self._values = np.empty((heads, len(self._rows), call.value_width), np.float64)
-        exact_rows = native.shim("lowtri_exact_rows", None, c_void_p, c_void_p, c_int64, c_void_p)
-        exact_rows(byref(call), rows.ctypes.data, len(rows), self._values.ctypes.data)
+        shim.lowtri_exact_rows(call, places, len(places), ffi.from_buffer("double[]", self._values))
 
     def error(self, out: Array) -> float:
         """Relative L2, of an output of [batch, heads, queries, width]."""

@@ -1,6 +1,5 @@
 """Shared libraries of lowtri, the checkout's or any commit's, side by side in one process."""
 
-import ctypes
 import os
 import shutil
 import subprocess
@@ -8,10 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from descriptor import Attention, Info, must
-from native import BUILD
+from native import BUILD, ROOT, Attention, ffi, must, text
 
-ROOT = BUILD.parent
 LIBRARY = "liblowtri.so"
 
 
@@ -54,11 +51,11 @@ class Build:
 
     def __init__(self, name: str, path: Path) -> None:
         self.name = name
-        self._library = ctypes.CDLL(str(path), os.RTLD_LOCAL)
-        self._context = ctypes.c_void_p()
-        self.info = Info(size=ctypes.sizeof(Info))
-        self._call("lowtri_context_create", None, ctypes.byref(self._context))
-        self._call("lowtri_context_info", self._context, ctypes.byref(self.info))
+        self._library = ffi.dlopen(str(path), os.RTLD_LOCAL)
+        self._call("lowtri_context_create", ffi.NULL, created := ffi.new("lowtri_context **"))
+        self._context = created[0]
+        self.info = ffi.new("lowtri_info *", {"size": ffi.sizeof("lowtri_info")})
+        self._call("lowtri_context_info", self._context, self.info)
 
     def _call(self, function: str, *arguments: object) -> None:
         try:
@@ -67,8 +64,8 @@ class Build:
             raise RuntimeError(f"{self.name}: {error}") from None
 
     def attend(self, call: Attention) -> None:
-        self._call("lowtri_attend", self._context, ctypes.byref(call))
+        self._call("lowtri_attend", self._context, call)
 
     def __str__(self) -> str:
-        isa, profile = self.info.isa.decode(), self.info.profile_status.decode()
+        isa, profile = text(self.info.isa), text(self.info.profile_status)
         return f"{self.name} runs on {isa}, {self.info.threads} threads, profile {profile}"

@@ -3,19 +3,19 @@
 import math
 import statistics
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import repeat
 from typing import Any, Literal
 
 import data
 import native
 import numpy as np
-import timing
 from answer import Answer
 from data import Array
-from descriptor import Attention, Tensor
-from native import Shape
+from native import Attention, Shape, ffi, shim
 
 import lowtri
+from lowtri.compare._timing import Sampler, seconds_per_call
 
 PAGE_SIZE = 16
 Layout = Literal["head-major", "token-major", "paged"]
@@ -33,7 +33,7 @@ class Call:
         visibility: data.Visibility | None = None,
         layout: Layout = "head-major",
         rotates: bool | None = None,
-        precision: str | None = None,
+        precision: str = "default",
     ) -> None:
         self.shape, self.kind = shape, kind
         self._layout = "token-major" if shape.token_major else layout
@@ -43,7 +43,7 @@ class Call:
         own["bias"] = data.bias_of(shape, kind)
         self._rules = own if rules is None else dict(rules)
         self.bias = self._rules.get("bias")
-        if precision:
+        if precision != "default":
             self._rules["precision"] = precision
         axes = (0, 2, 1, 3) if shape.token_major else (0, 1, 2, 3)
         extents = tuple((shape.batch, shape.heads, shape.queries, shape.width)[i] for i in axes)
@@ -67,8 +67,8 @@ class Call:
         bias, softcap = self._rules.get("bias"), self._rules.get("softcap")
         self.answer = Answer(self.q, self.k, self.v, seen, bias=bias, softcap=softcap)
         described = self.descriptor()
-        described.precision = native.PRECISIONS.index(precision or "default")
-        self.error_bound = native.error_bound(described)
+        described.precision = getattr(shim, f"LOWTRI_PRECISION_{precision.upper()}")
+        self.error_bound: float = shim.lowtri_error_bound(described)
         self._run(cache)
         self.check("lowtri")
 
@@ -77,7 +77,7 @@ class Call:
         error = self.answer.error(self.out)
         if not error <= self.error_bound:
             raise RuntimeError(
-                f"{author} is {error:.1e} from float64 on {self.shape} in {self.kind}"
+                f"{author} is {error:.1e} from float64 on {self.shape!r} in {self.kind}"
             )
 
     def _take(self) -> Array:
@@ -99,15 +99,15 @@ class Call:
         lowtri.attention(self.q, *cache, out=self.out, **self._rules)
 
     def sample(self) -> float:
-        return timing.sample(self._run, self._caches)
+        return seconds_per_call(self._run, self._caches)
 
     def descriptor(self, *cache: Array) -> Attention:
         """The shape's own rules and any bias, for C. By default it reads the first cache."""
         return data.describe(
             *(self.q, *(cache or (self.k, self.v))),
-            out=data.tensor(self.out),
+            out=self.out,
             causal=self.shape.causal,
-            bias=Tensor() if self.bias is None else data.tensor(self.bias),
+            bias=self.bias,
             has_window_left=self.shape.window > 0,
             window_left=max(self.shape.window - 1, 0),
         )
@@ -115,12 +115,13 @@ class Call:
     def descriptors(self) -> Iterator[Attention]:
         return (self.descriptor(*cache) for cache in self._caches)
 
-    def probes(self) -> dict[str, timing.Sampler]:
-        """To be interleaved with the call."""
-        probes: dict[str, timing.Sampler] = {"peak": lambda: native.peak_flops(self.kind == "bf16")}
+    def probes(self) -> dict[str, Sampler]:
+        """To take turns with the call. For bf16 the peak is of the dot or FMA, whichever wins."""
+        peak = (native.context(), self.kind == "bf16", native.PROBE_SECONDS)
+        probes: dict[str, Sampler] = {"peak": partial(shim.lowtri_shim_peak, *peak)}
         if self.rotates:
-            memory = data.arena(self.kind).values
-            probes["read"] = lambda: native.read_bandwidth(memory.ctypes.data, memory.nbytes)
+            memory = ffi.from_buffer(data.bits(data.arena(self.kind).values))
+            probes["read"] = partial(shim.lowtri_shim_read, native.context(), memory, len(memory))
         return probes
 
     def share(self, seconds: float, probed: Mapping[Any, list[float]]) -> tuple[float, str]:

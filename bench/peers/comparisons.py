@@ -6,12 +6,13 @@ from functools import partial
 
 import native
 import numpy as np
-import output
-import timing
 from calls import Call
 from data import Visibility
 from native import Shape
 from settings import Settings
+
+from lowtri.compare._table import Table
+from lowtri.compare._timing import MIN_ROUNDS, interleave, paired_ratio
 
 EXTRA_ROWS = {
     "8b-512": Shape(32, 8, 128, 512, 512),
@@ -89,10 +90,11 @@ def masks() -> Iterator[Group]:
 
     call = partial(Call, _at("8b-2k"))
     seen = np.tri(_at("8b-2k").keys, dtype=bool)
+    finite = np.where(seen, 0, -1e9).astype(np.float32)
     dense: dict[str, dict[str, object]] = {
         "dense bool": {"visible": seen},
         "dense f16 with -inf": {"bias": np.where(seen, 0, -np.inf).astype(np.float16)},
-        "dense -1e9": {"bias": np.where(seen, 0, -1e9).astype(np.float32), "mask_below": -1e9},
+        "dense -1e9 with mask_below": {"bias": finite, "mask_below": -1e9},
     }
     variants = [Variant(name, partial(call, rules=rules)) for name, rules in dense.items()]
     softcap = partial(call, rules={"causal": True, "softcap": 30.0})
@@ -152,25 +154,24 @@ def reproducible() -> Iterator[Group]:
             yield _plain(row, kind, Variant("reproducible", call))
 
 
-def heading(title: str) -> None:
-    output.heading(title, "Row", "Variant", "Baseline", "Speed", "99% interval")
+def speed_table(title: str) -> Table:
+    return Table(title, "Row", "Variant", "Baseline", "Speed")
 
 
-def _compare(group: Group, effort: float) -> None:
+def _compare(table: Table, group: Group, effort: float) -> None:
     calls = [group.baseline(), *(variant.make() for variant in group.variants)]
     samplers = dict(enumerate(call.sample for call in calls))
-    rounds = round(native.MIN_ROUNDS * max(effort, 1))
-    samples = timing.interleave(samplers, effort * len(calls), rounds)
+    rounds = round(MIN_ROUNDS * max(effort, 1))
+    samples = interleave(samplers, effort * len(calls), rounds)
     for index, variant in enumerate(group.variants, 1):
         work = calls[index].pairs / calls[0].pairs if variant.per_pair else 1
-        speed = native.paired_ratio([seconds * work for seconds in samples[0]], samples[index])
+        speed = paired_ratio(samples[0], samples[index]).scaled(work)
         baseline = group.baseline_name + (", per visible pair" if variant.per_pair else "")
-        output.row(group.row, variant.name, baseline, *output.ratio_cells(speed))
+        table.row(group.row, variant.name, baseline, speed)
 
 
 def run(title: str, groups: Callable[[], Iterator[Group]], settings: Settings) -> None:
-    chosen = [group for group in groups() if settings.wants(group.row)]
-    if chosen:
-        heading(title)
-    for group in chosen:
-        _compare(group, settings.effort)
+    if chosen := [group for group in groups() if settings.wants(group.row)]:
+        table = speed_table(title)
+        for group in chosen:
+            _compare(table, group, settings.effort)

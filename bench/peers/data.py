@@ -1,6 +1,5 @@
 """Seeded inputs, and their descriptors."""
 
-import ctypes
 import functools
 import math
 from collections.abc import Callable
@@ -8,8 +7,7 @@ from typing import Any, TypeAlias
 
 import native
 import numpy as np
-from descriptor import STRIDED, Attention, Tensor
-from native import Shape
+from native import Attention, Shape, ffi, shim
 from numpy.typing import NDArray
 
 import lowtri
@@ -20,7 +18,7 @@ Array: TypeAlias = NDArray[Any]
 Visibility: TypeAlias = Callable[[Array, Array], Array]
 
 DTYPES = {name: DTYPES_BY_CODE[form.code] for name, form in native.FORMATS.items()}
-ROTATION_BYTES = native.constant("rotation_bytes")
+ROTATION_BYTES = int(shim.lowtri_shim_rotation_bytes)
 
 
 def query_kind(kind: str) -> str:
@@ -53,18 +51,23 @@ def widen(array: Array) -> Array:
     return array.astype(np.float64)
 
 
-def tensor(array: Array) -> Tensor:
-    """A view of the array's four axes, which does not keep it alive."""
+def _tensor(array: Array) -> tuple[Any, ...]:
+    """A lowtri_tensor on the array's four axes, which does not keep it alive."""
     batch_stride = array.strides[0] if len(array) > 1 else 0  # so that it broadcasts
-    code = DTYPES_BY_CODE.index(array.dtype)
-    return Tensor(array.ctypes.data, code, STRIDED, batch_stride, *array.strides[1:])
+    start, code = ffi.cast("void *", array.ctypes.data), DTYPES_BY_CODE.index(array.dtype)
+    return start, code, shim.LOWTRI_STRIDED, batch_stride, *array.strides[1:]
 
 
 def describe(q: Array, k: Array, v: Array, **fields: Any) -> Attention:
+    """It leads with its size, so another commit's library takes it too. None is left unset."""
     batch, heads, queries, width = q.shape
     _, kv_heads, keys, _ = k.shape
     extents = (batch, heads, kv_heads, queries, keys, width, width * v.shape[-1] // k.shape[-1])
-    return Attention(ctypes.sizeof(Attention), *extents, *map(tensor, (q, k, v)), **fields)
+    call = ffi.new("lowtri_attention *", (ffi.sizeof("lowtri_attention"), *extents))
+    for name, value in {"q": q, "k": k, "v": v, **fields}.items():
+        if value is not None:
+            setattr(call, name, _tensor(value) if isinstance(value, np.ndarray) else value)
+    return call
 
 
 @functools.cache

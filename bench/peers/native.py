@@ -1,30 +1,55 @@
-"""The tables, probes and statistics that lowtri's C tools use, through measure/shim.c."""
+"""lowtri's C API, and the tables and probes that its C tools use, through measure/shim.c."""
 
-import ctypes
 import functools
-from collections.abc import Sequence
-from ctypes import byref, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
+import re
+import subprocess
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from descriptor import Attention, must
+import cffi
 
-BUILD = Path(__file__).resolve().parents[2] / "build"
-SHIM = BUILD / "measure/liblowtri_shim.so"
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build"
 PROBE_SECONDS = 0.008
+Attention: TypeAlias = Any  # a pointer to a lowtri_attention
 
 
-@functools.cache
-def function(library: Path, name: str, result: Any, *arguments: Any) -> Any:
-    return ctypes.CFUNCTYPE(result, *arguments)((name, ctypes.CDLL(str(library))))
+def _header() -> str:
+    """cffi knows the standard types, but neither the preprocessor nor attributes."""
+    source = re.sub("#include .*", "", (ROOT / "include/lowtri.h").read_text())
+    command = ["cc", "-E", "-P", "-D__attribute__(x)=", "-"]
+    return subprocess.check_output(command, input=source, text=True)
 
 
-shim = functools.partial(function, SHIM)
+ffi = cffi.FFI()
+ffi.cdef(_header())
+ffi.cdef("""
+extern int64_t lowtri_shim_max_step_queries, lowtri_shim_rotation_bytes,
+    lowtri_shim_type_count, lowtri_shim_suite_size, lowtri_shim_cache_types,
+    lowtri_shim_float_types, lowtri_shim_suite_types;
+const char *lowtri_shim_type(int, int64_t *);
+const char *lowtri_shim_suite_row(int, int64_t *);
+int lowtri_shim_open(lowtri_context **, lowtri_error *);
+double lowtri_shim_peak(lowtri_context *, bool, double);
+double lowtri_shim_read(lowtri_context *, const void *, int64_t);
+int lowtri_shim_working_bytes(lowtri_context *, lowtri_attention *, size_t *, lowtri_error *);
+int lowtri_shim_hot_seconds(lowtri_context *, lowtri_attention *, double *, lowtri_error *);
+void lowtri_exact_rows(lowtri_attention *, lowtri_row *, int64_t, double *);
+double lowtri_error_bound(lowtri_attention *);
+""")
+shim = ffi.dlopen(str(BUILD / "measure/liblowtri_shim.so"))
 
 
-@functools.cache
-def constant(name: str) -> int:
-    return c_int64.in_dll(ctypes.CDLL(str(SHIM)), f"lowtri_shim_{name}").value
+def text(pointer: Any) -> str:
+    return str(ffi.string(pointer), errors="replace")
+
+
+def must(function: Callable[..., int], *arguments: Any) -> None:
+    """Calls a function whose last parameter is a lowtri_error, and raises its message."""
+    error = ffi.new("lowtri_error *")
+    if function(*arguments, error):
+        raise RuntimeError(text(error.message))
 
 
 class Format(NamedTuple):
@@ -33,23 +58,18 @@ class Format(NamedTuple):
 
 
 def _formats(type_set: int) -> dict[str, Format]:
-    read, elements = shim("lowtri_shim_type", c_char_p, c_int, c_void_p), c_int64()
+    elements = ffi.new("int64_t *")
     return {
-        read(code, byref(elements)).decode(): Format(code, elements.value)
-        for code in range(constant("type_count"))
+        text(shim.lowtri_shim_type(code, elements)): Format(code, elements[0])
+        for code in range(shim.lowtri_shim_type_count)
         if type_set >> code & 1
     }
 
 
 FORMATS = _formats(~0)
-CACHE_TYPES, FLOAT_TYPES, SUITE_TYPES = (
-    tuple(_formats(constant(f"{name}_types"))) for name in ("cache", "float", "suite")
-)
-PRECISIONS = tuple(
-    shim("lowtri_shim_precision", c_char_p, c_int)(code).decode()
-    for code in range(constant("precision_count"))
-)
-MIN_ROUNDS, MAX_ROUNDS = constant("min_rounds"), constant("max_rounds")
+CACHE_TYPES = tuple(_formats(shim.lowtri_shim_cache_types))
+FLOAT_TYPES = tuple(_formats(shim.lowtri_shim_float_types))
+SUITE_TYPES = tuple(_formats(shim.lowtri_shim_suite_types))
 
 
 class Shape(NamedTuple):
@@ -78,64 +98,29 @@ class Shape(NamedTuple):
     @property
     def is_step(self) -> bool:
         """Of generation, which finds its cache in memory."""
-        return self.queries <= constant("max_step_queries")
+        return bool(self.queries <= shim.lowtri_shim_max_step_queries)
 
-
-class Interval(ctypes.Structure):
-    _fields_ = (("median", c_double), ("low", c_double), ("high", c_double))
+    def __str__(self) -> str:
+        traits = {"causal": self.causal, "bias": self.biased, "token-major": self.token_major}
+        heads = f"{self.batch} x {self.heads} / {self.kv_heads} heads"
+        sizes = heads, f"width {self.width}", f"{self.queries} x {self.keys}"
+        return ", ".join([*sizes, *(name for name, holds in traits.items() if holds)])
 
 
 @functools.cache
 def suite() -> dict[str, Shape]:
     """The rows that the tuner shares."""
-    read = shim("lowtri_shim_suite_row", c_char_p, c_int, c_void_p)
-    fields, kinds = (c_int64 * len(Shape._fields))(), Shape.__annotations__.values()
-    return {
-        read(row, fields).decode(): Shape(*(kind(x) for kind, x in zip(kinds, fields, strict=True)))
-        for row in range(constant("suite_size"))
-    }
-
-
-def paired_ratio(top: Sequence[float], bottom: Sequence[float]) -> Interval:
-    """The median of top[i] / bottom[i], with its 99% interval."""
-    if not 0 < len(top) == len(bottom) <= MAX_ROUNDS:
-        raise ValueError(f"cannot pair {len(top)} samples with {len(bottom)}")
-    speedup = shim("lowtri_speedup", Interval, c_void_p, c_void_p, c_int)
-    doubles = c_double * len(top)
-    interval: Interval = speedup(doubles(*top), doubles(*bottom), len(top))
-    return interval
-
-
-def error_bound(call: Attention) -> float:
-    return float(shim("lowtri_error_bound", c_double, c_void_p)(byref(call)))
+    fields, kinds = ffi.new("int64_t[]", len(Shape._fields)), Shape.__annotations__.values()
+    rows = {}
+    for row in range(shim.lowtri_shim_suite_size):
+        name = text(shim.lowtri_shim_suite_row(row, fields))
+        rows[name] = Shape(*(kind(x) for kind, x in zip(kinds, fields, strict=True)))
+    return rows
 
 
 @functools.cache
-def _context() -> c_void_p:
-    context = c_void_p()
-    must(shim("lowtri_shim_open", c_int, c_void_p, c_void_p), byref(context))
-    return context
-
-
-def _ask(name: str, call: Attention, answer: c_size_t | c_double) -> float:
-    must(shim(name, c_int, *[c_void_p] * 4), _context(), byref(call), byref(answer))
-    return answer.value
-
-
-def working_bytes(call: Attention) -> float:
-    return _ask("lowtri_shim_working_bytes", call, c_size_t())
-
-
-def hot_seconds(call: Attention) -> float:
-    return _ask("lowtri_shim_hot_seconds", call, c_double())
-
-
-def peak_flops(bf16: bool) -> float:
-    """Of the ISA in use. For bf16, of its dot instruction, unless plain FMA is faster."""
-    probe = shim("lowtri_shim_peak", c_double, c_void_p, c_bool, c_double)
-    return float(probe(_context(), bf16, PROBE_SECONDS))
-
-
-def read_bandwidth(address: int, size: int) -> float:
-    probe = shim("lowtri_shim_read", c_double, c_void_p, c_void_p, c_int64)
-    return float(probe(_context(), address, size))
+def context() -> Any:
+    """The shim's own, for its probes."""
+    opened = ffi.new("lowtri_context **")
+    must(shim.lowtri_shim_open, opened)
+    return opened[0]

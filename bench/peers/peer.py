@@ -18,8 +18,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import timing
+from calls import Call
 from problem import Problem, Runner
+
+import lowtri
+from lowtri.compare._timing import (
+    seconds_per_call,
+    wait_until_asleep,
+)
 
 Result = TypeVar("Result")
 
@@ -74,7 +80,7 @@ def _try_form(problem: Problem, runner: Runner, best: float) -> tuple[float, flo
             runner.run(next(caches))
     elif first > max(0.3, 2 * best):  # no warming up would make it the winner
         return first, error
-    return min(timing.sample(runner.run, caches) for _ in range(3 if first < 0.1 else 1)), error
+    return min(seconds_per_call(runner.run, caches) for _ in range(3 if first < 0.1 else 1)), error
 
 
 def _choose(problem: Problem) -> Choice:
@@ -96,7 +102,7 @@ def _choose(problem: Problem) -> Choice:
 
 def _sample() -> float:
     assert _Worker.runner is not None
-    return timing.sample(_Worker.runner.run, _Worker.caches)
+    return seconds_per_call(_Worker.runner.run, _Worker.caches)
 
 
 class Peer:
@@ -113,8 +119,11 @@ class Peer:
         os.waitid(os.P_PID, self._pid, os.WSTOPPED)
         return result
 
-    def choose(self, problem: Problem) -> Choice:
+    def choose(self, call: Call) -> Choice:
         """Checks and times each form, and keeps the fastest for `sample`."""
+        wait_until_asleep()
+        threads = lowtri.info()["threads"]
+        problem = Problem(call.shape, call.kind, threads, call.q, call.k, call.v, call.answer)
         return self._ask(_choose, problem)
 
     def sample(self) -> float:

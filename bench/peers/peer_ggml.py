@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Iterator
 from ctypes import c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import data
@@ -18,7 +17,7 @@ from data import Array
 from problem import Form, Problem, Runner
 
 TYPES = tuple(name for name in native.FORMATS if name != "bool")
-LIBRARY = Path(os.environ["LOWTRI_LLAMA_BUILD"], "bin/libggml-cpu.so")
+LIBRARY = ctypes.CDLL(f"{os.environ['LOWTRI_LLAMA_BUILD']}/bin/libggml-cpu.so")
 
 
 class InitParams(ctypes.Structure):
@@ -30,7 +29,7 @@ def ggml(name: str, *arguments: Any, result: Any = c_void_p) -> Any:
     types: list[Any] = [
         c_void_p if isinstance(value, int | None) else type(value) for value in arguments
     ]
-    return native.function(LIBRARY, f"ggml_{name}", result, *types)(*arguments)
+    return ctypes.CFUNCTYPE(result, *types)((f"ggml_{name}", LIBRARY))(*arguments)
 
 
 def version() -> str:
@@ -80,7 +79,9 @@ class Graphs:
         graphs = [self.op("new_graph_custom", c_size_t(16), c_bool(False)) for _ in results]
         for graph, result in zip(graphs, results, strict=True):
             ggml("build_forward_expand", graph, result, result=None)
-        compute = native.function(LIBRARY, "ggml_backend_graph_compute", c_int, c_void_p, c_void_p)
+        compute = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)(
+            ("ggml_backend_graph_compute", LIBRARY)
+        )
         caches = [(graph, self) for graph in graphs]  # keeps their memory alive
         return Runner(lambda cache: compute(_backend(threads), cache[0]), caches, lambda: output)
 

@@ -11,18 +11,19 @@ import builds
 import data
 import native
 import numpy as np
-import output
-import timing
 from builds import Build
 from calls import Call
 from native import Shape
 from settings import Settings
 
+from lowtri.compare._table import Table, milliseconds
+from lowtri.compare._timing import MIN_ROUNDS, Ratio, interleave, paired_ratio, seconds_per_call
+
 # A row runs until the top of its interval is this near the bottom, or its seconds are up.
 WANTED_SPREAD = 0.03
 ROW_SECONDS = 12
 SHAPE_SECONDS = 0.5
-MIN_ROUNDS = 24
+USUAL_ROUNDS = 24
 
 HOT_ROWS = ("dec-8b", "dec-qwen", "dec-mha")
 HOT_KEYS = (64, 128, 256, 512)
@@ -32,8 +33,11 @@ LISTED = 8
 
 
 class Measured(NamedTuple):
-    speed: float
-    cells: list[str]
+    speed: Ratio
+    kind: str
+    their_ms: str
+    our_ms: str
+    bits: str
 
 
 def _checked_output(build: Build, call: Call) -> bytes:
@@ -43,48 +47,43 @@ def _checked_output(build: Build, call: Call) -> bytes:
     return call.out.tobytes()
 
 
-def _measure(call: Call, theirs: Build, ours: Build, seconds: float, effort: float) -> Measured:
+def measure(call: Call, theirs: Build, ours: Build, seconds: float, effort: float) -> Measured:
     is_equal = _checked_output(theirs, call) == _checked_output(ours, call)
     samplers = {
-        build: partial(timing.sample, build.attend, call.descriptors()) for build in (theirs, ours)
+        build: partial(seconds_per_call, build.attend, call.descriptors())
+        for build in (theirs, ours)
     }
 
     def is_narrow(samples: dict[Build, list[float]]) -> bool:
-        speed = native.paired_ratio(samples[theirs], samples[ours])
+        speed = paired_ratio(samples[theirs], samples[ours])
         return bool(speed.high <= speed.low * (1 + WANTED_SPREAD / effort**0.5))
 
-    rounds = max(native.MIN_ROUNDS, round(MIN_ROUNDS * effort))
-    samples = timing.interleave(samplers, seconds * effort, rounds, is_narrow)
-    speed = native.paired_ratio(samples[theirs], samples[ours])
-    times = (f"{statistics.median(each) * 1e3:.4g}" for each in samples.values())
-    cells = [call.kind, *times, *output.ratio_cells(speed), "equal" if is_equal else "differ"]
-    return Measured(speed.median, cells)
+    rounds = max(MIN_ROUNDS, round(USUAL_ROUNDS * effort))
+    samples = interleave(samplers, seconds * effort, rounds, is_narrow)
+    speed = paired_ratio(samples[theirs], samples[ours])
+    their_ms, our_ms = (milliseconds(statistics.median(each)) for each in samples.values())
+    return Measured(speed, call.kind, their_ms, our_ms, "equal" if is_equal else "differ")
 
 
-def print_row(row: str, kind: str, theirs: Build, ours: Build, effort: float) -> None:
-    call = Call(native.suite()[row], kind)
-    output.row(row, *_measure(call, theirs, ours, ROW_SECONDS, effort).cells)
-
-
-def _heading(title: str, theirs: Build) -> None:
-    columns = ("Row", "Type", f"{theirs.name} ms", "Checkout ms", "Speed", "99% interval", "Bits")
-    output.heading(title, *columns)
+def _table(title: str, theirs: Build) -> Table:
+    return Table(title, "Row", "Speed", "Type", f"{theirs.name} ms", "Checkout ms", "Bits")
 
 
 def _suite(theirs: Build, ours: Build, settings: Settings) -> None:
-    _heading(f"The checkout's speed over that of {theirs.name}", theirs)
+    table = _table(f"The checkout's speed over that of {theirs.name}", theirs)
     for row in filter(settings.wants, native.suite()):
         for kind in settings.types or native.SUITE_TYPES:
-            print_row(row, kind, theirs, ours, settings.effort)
+            call = Call(native.suite()[row], kind)
+            table.row(row, *measure(call, theirs, ours, ROW_SECONDS, settings.effort))
 
 
 def _hot(theirs: Build, ours: Build, settings: Settings) -> None:
-    _heading("Short caches that stay in L2 or L3", theirs)
+    table = _table("Short caches that stay in L2 or L3", theirs)
     for row in filter(settings.wants, HOT_ROWS):
         for kind, keys in product(settings.types or ("f16",), HOT_KEYS):
             call = Call(native.suite()[row]._replace(keys=keys), kind, rotates=False)
-            measured = _measure(call, theirs, ours, SHAPE_SECONDS, settings.effort)
-            output.row(f"{row}, {keys} keys", *measured.cells)
+            measured = measure(call, theirs, ours, SHAPE_SECONDS, settings.effort)
+            table.row(f"{row}, {keys} keys", *measured)
 
 
 def _masked_call(queries: int, keys: int, seen: data.Array, bias: float = 0) -> Call:
@@ -97,7 +96,7 @@ def _masked_call(queries: int, keys: int, seen: data.Array, bias: float = 0) -> 
 
 
 def _masks(theirs: Build, ours: Build, settings: Settings) -> None:
-    _heading("Dense masks on the heads of dec-8b", theirs)
+    table = _table("Dense masks on the heads of dec-8b", theirs)
     rng = np.random.default_rng(0)
     top_keys = rng.permuted(np.tile(np.arange(32768) < 2048, (64, 1)), axis=1)
     calls = {
@@ -111,7 +110,7 @@ def _masks(theirs: Build, ours: Build, settings: Settings) -> None:
         for hidden, seen in masks.items():
             calls[f"1 query on {keys} keys, hiding {hidden}"] = partial(_masked_call, 1, keys, seen)
     for name, call in calls.items():
-        output.row(name, *_measure(call(), theirs, ours, ROW_SECONDS, settings.effort).cells)
+        table.row(name, *measure(call(), theirs, ours, ROW_SECONDS, settings.effort))
 
 
 def _draw_step(rng: random.Random) -> Shape:
@@ -138,29 +137,23 @@ def _random_steps(kinds: Sequence[str]) -> Iterator[Call]:
 
 
 def _steps(theirs: Build, ours: Build, settings: Settings) -> None:
-    rows = []
-    for call in islice(_random_steps(settings.types or STEP_TYPES), STEP_COUNT):
-        shape = call.shape
-        name = (
-            f"{shape.batch} x {shape.heads} / {shape.kv_heads} heads, width {shape.width}, "
-            f"{shape.queries} x {shape.keys}{', token-major' if shape.token_major else ''}"
-        )
-        rows.append((_measure(call, theirs, ours, SHAPE_SECONDS, settings.effort), name))
-    rows.sort()
-    median = statistics.median(measured.speed for measured, _ in rows)
-    _heading(
-        f"The worst of {STEP_COUNT} random decode steps, whose median is {median:.2f}x", theirs
+    rows = sorted(
+        (measure(call, theirs, ours, SHAPE_SECONDS, settings.effort), call.shape)
+        for call in islice(_random_steps(settings.types or STEP_TYPES), STEP_COUNT)
     )
-    for measured, name in rows if settings.verbose else rows[:LISTED]:
-        output.row(name, *measured.cells)
+    median = statistics.median(measured.speed.median for measured, _ in rows)
+    title = f"The worst of {STEP_COUNT} random decode steps, whose median is {median:.2f}x"
+    table = _table(title, theirs)
+    for measured, shape in rows if settings.verbose else rows[:LISTED]:
+        table.row(shape, *measured)
 
 
 SECTIONS = {"suite": _suite, "hot": _hot, "steps": _steps, "masks": _masks}
 
 
-def run(commit: str, sections: Sequence[str], settings: Settings) -> None:
+def run(commit: str, settings: Settings) -> None:
     theirs = Build(commit[:7], builds.library_of(commit))
     ours = Build("the checkout", native.BUILD / builds.LIBRARY)
-    print(f"{ours.info.cpu.decode()}: {theirs}; {ours}.")
-    for section in sections:
+    print(f"{native.text(ours.info.cpu)}: {theirs}; {ours}.")
+    for section in settings.sections:
         SECTIONS[section](theirs, ours, settings)

@@ -8,15 +8,14 @@ from typing import Any
 
 import comparisons
 import data
-import native
 import numpy as np
-import output
-import timing
 from answer import Answer
 from data import Array
 from settings import Settings
 
 import lowtri
+from lowtri.compare._table import Table
+from lowtri.compare._timing import interleave, paired_ratio, seconds_per_call
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ENGLISH = Path("/usr/share/common-licenses/GPL-3")
@@ -50,41 +49,32 @@ def capture() -> tuple[list[list[Array]], list[Array]]:
     return layers, outputs
 
 
-def _print_ratios(ours: str, theirs: str, errors: list[tuple[float, float]]) -> None:
+def _print_errors(ours: str, theirs: str, errors: list[list[float]]) -> None:
     ratios = np.divide(*np.transpose(errors))
-    output.heading(
+    table = Table(
         f"{MODEL}, {len(errors)} layers, {TOKENS} tokens: error against float64",
         *("Layer", ours, theirs, "Ratio"),
     )
     order = np.argsort(ratios)  # NaN sorts last
     for label, layer in (("median", order[len(order) // 2]), ("worst", order[-1])):
         ratio = f"{ratios[layer]:.2f}"
-        output.row(f"{layer} ({label})", *(f"{e:.1e}" for e in errors[layer]), ratio)
+        table.row(f"{layer} ({label})", *(f"{e:.1e}" for e in errors[layer]), ratio)
 
 
-def _print_errors(layers: list[list[Array]], outputs: list[Array]) -> None:
-    errors = []
-    for (q, k, v), theirs in zip(layers, outputs, strict=True):
-        answer = Answer(q, k, v, np.tri(TOKENS, dtype=bool), row_count=CHECKED_ROWS)
-        errors.append((answer.error(lowtri.attention(q, k, v, causal=True)), answer.error(theirs)))
-    _print_ratios("lowtri", "PyTorch", errors)
-
-
-def _print_half_errors(layers: list[list[Array]]) -> None:
-    errors = []
-    for q, k, v in layers:
-        answer = Answer(q, k, v, np.tri(TOKENS, dtype=bool), row_count=CHECKED_ROWS)
-        half = lowtri.attention(q, k, v, causal=True, precision="half")
-        q16, k16, v16 = (array.astype(np.float16) for array in (q, k, v))
-        rounded = lowtri.attention(q16.astype(np.float32), k16, v16, causal=True)
-        errors.append((answer.error(half), answer.error(rounded)))
-    _print_ratios("half", "f32 on inputs rounded to f16", errors)
+def _errors(q: Array, k: Array, v: Array, theirs: Array) -> list[float]:
+    """Of lowtri, of PyTorch, of half precision, and of lowtri on inputs rounded to f16."""
+    answer = Answer(q, k, v, np.tri(TOKENS, dtype=bool), row_count=CHECKED_ROWS)
+    attend = partial(lowtri.attention, causal=True)
+    q16, k16, v16 = (array.astype(np.float16) for array in (q, k, v))
+    half, rounded = attend(q, k, v, precision="half"), attend(q16.astype(np.float32), k16, v16)
+    return [answer.error(out) for out in (attend(q, k, v), theirs, half, rounded)]
 
 
 def run(settings: Settings) -> None:
     layers, outputs = capture()
-    _print_errors(layers, outputs)
-    _print_half_errors(layers)
+    errors = [_errors(q, k, v, out) for (q, k, v), out in zip(layers, outputs, strict=True)]
+    _print_errors("lowtri", "PyTorch", [layer[:2] for layer in errors])
+    _print_errors("half", "f32 on inputs rounded to f16", [layer[2:] for layer in errors])
 
     rng = np.random.default_rng(0)
     random = [
@@ -104,11 +94,12 @@ def run(settings: Settings) -> None:
         "real, fast": ("fast", layers),
     }
     samplers = {
-        name: partial(timing.sample, partial(attend, precision), itertools.repeat(model))
+        name: partial(seconds_per_call, partial(attend, precision), itertools.repeat(model))
         for name, (precision, model) in sides.items()
     }
-    samples = timing.interleave(samplers, 10 * settings.effort, native.MIN_ROUNDS)
-    comparisons.heading("The same layers: speed")
+    samples = interleave(samplers, 10 * settings.effort)
+    table = comparisons.speed_table("The same layers: speed")
     for variant, baseline in (("real", "random"), ("real, half", "real"), ("real, fast", "real")):
-        speed = native.paired_ratio(samples[baseline], samples[variant])
-        output.row("all layers", variant, baseline, *output.ratio_cells(speed))
+        table.row(
+            "all layers", variant, baseline, paired_ratio(samples[baseline], samples[variant])
+        )

@@ -9,16 +9,13 @@ from itertools import islice
 from typing import NamedTuple
 
 import data
-import native
-import output
-import timing
 from calls import Call
 from native import Shape
 from peer import Peer
-from problem import Problem
 from settings import Settings
 
-import lowtri
+from lowtri.compare._table import Table, milliseconds
+from lowtri.compare._timing import Ratio, interleave, paired_ratio
 
 SHAPE_COUNT = 200
 LEAST_SECONDS = 100e-6
@@ -27,11 +24,11 @@ LISTED = 5
 
 
 class Result(NamedTuple):
-    ratio: float
-    seconds: float
+    ratio: Ratio
+    form: str
     shape: Shape
     kind: str
-    form: str
+    ms: str
 
 
 def _draw(rng: random.Random) -> Shape:
@@ -69,35 +66,22 @@ def _results(peer: Peer, settings: Settings) -> Iterator[Result]:
         call = Call(shape, kind)
         if call.sample() < LEAST_SECONDS:
             continue
-        timing.wait_until_asleep()
-        threads = lowtri.info()["threads"]
-        choice = peer.choose(Problem(shape, kind, threads, call.q, call.k, call.v, call.answer))
+        choice = peer.choose(call)
         if not choice.form:
             raise RuntimeError(f"PyTorch cannot run {shape} in {kind}: {choice.failures}")
-        samples = timing.interleave({"lowtri": call.sample, "peer": peer.sample}, 0, 5)
-        ratio = native.paired_ratio(samples["peer"], samples["lowtri"]).median
-        yield Result(ratio, statistics.median(samples["lowtri"]), shape, kind, choice.form)
-
-
-def _print(result: Result) -> None:
-    shape = result.shape
-    traits = {"causal": shape.causal, "bias": shape.biased, "token-major": shape.token_major}
-    output.row(
-        *(shape.batch, f"{shape.heads} / {shape.kv_heads}", shape.width),
-        f"{shape.queries} x {shape.keys}",
-        ", ".join([result.kind, *(name for name, holds in traits.items() if holds)]),
-        *(f"{result.seconds * 1e3:.3g}", f"{result.ratio:.2f}x {result.form}"),
-    )
+        samples = interleave({"lowtri": call.sample, "peer": peer.sample}, 0, 5)
+        ratio, seconds = paired_ratio(samples["peer"], samples["lowtri"]), samples["lowtri"]
+        yield Result(ratio, choice.form, shape, kind, milliseconds(statistics.median(seconds)))
 
 
 def run(settings: Settings) -> None:
     count = max(LISTED, round(SHAPE_COUNT * settings.effort))
     with closing(Peer("pytorch")) as peer:
         results = sorted(islice(_results(peer, settings), count))
-    median = statistics.median(result.ratio for result in results)
-    output.heading(
+    median = statistics.median(result.ratio.median for result in results)
+    table = Table(
         f"The worst of {count} random shapes, on which PyTorch's median is {median:.2f}x as long",
-        *("Batch", "Heads / KV heads", "Width", "Queries x keys", "Kind", "ms", "PyTorch"),
+        *("PyTorch", "Its form", "Shape", "Type", "lowtri ms"),
     )
     for result in results if settings.verbose else results[:LISTED]:
-        _print(result)
+        table.row(*result)

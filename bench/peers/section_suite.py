@@ -5,14 +5,12 @@ from collections import defaultdict
 from contextlib import ExitStack, closing
 
 import native
-import output
-import timing
 from calls import Call
 from peer import Peer
-from problem import Problem
 from settings import Settings
 
-import lowtri
+from lowtri.compare._table import Table, milliseconds
+from lowtri.compare._timing import MIN_ROUNDS, Sampler, interleave, paired_ratio
 
 
 class Row:
@@ -23,10 +21,10 @@ class Row:
         self._call = Call(native.suite()[name], kind)
         self._pooled: dict[str, list[float]] = defaultdict(list)
 
-    def _time(self, seconds: float, **others: timing.Sampler) -> dict[str, list[float]]:
+    def _time(self, seconds: float, **others: Sampler) -> dict[str, list[float]]:
         samplers = {**self._call.probes(), "lowtri": self._call.sample, **others}
         effort = self._settings.effort
-        samples = timing.interleave(samplers, seconds * effort, max(1, round(3 * effort)))
+        samples = interleave(samplers, seconds * effort, max(1, round(MIN_ROUNDS * effort)))
         for name, values in samples.items():
             self._pooled[name] += values
         return samples
@@ -37,11 +35,7 @@ class Row:
             return "no such type"
         if call.shape.latent_width:
             return "not compared"
-        threads = lowtri.info()["threads"]
-        timing.wait_until_asleep()
-        choice = peer.choose(
-            Problem(call.shape, call.kind, threads, call.q, call.k, call.v, call.answer)
-        )
+        choice = peer.choose(call)
         where = f"{peer.name}, {self._name}, {call.kind}"
         self._notes += [f"{where}: {failure}" for failure in choice.failures]
         if self._settings.verbose:
@@ -50,25 +44,20 @@ class Row:
             return "failed" if choice.failures else "no such input"
 
         samples = self._time(0.4, peer=peer.sample)
-        ratio = native.paired_ratio(samples["peer"], samples["lowtri"]).median
+        ratio = paired_ratio(samples["peer"], samples["lowtri"])
         remarks = [choice.form, choice.remark]
         if choice.error > 2 * call.error_bound:
             remarks.append(f"coarser: {choice.error:.0e}")
-        return f"{ratio:.2f}x {', '.join(filter(None, remarks))}"
+        return ", ".join([str(ratio), *filter(None, remarks)])
 
-    def print(self, peers: list[Peer]) -> None:
+    def print(self, table: Table, peers: list[Peer]) -> None:
         cells = [self._against(peer) for peer in peers]
         if not self._pooled:
             self._time(1.5)
         seconds = statistics.median(self._pooled["lowtri"])
         share, limit = self._call.share(seconds, self._pooled)
-        output.row(
-            self._name,
-            self._call.kind,
-            f"{seconds * 1e3:.4g}",
-            f"{share:.0%} of {limit}",
-            *cells,
-        )
+        own = milliseconds(seconds), f"{share:.0%} of {limit}"
+        table.row(self._name, self._call.kind, *own, *cells)
 
 
 def run(settings: Settings) -> None:
@@ -78,13 +67,13 @@ def run(settings: Settings) -> None:
     notes: list[str] = []
     with ExitStack() as stack:
         peers = [stack.enter_context(closing(Peer(name))) for name in settings.peers]
-        output.heading(
+        table = Table(
             "The suite: lowtri's time, and how many times as long each peer's best form takes",
             *("Row", "Type", "ms", "Share of the limit"),
             *(f"{peer.name} {peer.version}" for peer in peers),
         )
         for row in rows:
             for kind in settings.types or native.SUITE_TYPES:
-                Row(row, kind, settings, notes).print(peers)
+                Row(row, kind, settings, notes).print(table, peers)
     if notes:
         print("", *(f"- {note}" for note in notes), sep="\n")

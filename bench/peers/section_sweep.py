@@ -8,13 +8,13 @@ from string import Template
 from typing import NamedTuple
 
 import native
-import output
-import timing
 from calls import Call, Layout
 from native import Shape
 from settings import Settings
 
 import lowtri
+from lowtri.compare._table import Table, machine
+from lowtri.compare._timing import Sampler, interleave
 
 CLIFF = 0.75
 CHART_JS = Path("/usr/share/javascript/chart.js/chart.min.js")
@@ -50,9 +50,9 @@ def _measure(series: Series, kind: str, effort: float) -> dict[Layout, dict[int,
         for layout in series.layouts
         if shape.width % native.FORMATS[kind].unit_elements == 0
     }
-    samplers: dict[object, timing.Sampler] = {key: call.sample for key, call in calls.items()}
+    samplers: dict[object, Sampler] = {key: call.sample for key, call in calls.items()}
     samplers.update(next(iter(calls.values())).probes())
-    samples = timing.interleave(samplers, 0, max(1, round(7 * effort)))
+    samples = interleave(samplers, 0, max(1, round(7 * effort)))
     lines: dict[Layout, dict[int, float]] = {layout: {} for layout in series.layouts}
     for (layout, point), call in calls.items():
         lines[layout][point], _ = call.share(statistics.median(samples[layout, point]), samples)
@@ -70,8 +70,7 @@ def cliffs(line: dict[int, float], twin: dict[int, float]) -> Iterator[tuple[int
 
 
 def _write_chart(path: Path, charts: dict[str, dict[str, dict[int, float]]]) -> None:
-    info = lowtri.info()
-    facts = {"machine": f"{info['cpu']}, {info['isa']}, {info['threads']} threads", "axes": charts}
+    facts = {"machine": f"{machine()}, {lowtri.info()['threads']} threads", "axes": charts}
     page = Template(Path(__file__).with_name("sweep.html").read_text())
     script = json.dumps(facts).replace("<", "\\u003c")
     path.write_text(page.substitute(chart_js=CHART_JS.read_text(), sweep=script))
@@ -81,7 +80,7 @@ def run(settings: Settings) -> None:
     chosen = [series for series in _all_series() if settings.wants(series.axis)]
     if not chosen:
         return
-    output.heading("Sweep: share of the limit", "Axis", "Line", "Point: percent", "Cliffs")
+    table = Table("Sweep: share of the limit", "Axis", "Line", "Point: percent", "Cliffs")
     charts: dict[str, dict[str, dict[int, float]]] = {}
     for kind in settings.types or ["f16"]:
         for series in chosen:
@@ -94,6 +93,6 @@ def run(settings: Settings) -> None:
                     for point, expected in cliffs(line, lines["head-major"])
                 ]
                 points = " ".join(f"{point}:{share * 100:.0f}" for point, share in line.items())
-                output.row(series.axis, label, points, ", ".join(found) or "none")
+                table.row(series.axis, label, points, ", ".join(found) or "none")
     _write_chart(settings.chart, charts)
     print(f"\nThe chart is in {settings.chart}")

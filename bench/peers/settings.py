@@ -1,11 +1,11 @@
 """What the flags chose."""
 
-from dataclasses import dataclass
+from argparse import Namespace
 from pathlib import Path
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Namespace):
+    sections: list[str]
     rows: list[str] | None  # None is all
     types: list[str] | None  # None is the section's own choice
     peers: list[str]

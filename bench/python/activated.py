@@ -8,20 +8,19 @@ import argparse
 import math
 import random
 import statistics
-import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import output
 import torch
-from native import paired_ratio
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import lowtri.torch
+from lowtri.compare._contest import Side, time_in_turns
+from lowtri.compare._table import Table, machine, milliseconds
 from lowtri.torch._activation import unregister
 
 SECTIONS = ("random", "masks")
@@ -32,7 +31,6 @@ MOST_PRODUCTS = 2**26  # of one call's QK, which keeps the run short
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 Work = Callable[[], tuple[torch.Tensor, ...]]
-Setting = Callable[[], AbstractContextManager[Any]]
 
 
 @dataclass
@@ -121,31 +119,6 @@ def activated() -> Iterator[None]:
     unregister()
 
 
-def turn(work: Work, setting: Setting, seconds: float) -> float:
-    """The median time of the calls that fit in a turn, after one that warms up."""
-    with setting():
-        work()
-        times = [0.0]
-        while sum(times) < seconds:
-            start = time.perf_counter()
-            work()
-            times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
-
-
-def in_turns(sides: list[tuple[Work, Setting]], rounds: int, seconds: float) -> list[list[float]]:
-    """Both sides use PyTorch's threads, so neither waits for the other's to fall asleep."""
-    times: list[list[float]] = [[] for _ in sides]
-    for _ in range(rounds):
-        for index in random.sample(range(len(sides)), len(sides)):
-            times[index].append(turn(*sides[index], seconds))
-    return times
-
-
-def median_ratio(theirs: list[float], ours: list[float]) -> float:
-    return statistics.median(one / other for one, other in zip(theirs, ours, strict=True))
-
-
 def check_agreement(label: str, found: Any, expected: Any) -> None:
     for ours, theirs in zip(found, expected, strict=True):
         error = (ours.double() - theirs).norm() / (theirs.double().norm() + theirs.numel() ** 0.5)
@@ -153,7 +126,7 @@ def check_agreement(label: str, found: Any, expected: Any) -> None:
             raise SystemExit(f"{label}: the results differ by {error:.2g}")
 
 
-def time_call(call: Call, with_backward: bool, shows_all: bool) -> float:
+def time_call(table: Table, call: Call, with_backward: bool, shows_all: bool) -> float:
     work = call.work(with_backward)
     lowtri.torch.stats(reset=True)
     with activated():
@@ -162,34 +135,32 @@ def time_call(call: Call, with_backward: bool, shows_all: bool) -> float:
     if call.form != "dropout":
         check_agreement(str(call), found, work())
 
-    sides: list[tuple[Work, Setting]] = [(work, nullcontext), (work, activated)]
-    times = in_turns(sides, ROUNDS, TURN_SECONDS)
-    first_ratio = median_ratio(*times)
+    sides = Side(work), Side(work, activated)
+    seconds, _, ratio = time_in_turns(*sides, 0, ROUNDS, TURN_SECONDS)
+    first_ratio = ratio.median
     if first_ratio < LEAST_OF_STOCK:
-        times = in_turns(sides, SECOND_LOOK_ROUNDS, SECOND_LOOK_TURN_SECONDS)
+        seconds, _, ratio = time_in_turns(*sides, 0, SECOND_LOOK_ROUNDS, SECOND_LOOK_TURN_SECONDS)
     if shows_all or first_ratio < LEAST_OF_STOCK:
-        cells = output.ratio_cells(paired_ratio(*times))
-        microseconds = f"{statistics.median(times[0]) * 1e6:.1f}"
         passes = "both" if with_backward else "forward"
-        output.row(str(call), passes, served, microseconds, f"{first_ratio:.2f}", *cells)
-    return median_ratio(*times)
+        table.row(call, passes, served, milliseconds(seconds), f"{first_ratio:.2f}", ratio)
+    return ratio.median
 
 
 def time_random_calls(count: int, seed: int, shows_all: bool) -> bool:
     title = "Every call" if shows_all else f"A second look at calls under {LEAST_OF_STOCK}x"
-    columns = "Passes", "Served", "Stock, us", "First ratio", "Ratio", "99% interval"
-    output.heading(title, "Batch x heads x queries x keys", *columns)
+    columns = "Passes", "Served", "Stock ms", "First ratio", "Ratio"
+    table = Table(title, "Batch x heads x queries x keys", *columns)
     ratios: dict[bool, list[float]] = {False: [], True: []}
     for _, call in zip(range(count), random_calls(seed), strict=False):
         for with_backward, found in ratios.items():
-            found.append(time_call(call, with_backward, shows_all))
+            found.append(time_call(table, call, with_backward, shows_all))
 
     totals = "Lowest", "Median", "Highest", f"Under {LEAST_OF_STOCK}x"
-    output.heading(f"{count} random calls, over stock PyTorch", "Passes", *totals)
+    table = Table(f"{count} random calls, over stock PyTorch", "Passes", *totals)
     for with_backward, found in ratios.items():
         spread = (f"{pick(found):.2f}x" for pick in (min, statistics.median, max))
         misses = sum(ratio < LEAST_OF_STOCK for ratio in found)
-        output.row("both" if with_backward else "forward", *spread, misses)
+        table.row("both" if with_backward else "forward", *spread, misses)
     return min(map(min, ratios.values())) >= LEAST_OF_STOCK
 
 
@@ -207,20 +178,18 @@ def time_finite_masks(tokens: int) -> bool:
         return (sdpa(q, k, v, mask),)
 
     title = f"Finite masks over the same mask of -inf: 8 heads, {tokens} tokens"
-    output.heading(title, "Mask", "Hidden by", "ms", "Ratio", "99% interval")
+    table = Table(title, "Mask", "Hidden by", "ms", "Ratio")
     ratios = []
     for name, hidden in hidden_by.items():
         masks = (torch.zeros(hidden.shape).masked_fill(hidden, each) for each in values.values())
-        works = [partial(attend, mask) for mask in masks]
-        expected = works[0]()
-        with activated():
-            for work in works:
-                check_agreement(name, work(), expected)
-            infinite, *finite = in_turns([(work, nullcontext) for work in works], 15, 0.02)
-        for value, times in zip(list(values)[1:], finite, strict=True):
-            cells = output.ratio_cells(paired_ratio(infinite, times))
-            output.row(name, value, f"{statistics.median(times) * 1e3:.1f}", *cells)
-            ratios.append(median_ratio(infinite, times))
+        infinite, *finite = (Side(partial(attend, mask), activated) for mask in masks)
+        expected = infinite.run()
+        check_agreement(name, infinite.once().outputs, expected)
+        for value, side in zip(list(values)[1:], finite, strict=True):
+            check_agreement(name, side.once().outputs, expected)
+            _, seconds, ratio = time_in_turns(infinite, side, 0, 15, 0.02)
+            table.row(name, value, milliseconds(seconds), ratio)
+            ratios.append(ratio.median)
     return min(ratios) >= LEAST_OF_INFINITE
 
 
@@ -236,8 +205,7 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     torch.manual_seed(options.seed)
     warnings.simplefilter("ignore", lowtri.torch.HandBackWarning)
-    info = lowtri.info()
-    print(f"{info['cpu']}, {info['isa']}, {options.threads} threads, PyTorch {torch.__version__}")
+    print(f"{machine()}, {options.threads} threads, PyTorch {torch.__version__}")
 
     timers = {
         "random": partial(time_random_calls, options.calls, options.seed, options.all),

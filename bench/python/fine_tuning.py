@@ -3,20 +3,23 @@
 Each side has a process of its own, so that its peak memory is its own. They take steps in turns.
 """
 
+import functools
 import multiprocessing
 import resource
 import statistics
 import time
-from multiprocessing.connection import Connection
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from itertools import cycle
 from typing import NamedTuple
 
-import output
 import torch
 import transformers
 import workloads
 
 import lowtri.torch
-from lowtri.compare._contest import median_ratio
+from lowtri.compare._table import Table
+from lowtri.compare._timing import interleave, paired_ratio, wait_until_asleep
 
 RANK = 8
 MOST_DIFFERENCE = 1e-3
@@ -43,8 +46,8 @@ class Adapted(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         return result
 
 
-def _train(implementation: str, tokens: int, parent: Connection) -> None:
-    """Takes a step for each message."""
+@functools.cache
+def _steps(implementation: str, tokens: int) -> Iterator[Step]:
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_pretrained(
@@ -56,9 +59,7 @@ def _train(implementation: str, tokens: int, parent: Connection) -> None:
             setattr(layer.self_attn, name, Adapted(getattr(layer.self_attn, name)))
     optimiser = torch.optim.AdamW([x for x in model.parameters() if x.requires_grad], lr=2e-4)
     batches = workloads.prose(workloads.SMOLLM, 4 * tokens).unfold(0, tokens, tokens)
-    parent.send(None)
-    while (index := parent.recv()) is not None:
-        ids = batches[index % len(batches)][None]
+    for ids in cycle(batches[:, None]):
         started = time.perf_counter()
         loss = model(ids, labels=ids, use_cache=False).loss
         loss.backward()
@@ -67,37 +68,33 @@ def _train(implementation: str, tokens: int, parent: Connection) -> None:
         seconds, counts = time.perf_counter() - started, lowtri.torch.stats()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         handed_back = sum(counts["handed_back"].values())
-        time.sleep(0.2)  # until its threads stop spinning
-        parent.send(Step(loss.item(), seconds, peak, counts["served"], handed_back))
+        wait_until_asleep()
+        yield Step(loss.item(), seconds, peak, counts["served"], handed_back)
+
+
+def _next_step(implementation: str, tokens: int) -> Step:
+    return next(_steps(implementation, tokens))
 
 
 def compare(steps: int, tokens: int) -> None:
-    processes = multiprocessing.get_context("spawn")
-    pipes = {}
-    for name in ("sdpa", "lowtri"):
-        pipes[name], child = processes.Pipe()
-        processes.Process(target=_train, args=(name, tokens, child), daemon=True).start()
-        child.close()
-        pipes[name].recv()
-
-    taken: dict[str, list[Step]] = {name: [] for name in pipes}
-    for index in range(steps):
-        for name in sorted(pipes, reverse=bool(index % 2)):
-            pipes[name].send(index)
-            taken[name].append(pipes[name].recv())
-    for pipe in pipes.values():
-        pipe.send(None)
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as first, ProcessPoolExecutor(1, spawn) as second:
+        samplers = {
+            "sdpa": lambda: first.submit(_next_step, "sdpa", tokens).result(),
+            "lowtri": lambda: second.submit(_next_step, "lowtri", tokens).result(),
+        }
+        taken = interleave(samplers, 0, steps)
 
     theirs, ours = taken.values()
     difference = max(abs(a.loss - b.loss) for a, b in zip(theirs, ours, strict=True))
     if not difference <= MOST_DIFFERENCE or ours[-1].handed_back or not ours[-1].served:
         raise SystemExit(f"the losses differ by {difference:.2g}, after {ours[-1]}")
     columns = "Side", "First and last loss", "Seconds a step", "Peak MiB", "Calls served"
-    output.heading(f"{steps} LoRA steps of rank {RANK} at {tokens} tokens", *columns)
+    table = Table(f"{steps} LoRA steps of rank {RANK} at {tokens} tokens", *columns)
     for name, own in taken.items():
         seconds = statistics.median(step.seconds for step in own)
         losses = f"{own[0].loss:.4f}, {own[-1].loss:.4f}"
-        output.row(name, losses, f"{seconds:.2f}", f"{own[-1].peak_mib:.0f}", own[-1].served)
-    ratio = median_ratio([a.seconds / b.seconds for a, b in zip(theirs, ours, strict=True)])
+        table.row(name, losses, f"{seconds:.2f}", f"{own[-1].peak_mib:.0f}", own[-1].served)
+    ratio = paired_ratio([step.seconds for step in theirs], [step.seconds for step in ours])
     memory = theirs[-1].peak_mib / ours[-1].peak_mib
-    output.row("sdpa over lowtri", f"within {difference:.0e}", ratio, f"{memory:.2f}x", "")
+    table.row("sdpa over lowtri", f"within {difference:.0e}", ratio, f"{memory:.2f}x", "")

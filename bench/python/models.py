@@ -1,13 +1,11 @@
 """Times whole PyTorch models with the README's one line, and decode steps, against sdpa."""
 
-import os
-import subprocess
-import sys
 import warnings
 from functools import partial
 
 import rows
 import torch
+import transformers
 import workloads
 from rows import Row
 
@@ -22,14 +20,15 @@ ROWS = {
     "smollm-4096": Row(partial(workloads.token, 4096, "float32", "generate", "pipeline"), 6),
     "smollm-4096-bf16": Row(partial(workloads.token, 4096, "bfloat16", "generate", "pipeline"), 6),
     "smollm-samples": Row(partial(workloads.samples, 2048), 0, rounds=3),
+    "smollm-samples-512": Row(partial(workloads.samples, 512), 0),
     "smollm-prompt": Row(partial(workloads.prompt, 2048), 0),
-    "smollm-prompt-half": Row(partial(workloads.prompt, 2048), 0),
+    "smollm-prompt-half": Row(partial(workloads.prompt, 2048, "half"), 0),
     "whisper": Row(workloads.whisper, 20),
     "vit": Row(workloads.vit, 15),
     "unet": Row(workloads.unet, 20),
     "encoder": Row(workloads.encoder, 12),
 }
-IN_HALF, QUALITY = "smollm-prompt-half", "perplexity"
+QUALITY = "perplexity"
 
 
 def main() -> None:
@@ -41,14 +40,9 @@ def main() -> None:
     warnings.filterwarnings("ignore", "`past_key_values` is deprecated")
 
     timed = {name: ROWS[name] for name in options.rows if name in ROWS}
-    # A process reads LOWTRI_PRECISION once, so that row may need one of its own.
-    if is_apart := IN_HALF in timed and os.getenv("LOWTRI_PRECISION") != "half":
-        del timed[IN_HALF]
-    setting = f"Against sdpa in PyTorch {torch.__version__}, on {options.threads} threads"
+    versions = f"PyTorch {torch.__version__} and transformers {transformers.__version__}"
+    setting = f"Against sdpa in {versions}, on {options.threads} threads"
     rows.measure(setting, timed, options.effort, options.rounds)
-    if is_apart:
-        command = [sys.executable, *sys.argv, "--rows", IN_HALF]
-        subprocess.run(command, env=os.environ | {"LOWTRI_PRECISION": "half"}, check=True)
     if QUALITY in options.rows:
         workloads.cache_quality()
 

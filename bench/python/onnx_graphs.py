@@ -5,28 +5,25 @@ they differ.
 """
 
 import argparse
-import itertools
 import statistics
-from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
-import output
-from native import Interval, paired_ratio
 from onnx_builder import Builder
 from onnx_spelled import Spelled, Term, random_case
-from timing import interleave, sample
 
 import lowtri
-import lowtri.onnxruntime
+from lowtri.compare.__main__ import count
+from lowtri.compare._contest import Timing, time_in_turns
+from lowtri.compare._onnx import Sessions
+from lowtri.compare._table import Table, machine, milliseconds
+from lowtri.compare._timing import TURN_SECONDS
 
-MIN_ROUNDS = 9  # a 99% interval needs eight
 ROW_SECONDS = 1
 RANDOM = "random"
 MOST_RANDOM_WORK = 1 << 26
 SLOWEST_SHOWN = 8
-COLUMNS = "Graph", "Stock", "lowtri", "Ratio", "99% interval"
+COLUMNS = "Graph", "Stock ms", "lowtri ms", "Ratio"
 
 BIAS, PADDING = Term("Add", "bias"), Term("Add", "keys", -1e4)
 ROWS = {
@@ -43,61 +40,42 @@ ROWS = {
 }
 
 
-class Timed(NamedTuple):
-    ratio: Interval
-    cells: tuple[str, ...]
-
-
-def measure(label: str, case: Spelled, threads: int, seconds: float) -> Timed:
+def measure(case: Spelled, threads: int, seconds: float) -> Timing:
     graph = Builder()
-    model = graph.model(case.build(graph))
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    stock = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    ours = lowtri.onnxruntime.InferenceSession(model, options)
-    expected, result = (session.run(None, graph.feeds)[0] for session in (stock, ours))
+    work = Sessions(graph.model(case.build(graph)), threads).work(str(case), graph.feeds)
+    expected, result = (side.once().outputs[0] for side in (work.stock, work.ours))
     if not np.allclose(result, expected, rtol=0, atol=1e-4, equal_nan=True):
-        raise SystemExit(f"{label}: the outputs differ")
-
-    def turn(session: Any) -> float:
-        return sample(partial(session.run, None), itertools.repeat(graph.feeds))
-
-    sides = {"stock": partial(turn, stock), "lowtri": partial(turn, ours)}
-    times = interleave(sides, seconds, MIN_ROUNDS)
-    ratio = paired_ratio(times["stock"], times["lowtri"])
-    medians = (f"{statistics.median(each) * 1e3:.3f} ms" for each in times.values())
-    return Timed(ratio, (label, *medians, *output.ratio_cells(ratio)))
+        raise SystemExit(f"{case}: the outputs differ")
+    return time_in_turns(work.stock, work.ours, seconds, turn_seconds=TURN_SECONDS)
 
 
-def measure_random(count: int, threads: int) -> None:
-    output.heading(f"The slowest of {count} random graphs with padding", *COLUMNS)
-    cases = (random_case(Builder(seed), MOST_RANDOM_WORK) for seed in range(count))
-    timed = [measure(str(case), case, threads, 0) for case in cases]
-    timed.sort(key=lambda each: each.ratio.median)
-    for each in timed[:SLOWEST_SHOWN]:
-        output.row(*each.cells)
-    ratios = [each.ratio.median for each in timed]
+def _cells(timing: Timing) -> tuple[object, ...]:
+    return milliseconds(timing.stock_seconds), milliseconds(timing.our_seconds), timing.ratio
+
+
+def measure_random(graphs: int, threads: int) -> None:
+    table = Table(f"The slowest of {graphs} random graphs with padding", *COLUMNS)
+    cases = (random_case(Builder(seed), MOST_RANDOM_WORK) for seed in range(graphs))
+    timed = [(case, measure(case, threads, 0)) for case in cases]
+    for case, timing in sorted(timed, key=lambda each: each[1].ratio)[:SLOWEST_SHOWN]:
+        table.row(case, *_cells(timing))
+    ratios = [timing.ratio.median for _, timing in timed]
     slower = sum(ratio < 0.95 for ratio in ratios)
     print(f"\nThe median is {statistics.median(ratios):.2f}x, and {slower} are under 0.95x.")
 
 
 def main() -> None:
-    machine = lowtri.info()
     parser = argparse.ArgumentParser(prog="./run python-bench onnx-graphs", description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=[*ROWS, RANDOM], default=[*ROWS, RANDOM])
-    parser.add_argument("--graphs", type=int, default=200, help="how many random ones")
-    parser.add_argument("--threads", type=int, default=machine["threads"])
+    parser.add_argument("--graphs", type=count, default=200, help="how many random ones")
+    parser.add_argument("--threads", type=count, default=lowtri.info()["threads"])
     options = parser.parse_args()
-    if not (options.threads > 0 and options.graphs > 0):
-        parser.error("--threads and --graphs must be positive")
 
-    print(f"{machine['cpu']}, {machine['isa']}, {options.threads} threads", end="")
-    print(f", ONNX Runtime {onnxruntime.__version__}")
+    print(f"{machine()}, {options.threads} threads, ONNX Runtime {onnxruntime.__version__}")
     if named := [name for name in options.rows if name != RANDOM]:
-        output.heading("Against the stock runtime", *COLUMNS)
-    for name in named:
-        output.row(*measure(name, ROWS[name], options.threads, ROW_SECONDS).cells)
+        table = Table("Against the stock runtime", *COLUMNS)
+        for name in named:
+            table.row(name, *_cells(measure(ROWS[name], options.threads, ROW_SECONDS)))
     if RANDOM in options.rows:
         measure_random(options.graphs, options.threads)
 

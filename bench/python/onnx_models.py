@@ -4,10 +4,10 @@ import argparse
 import math
 from collections.abc import Iterator
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import onnxruntime
-import output
 import rows
 from genai_exports import smollm2
 from onnx_exports import Feeds, exported, long_minilm, minilm, minilm_feeds
@@ -17,6 +17,7 @@ from rows import Row
 import lowtri
 from lowtri.compare._contest import Work, difference
 from lowtri.compare._onnx import Sessions
+from lowtri.compare._table import Table
 
 PADDED = [512, 400, 290, 180, 70, 16]
 ROW_SECONDS = 10
@@ -53,7 +54,7 @@ def in_genai(tokens: int, threads: int) -> Iterator[Work]:
     from lowtri.compare._genai import Comparison
 
     for work in Comparison(argparse.Namespace(model=smollm2(), threads=threads)).works(tokens):
-        work.label = f"SmolLM2 in int4 under genai, {work.label}"
+        work.label = f"SmolLM2 in int4 under genai {version('onnxruntime-genai')}, {work.label}"
         yield work
 
 
@@ -78,13 +79,13 @@ def main() -> None:
     setting = f"Against ONNX Runtime {onnxruntime.__version__}, on {options.threads} threads"
     rows.measure(setting, timed, options.effort, options.rounds)
     if MEMORY in options.rows:
-        output.heading("What a run of MiniLM adds to peak memory", "Tokens", "Stock", "lowtri")
+        table = Table("What a run of MiniLM adds to peak memory", "Tokens", "Stock", "lowtri")
         model = long_minilm(max(MEMORY_TOKENS))
         for tokens in MEMORY_TOKENS:
             sizes = (
                 run_bytes(model, tokens, side, options.threads) for side in ("stock", "lowtri")
             )
-            output.row(tokens, *(f"{size >> 20} MiB" for size in sizes))
+            table.row(tokens, *(f"{size >> 20} MiB" for size in sizes))
 
 
 if __name__ == "__main__":

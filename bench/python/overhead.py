@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import output
-from timing import interleave, sample
 
 import lowtri
+from lowtri.compare._table import Table, machine
+from lowtri.compare._timing import interleave, seconds_per_call
 
-SECONDS, MIN_ROUNDS = 3, 15
+SECONDS, ROUNDS = 3, 15
 
 
 def main() -> None:
@@ -33,13 +33,15 @@ def main() -> None:
     calls = {
         name: partial(lowtri.attention, k=q, v=q, **rows[name]) for name in parser.parse_args().rows
     }
-    samplers = {name: partial(sample, call, itertools.repeat(q)) for name, call in calls.items()}
-    times = interleave(samplers, SECONDS, MIN_ROUNDS)
+    samplers = {
+        name: partial(seconds_per_call, call, itertools.repeat(q)) for name, call in calls.items()
+    }
+    times = interleave(samplers, SECONDS, ROUNDS)
 
-    print(f"{lowtri.info()['cpu']}, {lowtri.info()['isa']}")
-    output.heading("Microseconds a call", "Rules", "Median", "Best")
+    print(machine())
+    table = Table("Microseconds a call", "Rules", "Median", "Best")
     for name, seconds in times.items():
-        output.row(name, f"{statistics.median(seconds) * 1e6:.2f}", f"{min(seconds) * 1e6:.2f}")
+        table.row(name, f"{statistics.median(seconds) * 1e6:.2f}", f"{min(seconds) * 1e6:.2f}")
 
 
 if __name__ == "__main__":

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from lowtri.compare.__main__ import count, positive
-from lowtri.compare._contest import MIN_ROUNDS, Work
-from lowtri.compare._table import LEGEND, Table
+from lowtri.compare._contest import Work
+from lowtri.compare._table import LEGEND, Results, machine
+from lowtri.compare._timing import MIN_ROUNDS
 
 LABEL_WIDTH = 56
 
@@ -32,7 +33,8 @@ def measure(
     """Ends the run if the two sides' outputs differ."""
     if not rows:
         return
-    table = Table(setting, LABEL_WIDTH)
+    print(machine())
+    table = Results(setting, LABEL_WIDTH)
     for row in rows.values():
         for work in row.works():
             table.add(work, effort * row.seconds, rounds or row.rounds)

@@ -10,13 +10,13 @@ from typing import Any
 
 import fine_tuning
 import native
-import output
 import rows
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 import lowtri.torch
-from lowtri.compare._contest import Ratio, Side, Work, time_in_turns
+from lowtri.compare._contest import Side, Work, time_in_turns
+from lowtri.compare._table import Table, milliseconds
 
 LONG = native.Shape(8, 2, 128, 8192, 8192)
 WINDOW = 512
@@ -32,15 +32,17 @@ def _both_passes(shape: native.Shape, attend: Callable[..., torch.Tensor]) -> Si
     return Side(lambda: torch.autograd.grad(attend(*leaves), leaves, d_out)[1:2])
 
 
-def against_pytorch() -> Iterator[Work]:
+def against_pytorch(drops: bool) -> Iterator[Work]:
     ours = partial(lowtri.torch.scaled_dot_product_attention, is_causal=True, enable_gqa=True)
     theirs = partial(scaled_dot_product_attention, is_causal=True, enable_gqa=True)
     pairs = {
         "": (theirs, ours, 1e-5),
         ", half": (theirs, partial(lowtri.torch.attention, causal=True, precision="half"), 1e-3),
-        # The two drop different weights.
-        ", dropout 0.1": (partial(theirs, dropout_p=0.1), partial(ours, dropout_p=0.1), 0.6),
     }
+    if drops:  # the two drop different weights
+        pairs = {
+            ", dropout 0.1": (partial(theirs, dropout_p=0.1), partial(ours, dropout_p=0.1), 0.6)
+        }
     for name in ("1b-1k", "8b-2k"):
         for variant, (baseline, contender, tolerance) in pairs.items():
             sides = (_both_passes(native.suite()[name], each) for each in (baseline, contender))
@@ -61,16 +63,15 @@ def sparse_masks(effort: float) -> None:
         for rules in masks.values()
     )
     title = f"Forward plus backward at {LONG.keys} tokens, beside causal"
-    output.heading(title, "Mask", "ms", "Speed per visible pair")
+    table = Table(title, "Mask", "ms", "Speed per visible pair")
     for name, side in zip(list(masks)[1:], sparse, strict=True):
         _, seconds, ratio = time_in_turns(causal, side, 5 * effort)
-        median, low, high = (each * pairs[name] / pairs["causal"] for each in ratio[:3])
-        output.row(name, f"{seconds * 1e3:.0f}", Ratio(median, low, high, ratio.confidence))
+        table.row(name, milliseconds(seconds), ratio.scaled(pairs[name] / pairs["causal"]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./run python-bench training", description=__doc__)
-    sections = ["pytorch", "masks", "lora"]
+    sections = ["pytorch", "dropout", "masks", "lora"]
     parser.add_argument("--sections", nargs="+", choices=sections, default=sections)
     parser.add_argument("--effort", type=float, default=1, help="multiplies the time on each row")
     parser.add_argument("--steps", type=int, default=20, help="of fine-tuning")
@@ -79,9 +80,13 @@ def main() -> None:
     if min(options.effort, options.steps, options.tokens - 1) <= 0:
         parser.error("--effort and --steps must be positive, and --tokens at least 2")
 
-    if "pytorch" in options.sections:
-        setting = f"Forward plus backward, causal, in float32, against PyTorch {torch.__version__}"
-        rows.measure(setting, {"pytorch": rows.Row(against_pytorch, 5)}, options.effort)
+    timed = {
+        name: rows.Row(partial(against_pytorch, name == "dropout"), 5)
+        for name in options.sections
+        if name in ("pytorch", "dropout")
+    }
+    setting = f"Forward plus backward, causal, in float32, against PyTorch {torch.__version__}"
+    rows.measure(setting, timed, options.effort)
     if "masks" in options.sections:
         sparse_masks(options.effort)
     if "lora" in options.sections:

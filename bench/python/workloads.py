@@ -3,20 +3,19 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pydoc_data.topics import topics
 from typing import Any
 
-import output
 import torch
 import transformers
+from activated import activated
 from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 
 import lowtri.torch
 from lowtri.compare._contest import Outputs, Refusal, Side, Work
 from lowtri.compare._generation import Generate, Tokens, caches_of, clocked
+from lowtri.compare._table import Table
 from lowtri.compare._transformers import Models
-from lowtri.torch._activation import unregister
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -29,22 +28,14 @@ SAMPLES, SAMPLED_TOKENS, TRANSCRIBED_TOKENS = 4, 32, 16
 _models = functools.cache(Models)
 
 
-@contextmanager
-def _activation() -> Iterator[None]:
-    """Leaves no kernel behind, or else the stock side would pay for passing through it."""
-    with lowtri.torch.activate():
-        yield
-    unregister()
-
-
 def _activated(label: str, run: Callable[[], torch.Tensor]) -> Work:
     def note() -> str:
-        with _activation():
+        with activated():
             lowtri.torch.stats(reset=True)
             run()
             return "{served} served, handed back: {handed_back}".format(**lowtri.torch.stats())
 
-    stock, ours = Side(lambda: [run()]), Side(lambda: [run()], _activation)
+    stock, ours = Side(lambda: [run()]), Side(lambda: [run()], activated)
     return Work(f"{label}, activate()", stock, ours, TOLERANCE, note=note)
 
 
@@ -122,12 +113,14 @@ def token(keys: int, dtype: str, *ways: str) -> Iterator[Work]:
         yield work
 
 
-def prompt(count: int) -> Iterator[Work]:
+def prompt(count: int, precision: Any = None) -> Iterator[Work]:
     def first_token(model: Any) -> Callable[[], Outputs]:
         generate = _generate("generate", model, prose(SMOLLM, count))
         return lambda: clocked(generate, 1).logits
 
-    yield _models(SMOLLM, "float32").work(f"SmolLM2, a prompt of {count}", first_token)
+    with lowtri.Context(precision=precision):  # which lasts while the caller times the work
+        label = f"SmolLM2, a prompt of {count}, {lowtri.info()['precision']} precision"
+        yield _models(SMOLLM, "float32").work(label, first_token)
 
 
 def _mebibytes(cache: Any) -> float:
@@ -215,12 +208,12 @@ def cache_quality(count: int = 4096, piece: int = 512) -> None:
             loss += float(cross_entropy(logits, wanted, reduction="sum"))
         return math.exp(loss / count)
 
-    output.heading(f"SmolLM2-135M on {count} tokens", "Cache", "Perplexity", "Change", "Memory")
+    table = Table(f"SmolLM2-135M on {count} tokens", "Cache", "Perplexity", "Change", "Memory")
     stock = transformers.DynamicCache(config=models.stock.config)
     baseline = perplexity(models.stock, stock)
-    output.row("sdpa, DynamicCache", f"{baseline:.4f}", "", f"{_mebibytes(stock):.1f} MiB")
+    table.row("sdpa, DynamicCache", f"{baseline:.4f}", "", f"{_mebibytes(stock):.1f} MiB")
     for dtype in ("f32", "q8_0"):
         cache = lowtri.torch.Cache(models.ours.config, dtype=dtype)
         value = perplexity(models.ours, cache)
         change, memory = f"{value / baseline - 1:+.3%}", f"{_mebibytes(cache):.1f} MiB"
-        output.row(f"lowtri, {dtype}", f"{value:.4f}", change, memory)
+        table.row(f"lowtri, {dtype}", f"{value:.4f}", change, memory)

@@ -31,7 +31,9 @@ def compare(tmp_path, capsys):
 
 def test_each_length_has_a_ratio_and_a_share(compare):
     status, printed = compare(-1, "--lengths=24,40", "--dim", "heads=2")
-    rows = re.findall(r"input of 1 x 2 x (\d+) x 16 .*x \[.*\] +[\d.]+x +\d+% to (\d+)% ", printed)
+    rows = re.findall(
+        r"input of 1 x 2 x (\d+) x 16 .*x \[.*\][ |]+[\d.]+x[ |]+\d+% to (\d+)% ", printed
+    )
     assert status == 0
     assert [(length, int(share) > 0) for length, share in rows] == [("24", True), ("40", True)]
 

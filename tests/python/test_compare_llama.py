@@ -37,7 +37,7 @@ def compare(tmp_path, monkeypatch, capsys):
 
     def run(flags):
         with mock.patch("sys.argv", ["compare", "model.gguf", "--seconds=0.01", *flags.split()]):
-            return main(), re.sub(" +", " ", "".join(capsys.readouterr()))
+            return main(), re.sub("[ |]+", " ", "".join(capsys.readouterr()))
 
     return run
 

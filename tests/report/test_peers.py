@@ -1,8 +1,8 @@
-"""The Python side of the benchmarks: the shim's timer and float64 check, and --against."""
+"""The Python side of the benchmarks: the descriptor, the float64 check, and --against."""
 
-import ctypes
 import importlib
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,15 +17,12 @@ def load(monkeypatch):
     return importlib.import_module
 
 
-def test_every_side_gets_one_sample_a_round(load):
-    samplers = {"a": lambda: 2.0, "b": lambda: 1.0}
-    samples = load("timing").interleave(samplers, 1000, 8, lambda so_far: len(so_far["a"]) == 11)
-    assert samples == {"a": [2.0] * 11, "b": [1.0] * 11}
-    assert load("native").paired_ratio(samples["a"], samples["b"]).low == 2
-
-
-def test_the_descriptor_is_as_long_as_the_headers(load):
-    assert ctypes.sizeof(load("descriptor").Attention) == load("native").constant("attention_bytes")
+def test_the_descriptor_has_the_arrays_extents_and_strides(load):
+    q, k = np.zeros((2, 4, 6, 8), np.float32), np.zeros((2, 9, 2, 8), np.float16).swapaxes(1, 2)
+    call = load("data").describe(q, k, k, causal=True, bias=None)
+    assert (call.batch, call.heads, call.kv_heads, call.queries, call.keys) == (2, 4, 2, 6, 9)
+    assert (call.k.head_stride, call.k.token_stride, call.causal) == (16, 32, 1)
+    assert not call.bias.data
 
 
 def test_the_answer_follows_masks_biases_and_strides(load):
@@ -41,7 +38,7 @@ def test_the_answer_follows_masks_biases_and_strides(load):
     assert answer.error(expected[:, ::-1]) > 0.1
 
 
-def test_against_tells_equal_bits_from_different_ones(load, tmp_path, monkeypatch, capsys):
+def test_against_tells_equal_bits_from_different_ones(load, tmp_path, monkeypatch):
     builds, against = load("builds"), load("section_against")
     library = ROOT / "build" / builds.LIBRARY
     monkeypatch.delenv("LOWTRI_ISA", raising=False)
@@ -49,11 +46,11 @@ def test_against_tells_equal_bits_from_different_ones(load, tmp_path, monkeypatc
     same = builds.Build("copy", shutil.copy(library, tmp_path))
     monkeypatch.setenv("LOWTRI_ISA", "portable")
     other = builds.Build("portable", library)
-    if ours.info.isa == other.info.isa:
+    if load("native").text(ours.info.isa) == "portable":
         pytest.skip("this CPU has one tier")
+    call = load("calls").Call(load("native").suite()["dec-qwen"], "f32")
     for theirs, bits in ((same, "equal"), (other, "differ")):
-        against.print_row("dec-qwen", "f32", theirs, ours, effort=0.01)
-        assert capsys.readouterr().out.endswith(f"| {bits} |\n")
+        assert against.measure(call, theirs, ours, 0, effort=0.01).bits == bits
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="there is no git")
@@ -70,4 +67,6 @@ def test_the_suite_and_the_precisions_come_from_the_c_lists(load):
     assert rows["minilm-32"] == shape(12, 12, 32, 32, 32, batch=32, causal=False, token_major=True)
     assert rows["t5-bias"] == shape(8, 8, 64, 512, 512, batch=4, causal=False, biased=True)
     assert rows["t5-bias"].causal is False
-    assert native.PRECISIONS == ("default", "fast", "f32", "half")
+    call = partial(load("calls").Call, shape(1, 1, 32, 16, 16))
+    bounds = [call(precision=name).error_bound for name in ("default", "fast", "f32", "half")]
+    assert bounds == [2e-6, 1e-2, 2e-6, 1e-3]

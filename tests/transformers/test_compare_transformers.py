@@ -20,7 +20,7 @@ WHISPER = {
     **dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"], 1),
     "begin_suppress_tokens": None,
 }
-ROW = r"\n(\w.*?)  .*x \[.*\] +[\d.]+x +\d+% to \d+% "
+ROW = r"\n\| (\w.*?) +\|.*x \[.*\][ |]+[\d.]+x[ |]+\d+% to \d+% "
 
 
 @pytest.fixture

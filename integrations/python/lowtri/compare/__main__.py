@@ -7,8 +7,9 @@ import shlex
 import sys
 from pathlib import Path
 
-from lowtri.compare._contest import MIN_ROUNDS, Refusal
-from lowtri.compare._table import LEGEND, Table
+from lowtri.compare._contest import Refusal
+from lowtri.compare._table import LEGEND, Results, machine
+from lowtri.compare._timing import MIN_ROUNDS
 
 DIFFERS, BAD_INPUT = 1, 2
 # The module of each kind of model, and the flags that it takes of those that not all take.
@@ -102,7 +103,8 @@ def _compare(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
     if max(lengths) > most:
         raise Refusal(f"it has room for --lengths of up to {most}")
 
-    table, labels = Table(comparison.setting), set()
+    print(machine())
+    table, labels = Results(comparison.setting), set()
     for work in (work for length in lengths for work in comparison.works(length)):
         if work.label not in labels:  # some inputs have one size only
             labels.add(work.label)

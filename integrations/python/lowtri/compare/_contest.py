@@ -1,22 +1,20 @@
 """One piece of work, timed in turns with and without lowtri."""
 
 import math
-import random
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import lowtri
+from lowtri.compare._timing import MIN_ROUNDS, Ratio, interleave, median_of_turn, paired_ratio
 
-CONFIDENCE = 0.99
-MIN_ROUNDS = 8  # with fewer, no interval reaches that confidence
-MAX_ROUNDS = 4096
-TURN_SECONDS = 0.005  # a shorter run is repeated
+SHORT_TURN_SECONDS = 0.005  # a shorter run is repeated
 STEPS = 4  # the tokens that a turn generates: few, so that both sides meet the same noise
 
 Outputs = Sequence[Any]  # arrays or tensors
@@ -38,15 +36,6 @@ class Timed(NamedTuple):
         return (self.end - self.start) / self.steps
 
 
-def median_within(seconds: float, sample: Callable[[], float]) -> float:
-    """Of as many samples as begin in that time, and at least one."""
-    deadline = time.perf_counter() + seconds
-    samples = [sample()]
-    while time.perf_counter() < deadline:
-        samples.append(sample())
-    return statistics.median(samples)
-
-
 @dataclass
 class Side:
     run: Callable[[], Outputs | Timed]
@@ -62,9 +51,9 @@ class Side:
         with self.setting():
             return self._timed()
 
-    def turn(self) -> float:
+    def turn(self, seconds: float) -> float:
         with self.setting():
-            return median_within(TURN_SECONDS, lambda: self._timed().step_seconds())
+            return median_of_turn(lambda: self._timed().step_seconds(), seconds)
 
 
 @dataclass
@@ -75,17 +64,6 @@ class Work:
     tolerance: float
     attention_share: Callable[[], float] | None = None  # of a run with lowtri
     note: Callable[[], str] = str
-
-
-class Ratio(NamedTuple):
-    median: float
-    low: float
-    high: float
-    confidence: float
-
-    def __str__(self) -> str:
-        doubt = f" {self.confidence:.0%}" if self.confidence < CONFIDENCE else ""
-        return f"{self.median:.3f}x [{self.low:.3f}, {self.high:.3f}]{doubt}"
 
 
 class Timing(NamedTuple):
@@ -114,22 +92,14 @@ def difference(expected: Outputs, found: Outputs) -> float:
     return largest
 
 
-def median_ratio(ratios: Sequence[float]) -> Ratio:
-    """The interval is the sign test's, which assumes no distribution."""
-    ordered, count = sorted(ratios), len(ratios)
-    outside, missed = 0, 2 / 2**count
-    while (wider := missed + 2 * math.comb(count, outside + 1) / 2**count) <= 1 - CONFIDENCE:
-        outside, missed = outside + 1, wider
-    return Ratio(statistics.median(ordered), ordered[outside], ordered[-1 - outside], 1 - missed)
-
-
-def time_in_turns(stock: Side, ours: Side, seconds: float, rounds: int = MIN_ROUNDS) -> Timing:
-    """The sides are compared round by round, in random order, so that slow drift cancels."""
-    theirs: list[float] = []
-    own: list[float] = []
-    order, end = random.Random(0), time.perf_counter() + seconds
-    while len(own) < rounds or (len(own) < MAX_ROUNDS and time.perf_counter() < end):
-        for side, times in order.sample([(stock, theirs), (ours, own)], 2):
-            times.append(side.turn())
-    ratio = median_ratio([a / b for a, b in zip(theirs, own, strict=True)])
-    return Timing(statistics.median(theirs), statistics.median(own), ratio)
+def time_in_turns(
+    stock: Side,
+    ours: Side,
+    seconds: float,
+    rounds: int = MIN_ROUNDS,
+    turn_seconds: float = SHORT_TURN_SECONDS,
+) -> Timing:
+    """No turn waits: the sides share the host's threads, or have some that do not spin."""
+    samplers = dict(enumerate(partial(side.turn, turn_seconds) for side in (stock, ours)))
+    theirs, own = interleave(samplers, seconds, rounds, waits_for_sleep=False).values()
+    return Timing(statistics.median(theirs), statistics.median(own), paired_ratio(theirs, own))

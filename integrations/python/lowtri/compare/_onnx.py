@@ -47,7 +47,7 @@ def share_in_profile(path: Path, runs: int = 1) -> float:
 
 
 class Sessions:
-    def __init__(self, path: str | Path, threads: int | None) -> None:
+    def __init__(self, path: str | Path | bytes, threads: int | None) -> None:
         self.path, self.threads = path, threads
         self.stock = onnxruntime.InferenceSession(path, self._options(), ["CPUExecutionProvider"])
         with warnings.catch_warnings():

@@ -7,6 +7,7 @@ foreach source : files(
   '_llama.py',
   '_onnx.py',
   '_table.py',
+  '_timing.py',
   '_transformers.py',
 )
   if install_package

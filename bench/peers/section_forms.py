@@ -1,23 +1,21 @@
-"""Masks as hosts write them, each beside the form that a caller who knew lowtri would choose."""
+"""Awkward inputs, and masks as hosts write them, each beside the plainest form of the same work."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import cycle
+from itertools import chain, cycle
 from typing import Any
 
 import data
-import native
 import numpy as np
-import output
-import timing
 from data import Array
 from settings import Settings
 
 import lowtri
+from lowtri.compare._table import Table
+from lowtri.compare._timing import interleave, paired_ratio, seconds_per_call
 
 Work = Callable[[], Array]
-Case = tuple[str, list[Work], list[Work]]  # its name, the host's calls and the rewritten ones
-MOST_DIFFERENCE = 1e-5
+Case = tuple[str, list[Work], list[Work]]  # its name, the awkward calls and the plain ones
 CACHE_KEYS = 32768
 
 
@@ -27,6 +25,44 @@ def _normal(*extents: int, kind: str = "f32") -> Array:
 
 def _attention(q: Array, k: Array, v: Array, **rules: Any) -> Work:
     return partial(lowtri.attention, q, k, v, out=data.aligned(q.shape, q.dtype), **rules)
+
+
+def _append(kind: str, tokens: int) -> Work:
+    new = _normal(1, 8, tokens, 128)
+    k, v = (data.aligned_copy(lowtri.convert(new * 0, data.DTYPES[kind])) for _ in "kv")
+
+    def append() -> Array:
+        lowtri.cache_append(k, v, new, new, cache_lens=tokens)
+        return k
+
+    return append
+
+
+def _awkward_inputs() -> Iterator[Case]:
+    for tokens in (1, 512):
+        name = f"Appending {tokens} x 8 x 128 in q8_0, beside f16"
+        yield name, [_append("q8_0", tokens)], [_append("f16", tokens)]
+
+    x = _normal(1, 4, 20000, 64)
+    window = partial(_attention, x, x, x, causal=True, window=(127, 0))
+    mask = np.ones((20000, 1), bool)
+    yield "A [queries, 1] mask on a window of 128 at 20k tokens", [window(visible=mask)], [window()]
+
+    x, bias = _normal(4, 8, 512, 64), _normal(8, 512, 512)
+    permuted = data.aligned_copy(bias.transpose(1, 2, 0)).transpose(2, 0, 1)
+    t5 = partial(_attention, x, x, x)
+    yield "t5-bias, stored as [queries, keys, heads]", [t5(bias=permuted)], [t5(bias=bias)]
+
+    for row, queries in (("decode", 1), ("prefill", 256)):
+        q, x = _normal(1, 8, queries, 128), _normal(1, 2, 2048, 128)
+        turned = data.aligned_copy(x.swapaxes(2, 3)).swapaxes(2, 3)
+        yield f"A transposed K in {row}", [_attention(q, turned, x)], [_attention(q, x, x)]
+        yield f"A transposed V in {row}", [_attention(q, x, turned)], [_attention(q, x, x)]
+        tiny, zeros = x.copy(), x.copy()
+        tiny[..., ::2] *= np.float32(1e-40)
+        zeros[..., ::2] = 0
+        name = f"Subnormals in K and V in {row}, beside zeros"
+        yield name, [_attention(q, tiny, tiny)], [_attention(q, zeros, zeros)]
 
 
 def _finite_masks() -> Iterator[Case]:
@@ -104,17 +140,22 @@ def _shared_keys() -> Iterator[Case]:
         yield name, hosts, rewritten
 
 
-def _sampler(works: list[Work]) -> timing.Sampler:
-    return partial(timing.sample, lambda work: work(), cycle(works))
+def _compare(title: str, cases: Iterator[Case], most_difference: float, effort: float) -> None:
+    table = Table(title, "Input", "Speed")
+    for name, awkward, plain in cases:
+        found, expected = data.widen(awkward[0]()), data.widen(plain[0]())
+        if not np.linalg.norm(found - expected) < most_difference * np.linalg.norm(expected):
+            raise RuntimeError(f"the two forms disagree: {name}")
+        turn = partial(seconds_per_call, lambda work: work())
+        samplers = {"plain": partial(turn, cycle(plain)), "awkward": partial(turn, cycle(awkward))}
+        table.row(name, paired_ratio(*interleave(samplers, effort).values()))
 
 
-def run(settings: Settings) -> None:
-    output.heading("Hosts' masks: speed over the rewritten call's", "Mask", "Speed", "99% interval")
-    for cases in (_finite_masks, _scattered_keys, _shared_keys):
-        for name, hosts, rewritten in cases():
-            theirs, expected = hosts[0](), rewritten[0]()
-            if not np.linalg.norm(theirs - expected) < MOST_DIFFERENCE * np.linalg.norm(expected):
-                raise RuntimeError(f"the two forms disagree: {name}")
-            samplers = {"rewritten": _sampler(rewritten), "host's": _sampler(hosts)}
-            samples = timing.interleave(samplers, settings.effort, native.MIN_ROUNDS)
-            output.row(name, *output.ratio_cells(native.paired_ratio(*samples.values())))
+def awkward(settings: Settings) -> None:
+    title = "Awkward inputs: speed over the plain form's"
+    _compare(title, _awkward_inputs(), 1e-2, settings.effort)  # what q8_0 rounds away
+
+
+def visible(settings: Settings) -> None:
+    cases = chain(_finite_masks(), _scattered_keys(), _shared_keys())
+    _compare("Hosts' masks: speed over the rewritten call's", cases, 1e-5, settings.effort)
