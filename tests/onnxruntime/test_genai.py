@@ -57,7 +57,7 @@ def export(tmp_path_factory):
 
 @pytest.mark.parametrize("batch", [1, 3])
 def test_genai_generates_the_same_tokens(export, tmp_path, batch):
-    (recipe,) = re.findall(r"```py\n(import onnxruntime_genai.*?)```", MANUAL.read_text(), re.S)
+    (recipe,) = re.findall(r"norun\n(import onnxruntime_genai.*?)```", MANUAL.read_text(), re.S)
     (tmp_path / "model").symlink_to(export)
     subprocess.run([sys.executable, "-c", recipe + GENERATE, str(batch)], cwd=tmp_path, check=True)
 

@@ -80,7 +80,7 @@ def test_another_transformers_may_differ_in_its_types():
 
 
 def test_the_manual_has_the_recorded_counts():
-    page = (Path(__file__).parents[2] / "docs" / "transformers.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/transformers.md").read_text()
     verdicts = list(RECORDED["verdicts"].values())
     counts = {
         name: int(count) for name, count in re.findall(r"^\| `(.+?)` .* (\d+) \|$", page, re.M)
