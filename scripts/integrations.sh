@@ -10,6 +10,7 @@ need_llama test-backend-ops llama-perplexity llama-server
 need_built_in_ggml
 need_lowtri_ggml
 need_gguf f16
+need_packages make ccache # as the guide has them
 need_packages clang-tools-14 lld libwine-dev # to stand in for Microsoft's tools
 cd "$root"
-exec "$torch_env/bin/python" -m pytest tests/{torch,transformers,onnxruntime,llama.cpp} "$@"
+exec "$torch_env/bin/python" -m pytest tests/{torch,transformers,onnxruntime,llama.cpp,docs} "$@"
