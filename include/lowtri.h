@@ -176,8 +176,8 @@ typedef enum lowtri_precision {
  *
  * A row that sees nothing is zero, with an LSE of -inf or its sink. Hidden K and V never reach a
  * row, even as NaN. Nor do those of a weightless key, which is skipped since a bias such as -1e9
- * provably leaves it no weight. docs/c-api.md gives the error bounds, and says when results have
- * the same bits.
+ * provably leaves it no weight. docs/reference/precision.md gives the error bounds, and says when
+ * results have the same bits.
  */
 typedef struct lowtri_attention {
     size_t size;

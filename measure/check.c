@@ -42,7 +42,7 @@ static double bound_of(lowtri_type type) {
     return type == LOWTRI_BF16 ? 5e-3 : type == LOWTRI_F16 ? 5e-4 : 2e-6;
 }
 
-/* The table of docs/c-api.md, "Precision". */
+/* The table of docs/reference/precision.md. */
 double lowtri_error_bound(const lowtri_attention *call) {
     if (call->precision == LOWTRI_PRECISION_FAST) return 1e-2;
     if (call->precision == LOWTRI_PRECISION_HALF) return fmax(1e-3, bound_of(call->out.type));

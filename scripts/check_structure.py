@@ -1,4 +1,4 @@
-"""check_structure.py BUILD: holds the C sources to the layers of docs/architecture.md.
+"""check_structure.py BUILD: holds the sources to the layers of docs/reference/architecture.md.
 
 Includes only point down and form no cycle, the library reaches the operating system through
 dispatch/os/ alone, and every header that BUILD uses compiles by itself.

@@ -1,4 +1,4 @@
-/* docs/report.md describes these fields. */
+/* docs/reference/report.md describes these fields. */
 #include "bench/report/advice.h"
 #include "bench/report/answer.h"
 #include "bench/report/cache_choices.h"

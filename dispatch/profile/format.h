@@ -1,4 +1,4 @@
-/* A tuning profile as JSON. docs/tuning.md describes the format. */
+/* A tuning profile as JSON. docs/reference/tuner.md describes the format. */
 #ifndef LOWTRI_DISPATCH_PROFILE_FORMAT_H
 #define LOWTRI_DISPATCH_PROFILE_FORMAT_H
 

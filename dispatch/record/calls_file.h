@@ -1,4 +1,4 @@
-/* A summary of calls as a JSON file. docs/your-calls.md describes the format. */
+/* A summary of calls as a JSON file. docs/reference/workloads.md describes the format. */
 #ifndef LOWTRI_DISPATCH_RECORD_CALLS_FILE_H
 #define LOWTRI_DISPATCH_RECORD_CALLS_FILE_H
 

@@ -1,4 +1,4 @@
-/* What a backward job keeps while it runs. docs/architecture.md gives the five products. */
+/* What a backward job keeps while it runs. docs/reference/architecture.md has its products. */
 #ifndef LOWTRI_KERNELS_BACKWARD_STATE_H
 #define LOWTRI_KERNELS_BACKWARD_STATE_H
 

@@ -1,4 +1,4 @@
-/* One row's online softmax over the keys so far. docs/architecture.md gives the recurrence. */
+/* One row's online softmax over the keys so far. docs/reference/architecture.md derives it. */
 #ifndef LOWTRI_KERNELS_CONTRACT_SOFTMAX_STATE_H
 #define LOWTRI_KERNELS_CONTRACT_SOFTMAX_STATE_H
 

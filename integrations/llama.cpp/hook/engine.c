@@ -51,7 +51,7 @@ void lowtri_ggml_count_refusal(struct engine *engine, const lowtri_error *reason
     engine->first_refusal = *reason;
     (void)fprintf(stderr,
                   "lowtri: handed a call back to ggml, because %s. Such calls run at ggml's speed; "
-                  "docs/llama-cpp.md lists what is served\n",
+                  "docs/reference/llama-cpp.md lists what is served\n",
                   reason->message);
 }
 

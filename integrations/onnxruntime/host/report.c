@@ -10,9 +10,9 @@ enum { REPORT_VERSION = 1 };
 static const char path_setting[] = "ep.lowtri.report";
 
 #define NONE_TAKEN "lowtri: no attention was taken, so this session is no faster: "
-#define EXPORT_AGAIN                                                                           \
-    "Export the model with attention in a form that docs/onnxruntime.md lists, such as plain " \
-    "float32 operators, or leave lowtri out of this session"
+#define EXPORT_AGAIN                                                                               \
+    "Export the model with attention in a form that docs/reference/onnxruntime.md lists, such as " \
+    "plain float32 operators, or leave lowtri out of this session"
 
 static _Thread_local void (*listener)(const char *json);
 
