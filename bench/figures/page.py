@@ -64,13 +64,14 @@ def _tables(output: str) -> str:
 def page(cpu: str, chart: str, results: Mapping[str, Result]) -> str:
     command = shlex.join(["./run", "figures", "--cpu", cpu])
     blocks = [title(cpu), "This command measures every figure here, and writes this page:"]
-    blocks.append(f"```sh\n{command}\n```")
+    blocks.append(f"```sh norun\n{command}\n```")
     for setting in dict.fromkeys(result.setting for result in results.values()):
         titles = [PARTS[name].title for name in results if results[name].setting == setting]
         blocks.append(setting + ("." if len(titles) == len(results) else f": {'; '.join(titles)}."))
     blocks += [f"![What whole programs gain]({chart})", INTRODUCTION]
     for name, part in PARTS.items():
         result = results.get(name)
-        blocks += [f"## {part.title}", part.about, f"```sh\n./run {(result or part).command}\n```"]
+        blocks += [f"## {part.title}", part.about]
+        blocks.append(f"```sh norun\n./run {(result or part).command}\n```")
         blocks.append(_tables(result.output) if result else "Not measured.")
     return "\n\n".join(blocks) + "\n"
