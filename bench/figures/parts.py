@@ -35,7 +35,7 @@ PARTS = {
     ),
     "onnx": Part(
         "ONNX Runtime",
-        "python-bench onnx --effort 0.3 --rows minilm-batch minilm-query int8-batch genai",
+        "python-bench onnx --effort 0.6 --rows minilm-batch minilm-query int8-batch genai",
         "Whole models with lowtri's execution provider. A model in int8 or int4 rounds its\n"
         "activations in each layer, which magnifies any difference in the last bit.",
         (
@@ -52,7 +52,7 @@ PARTS = {
     ),
     "peers": Part(
         "Against five peers",
-        "peers --rows minilm-32,t5-bias,1b-1k,8b-2k,verify,dec-8b,dec-mha --types f32,f16",
+        "peers --rows minilm-32,t5-bias,8b-2k,verify,dec-8b,dec-mha --types f32,f16",
         "One attention call, on [rows of the suite](peers.md#rows). Beside each peer's ratio\n"
         "stands the fastest [way to call it](peers.md#the-peers-forms).",
     ),
@@ -65,7 +65,8 @@ PARTS = {
     "visible": Part(
         "Masks as hosts write them",
         "peers --sections visible --effort 0.5",
-        "A mask as a host passes it, beside the same call rewritten for lowtri. 1 is the ideal.",
+        "A mask as a host passes it, beside the same call rewritten for lowtri. The ideal is 1,\n"
+        "so *no gain shown* here means that no cost is shown either.",
     ),
     "precision": Part(
         "Precision",
@@ -76,8 +77,8 @@ PARTS = {
     "many-cores": Part(
         "Many cores, modelled",
         "tune-bench scaling-model",
-        "These figures are modelled, not measured. Each task of a plan for 64 workers is timed on\n"
-        "one thread, and those times are scheduled as if memory and barriers were free.",
+        "All but the column `measured` is modelled. Each task of a plan for 64 workers is timed\n"
+        "on one thread, and those times are scheduled as if memory and barriers were free.",
     ),
     "arm": Part(
         "Arm, modelled",

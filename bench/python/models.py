@@ -10,6 +10,7 @@ import workloads
 from rows import Row
 
 TEXTS = torch.linspace(12, 400, 16).int().tolist()
+WAYS = "generate", "pipeline"
 ROWS = {
     "decode-1": Row(partial(workloads.decode, 9, 3, 1), 2),
     "decode-128": Row(partial(workloads.decode, 9, 3, 128), 2),
@@ -17,8 +18,8 @@ ROWS = {
     "minilm-query": Row(partial(workloads.minilm, [12]), 6),
     "minilm-batch": Row(partial(workloads.minilm, TEXTS), 10),
     "smollm-64": Row(partial(workloads.token, 64, "float32", "generate"), 20),
-    "smollm-4096": Row(partial(workloads.token, 4096, "float32", "generate", "pipeline"), 6),
-    "smollm-4096-bf16": Row(partial(workloads.token, 4096, "bfloat16", "generate", "pipeline"), 6),
+    "smollm-4096": Row(partial(workloads.token, 4096, "float32", *WAYS), 6, rounds=16),
+    "smollm-4096-bf16": Row(partial(workloads.token, 4096, "bfloat16", *WAYS), 6, rounds=16),
     "smollm-samples": Row(partial(workloads.samples, 2048), 0, rounds=3),
     "smollm-samples-512": Row(partial(workloads.samples, 512), 0),
     "smollm-prompt": Row(partial(workloads.prompt, 2048), 0),
