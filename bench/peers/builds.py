@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from native import BUILD, ROOT, Attention, ffi, must, text
+from native import BUILD, ROOT, Attention, ffi, load, must, text
 
 LIBRARY = "liblowtri.so"
 
@@ -51,7 +51,7 @@ class Build:
 
     def __init__(self, name: str, path: Path) -> None:
         self.name = name
-        self._library = ffi.dlopen(str(path), os.RTLD_LOCAL)
+        self._library = load(path)
         self._call("lowtri_context_create", ffi.NULL, created := ffi.new("lowtri_context **"))
         self._context = created[0]
         self.info = ffi.new("lowtri_info *", {"size": ffi.sizeof("lowtri_info")})

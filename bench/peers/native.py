@@ -1,6 +1,7 @@
 """lowtri's C API, and the tables and probes that its C tools use, through measure/shim.c."""
 
 import functools
+import os
 import re
 import subprocess
 from collections.abc import Callable
@@ -38,7 +39,14 @@ int lowtri_shim_hot_seconds(lowtri_context *, lowtri_attention *, double *, lowt
 void lowtri_exact_rows(lowtri_attention *, lowtri_row *, int64_t, double *);
 double lowtri_error_bound(lowtri_attention *);
 """)
-shim = ffi.dlopen(str(BUILD / "measure/liblowtri_shim.so"))
+
+
+def load(path: Path) -> Any:
+    """For good: cffi would unload it at exit, under threads that are still running in it."""
+    return ffi.dlopen(str(path), os.RTLD_LOCAL | os.RTLD_NODELETE)
+
+
+shim = load(BUILD / "measure/liblowtri_shim.so")
 
 
 def text(pointer: Any) -> str:
