@@ -8,7 +8,7 @@ from problems import qkv
 from reference import assert_same_bits
 
 import lowtri
-from lowtri import _native
+from lowtri import _conversions
 
 Q, K, V = qkv((5, 8, 2), batch=2)
 OUT, LSE = lowtri.attention(Q, K, V, return_lse=True)
@@ -55,9 +55,9 @@ def test_each_input_may_be_broadcast(name, kept):
 
 def test_only_the_last_axis_is_written_out():
     q = np.broadcast_to(np.float32(1), (2, 4, 500, 32))
-    with mock.patch("lowtri._native.count", wraps=_native.count) as spy:
+    with mock.patch.object(_conversions, "rows", wraps=_conversions.rows) as spy:
         assert lowtri.count(q, q).allowed_pairs == 2 * 4 * 500 * 500
-    assert spy.call_args.args[1]["q"][0].strides == (0, 0, 0, 4)
+    assert _conversions.rows(*spy.call_args.args).strides == (0, 0, 0, 4)
 
 
 def test_an_output_may_not_be_broadcast():

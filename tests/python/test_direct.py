@@ -1,5 +1,6 @@
-"""The extension reads the usual calls by itself, and gets what the package's Python gets."""
+"""The extension reads the usual calls by itself, and gets what it gets through conversions."""
 
+from typing import get_args
 from unittest import mock
 
 import numpy as np
@@ -8,6 +9,8 @@ from problems import qkv
 from reference import assert_same_bits
 
 import lowtri
+from lowtri import _conversions, _native
+from lowtri._context import Precision
 
 Q, K, V = qkv((5, 8, 2), batch=2)
 RNG = np.random.default_rng(0)
@@ -17,14 +20,32 @@ POSITIONS = RNG.integers(0, 9, (2, 13))
 PAGES = np.array([[1, 0], [0, 1]], np.int32)
 
 
-def in_python_alone():
-    declines = mock.Mock(return_value=None)
-    return mock.patch.multiple("lowtri._native", attend_directly=declines, append_directly=declines)
+class Unusual(np.ndarray):
+    """The extension reads no subclass in place."""
 
 
-def in_the_extension_alone():
+def unusual(value):
+    if isinstance(value, np.ndarray | list):
+        return np.asarray(value).view(Unusual)
+    if isinstance(value, tuple):
+        return list(value)
+    return np.array(value)[()] if isinstance(value, int | float) else value
+
+
+def converted(function, **arguments):
+    with mock.patch.object(_conversions, "rows", wraps=_conversions.rows) as spy:
+        result = function(**{name: unusual(value) for name, value in arguments.items()})
+    assert spy.called
+    return result
+
+
+def in_the_extension_alone(function, **arguments):
     fails = mock.Mock(side_effect=AssertionError("the call was left to Python"))
-    return mock.patch.multiple("lowtri._native", attend=fails, cache_append=fails)
+    with (
+        mock.patch("lowtri._attention.convert_and_attend", fails),
+        mock.patch("lowtri._cache._convert_and_append", fails),
+    ):
+        return function(**arguments)
 
 
 @pytest.mark.parametrize(
@@ -47,16 +68,15 @@ def in_the_extension_alone():
         {"k_descale": 0.5, "v_descale": PER_HEAD.reshape(2, 2)},
         {"page_table": PAGES, "cache_lens": [16, 9]},
         {"k": lowtri.convert(K, lowtri.q8_0), "v": lowtri.convert(V, lowtri.q4_0)},
+        {"q": Q[:1], "cu_seqlens_q": np.array([0, 2, 5]), "visible": BIAS > -1},
         {"k": K[:1, :, ::-1], "v": V[:1, ..., :1]},
     ],
     ids="-".join,
 )
 def test_attention(arguments):
     arguments = {"q": Q, "k": K, "v": V, "return_lse": True} | arguments
-    with in_python_alone():
-        expected = lowtri.attention(**arguments)
-    with in_the_extension_alone():
-        result = lowtri.attention(**arguments)
+    expected = converted(lowtri.attention, **arguments)
+    result = in_the_extension_alone(lowtri.attention, **arguments)
     for ours, theirs in zip(result, expected, strict=True):
         assert_same_bits(ours, theirs)
 
@@ -74,10 +94,15 @@ def test_attention(arguments):
 def test_cache_append(dtype, options):
     def filled(path):
         caches = [lowtri.convert(np.zeros_like(x), dtype) for x in (K, V)]
-        with path():
-            lowtri.cache_append(*caches, K[:, :, :3], V[:, :, :3], **options)
+        new = {"k": K[:, :, :3], "v": V[:, :, :3]}
+        path(lowtri.cache_append, k_cache=caches[0], v_cache=caches[1], **new, **options)
         return b"".join(cache.tobytes() for cache in caches)
 
-    expected = filled(in_python_alone)
+    expected = filled(converted)
     assert any(expected)
     assert filled(in_the_extension_alone) == expected
+
+
+def test_type_checkers_are_told_what_the_tables_hold():
+    assert lowtri.Rules.__annotations__.keys() == _native.rule_types().keys()
+    assert get_args(Precision) == _native.precisions()

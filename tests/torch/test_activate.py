@@ -14,6 +14,7 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import lowtri.torch
+from lowtri import _native
 from lowtri.torch import activate, deactivate, stats
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*nested.tensor", "ignore:.*performance drop")
@@ -239,9 +240,13 @@ def test_transformer_encoder(masks, options, mode):
 
 @torch.no_grad()
 def test_an_encoders_padded_batch_arrives_packed():
-    with mock.patch("lowtri.attention", wraps=lowtri.attention) as spy, activate():
+    with (
+        mock.patch.object(_native, "attend_directly", wraps=_native.attend_directly) as spy,
+        activate(),
+    ):
         encoder()(X, src_key_padding_mask=PADDING)
-    assert spy.call_args.kwargs["cu_seqlens_q"].tolist() == [0, 9, 13, 19]
+    _context, _q, _k, _v, rules, *_ = spy.call_args.args
+    assert rules["cu_seqlens_q"].tolist() == [0, 9, 13, 19]
 
 
 @torch.no_grad()

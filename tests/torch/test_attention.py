@@ -183,3 +183,12 @@ def test_an_append_is_a_change_that_autograd_notices():
 def test_a_tensor_whose_memory_is_not_its_values_is_refused(make):
     with pytest.raises(TypeError, match=r"^v "):
         lowtri.attention(Q, K, make(V))
+
+
+def test_the_op_keeps_the_arguments_that_saved_programs_name():
+    schema = str(torch.ops.lowtri.attention.default._schema)
+    assert (
+        "Tensor? attn_mask=None, Tensor? q_segments=None, Tensor? key_segments=None, "
+        "float? dropout=None, Tensor? dropout_seed=None, bool reproducible=False, "
+        "Tensor? key_indices=None, SymInt? index_block=None"
+    ) in schema

@@ -15,6 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import lowtri
 from lowtri import _torch_internals as internals
+from lowtri.torch import _flash, _multi_head
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*nested tensors")
 X = torch.ones(2)
@@ -82,7 +83,7 @@ def test_nodes_are_numbered_as_they_are_made():
     assert internals.node_number(x.sin().grad_fn) == number == internals.next_node_number() - 1
 
 
-def test_a_checkpoints_hook_holds_its_frame_and_the_stack_is_restored():
+def test_the_stack_of_hooks_is_read_whole_and_restored():
     def layer(x):
         with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
             seen.extend([internals.pack_hooks(), internals.pack_hooks()])
@@ -90,9 +91,19 @@ def test_a_checkpoints_hook_holds_its_frame_and_the_stack_is_restored():
 
     seen = []
     checkpoint(layer, X, use_reentrant=False)
-    assert seen[0] == seen[1] and seen[0][0] is torch.clone
-    cells = inspect.unwrap(seen[0][1]).__closure__
-    assert any(isinstance(cell.cell_contents, internals.CheckpointFrame) for cell in cells)
+    assert seen[0] == seen[1] and seen[0][0] is torch.clone and len(seen[0]) == 2
+
+
+def test_a_checkpoint_is_found_in_both_of_its_runs():
+    def layer(x):
+        seen.extend(internals.open_checkpoints())
+        return x.sin()
+
+    seen = []
+    checkpoint(layer, leaf(), use_reentrant=False).sum().backward()
+    (first, first_run), (second, second_run) = seen
+    assert first is second and first_run is None and second_run is not None
+    assert not list(internals.open_checkpoints())
 
 
 def test_the_fused_node_shows_what_it_saved_and_takes_a_tensors_hooks():
@@ -171,9 +182,31 @@ def test_the_extension_and_its_function():
     assert ctypes.CDLL(internals.EXTENSION_PATH).aoti_torch_library_impl
 
 
+def arguments_of(name):
+    return internals.argument_names(getattr(torch.ops.aten, name).default)
+
+
+def test_the_ops_that_get_kernels_take_what_those_take():
+    for name, expected in internals.FUSED_ARGUMENTS.items():
+        assert arguments_of(name) == expected.split()
+    stock, x = None, object()
+    for name, kernel, leading in (
+        (internals.MULTI_HEAD_OP, _multi_head.attention, [stock]),
+        (internals.FLASH_OP, _flash.forward, []),
+        (internals.FLASH_BACKWARD_OP, _flash.backward, []),
+    ):
+        schema = getattr(torch.ops.aten, name).default._schema.arguments
+        named = {each.name: x for each in schema if each.kwarg_only}
+        inspect.signature(kernel).bind(*leading, *[x] * (len(schema) - len(named)), **named)
+    if hasattr(torch.ops.aten, internals.FLASH_INTO_OP):
+        assert arguments_of(internals.FLASH_INTO_OP) == ["out", *arguments_of(internals.FLASH_OP)]
+
+
 def test_no_other_module_reaches_for_a_private_name():
     package = Path(lowtri.__file__).parent
     files = [*package.glob("*.py"), *package.glob("torch/**/*.py")]
     private = re.compile(r'(?<![.\w"])(torch|forward_ad)(\.\w+)*(\.| import )_[A-Za-z]')
-    found = {path.name for path in files if private.search(path.read_text())}
-    assert found == {"_torch_internals.py"}
+    private_op = re.compile(r'"_(flash|native|scaled)_\w*attention\w*"')
+    for pattern in (private, private_op):
+        found = {path.name for path in files if pattern.search(path.read_text())}
+        assert found == {"_torch_internals.py"}

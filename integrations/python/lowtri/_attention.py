@@ -3,11 +3,10 @@
 import inspect
 from typing import Any, Literal, overload
 
-import numpy as np
-
 from lowtri import _context, _native, _tensors
-from lowtri._arguments import MAX_THREADS, Data, add_outputs, integer
-from lowtri._rules import Rules, Unpack, describe
+from lowtri._rules import Data, Rules, Unpack
+
+convert_and_attend = _tensors.uncompiled(_native.attend)
 
 
 @overload
@@ -107,24 +106,9 @@ def attention(
     context = _context.current()
     result = _native.attend_directly(context, q, k, v, rules, out, return_lse, threads, False)
     if result is None:
-        return _convert_and_attend(q, k, v, rules, out, return_lse, threads)
+        result = convert_and_attend(context, q, k, v, rules, out, return_lse, threads, False)
     if out is not None:
         _tensors.mark_written(out)
-    return result
-
-
-@_tensors.uncompiled
-def _convert_and_attend(
-    q: Any, k: Any, v: Any, rules: Rules, out: Any, return_lse: bool, threads: int | None
-) -> Any:
-    call = describe(q, k, v, rules)
-    result = add_outputs(call, q, call["q"], out, return_lse)
-    on_torch = not isinstance(q, np.ndarray)
-    if threads is not None:
-        call["threads"] = integer("threads", threads, 1, MAX_THREADS)
-    elif on_torch:
-        call["threads"] = _tensors.thread_count()
-    _native.attend(_context.current(), call, on_torch)
     return result
 
 

@@ -7,13 +7,13 @@ import warnings
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Literal, TypeAlias, TypedDict, get_args
+from typing import Literal, TypeAlias, TypedDict
 
 from lowtri import _native
-from lowtri._arguments import MAX_THREADS, integer
+from lowtri._conversions import MAX_THREADS, integer
 
-Precision: TypeAlias = Literal["default", "fast", "f32", "half"]
-PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # in the order of lowtri_precision
+PRECISIONS = _native.precisions()
+Precision: TypeAlias = Literal["default", "fast", "f32", "half"]  # those, for type checkers
 
 
 class Profile(TypedDict):

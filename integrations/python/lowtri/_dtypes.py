@@ -43,16 +43,14 @@ _FORMATS = tuple(filter(None, takewhile(bool, map(_native.format_row, count())))
 _SPELLED = [_SPELLINGS.get(n, (n, np.dtype([(n, f"V{size}")]))) for n, _, size, _ in _FORMATS]
 NAMES = tuple(name for name, _ in _SPELLED)
 DTYPES = tuple(dtype for _, dtype in _SPELLED)
-F32, BOOL = NAMES.index("float32"), NAMES.index("bool")
 FLOATS = tuple(code for code, (_, _, _, is_float) in enumerate(_FORMATS) if is_float)
 BLOCKS = tuple(code for code, (_, elements, _, _) in enumerate(_FORMATS) if elements == BLOCK)
-STORED = tuple(code for code in range(len(_FORMATS)) if code != BOOL)
+STORED = tuple(code for code, name in enumerate(NAMES) if name != "bool")
 
-NATIVE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
-_codes = NATIVE_CODES.copy()
+_codes = {dtype: code for code, dtype in enumerate(DTYPES)}
 
 # With the integers, numbered as in native/view.h.
-_readable: dict[np.dtype[Any], int] = NATIVE_CODES | {np.dtype("i4"): 64, np.dtype("i8"): 65}
+_readable: dict[np.dtype[Any], int] = _codes | {np.dtype("i4"): 64, np.dtype("i8"): 65}
 _native.use_numpy(
     np.ndarray,
     np.empty,
@@ -73,10 +71,6 @@ def type_name(dtype: np.dtype[Any]) -> str:
     return str(dtype) if code is None else NAMES[code]
 
 
-def row_width(array: Array, code: int) -> int:
-    return int(array.shape[-1]) * (BLOCK if code in BLOCKS else 1)
-
-
 def needs_widening(dtype: np.dtype[Any]) -> bool:
     """Whether this is a stored type that NumPy cannot compute with."""
     code = type_code(dtype)
@@ -88,7 +82,7 @@ def widen(array: Array) -> Array:
     code = type_code(array.dtype)
     if code is None or not needs_widening(array.dtype):
         return array.astype(np.float32)
-    shape = (*array.shape[:-1], row_width(array, code)) if code in BLOCKS else array.shape
+    shape = (*array.shape[:-1], array.shape[-1] * BLOCK) if code in BLOCKS else array.shape
     values = np.empty(shape, np.float32)
-    _native.widen(array.ravel().view(np.uint8), code, values, values.size)
+    _native.widen(array.ravel().view(np.uint8), code, values.reshape(-1))
     return values

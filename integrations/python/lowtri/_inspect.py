@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from lowtri import _context, _native
-from lowtri._arguments import Data, empty_like, int32s
-from lowtri._rules import Rules, Unpack, Values, describe
+from lowtri._conversions import empty_like, int32s
+from lowtri._rules import Data, Rules, Unpack, Values
 from lowtri._tensors import uncompiled
 
 
@@ -31,8 +31,7 @@ class Counts(_Totals):
 @uncompiled
 def count(q: Any, k: Any, v: Any = None, **rules: Unpack[Rules]) -> Counts:
     """Counts what attention(q, k, v, **rules) would compute. Only a bias makes it read q and k."""
-    call = describe(q, k, k if v is None else v, rules)
-    *totals, shared_pairs = _native.count(_context.current(), call)
+    *totals, shared_pairs = _native.count(_context.current(), q, k, k if v is None else v, rules)
     counts = Counts(*totals)
     counts.shared_pairs = shared_pairs
     return counts
@@ -47,18 +46,18 @@ def weights(q: Data, k: Any, *, rows: Values = None, **rules: Unpack[Rules]) -> 
             row is computed, as [batch, heads, queries, keys]. Packed queries need `rows`; queries
             and keys then count from the start of their own sequence.
     """
-    call = describe(q, k, k, rules)
+    batch, heads, _, queries, keys = _native.sizes(q, k, k, rules, False)
     if rows is not None:
         chosen = int32s("rows", rows)
         if chosen.shape != (0,) and chosen.shape[1:] != (3,):
             raise ValueError(f"rows has shape {chosen.shape}, not (sequence, head, query) triples")
         shape: tuple[int, ...] = (len(chosen),)
-    elif "cu_seqlens_q" in call:
+    elif rules.get("cu_seqlens_q") is not None:
         raise ValueError("rows must be given with cu_seqlens_q")
     else:
-        shape = (call["batch"], call["heads"], call["queries"])
+        shape = (batch, heads, queries)
         chosen = np.indices(shape).reshape(3, -1).T
-    result, memory = empty_like(q, (*shape, call["keys"]), np.dtype(np.float32))
-    triples = np.ascontiguousarray(chosen, np.int64)
-    _native.weights(_context.current(), call, triples, len(triples), memory)
+    result = empty_like(q, (*shape, keys))
+    triples = np.ascontiguousarray(chosen, np.int64).reshape(-1, 3)
+    _native.weights(_context.current(), q, k, k, rules, triples, result)
     return cast(Data, result)

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from typing import Any, Literal, overload
 
 from lowtri import _context, _native
-from lowtri._arguments import Data, Fields, add_outputs, float32s, pair, per_head, tensor
-from lowtri._dtypes import FLOATS
-from lowtri._rules import Values
-from lowtri._tensors import uncompiled
+from lowtri._conversions import pair
+from lowtri._rules import Data, Values
+from lowtri._tensors import mark_written, uncompiled
 
 
 @overload
@@ -46,29 +45,9 @@ def merge(
         return_lse: Also return the joint log-sum-exp, so that the result can be merged again.
         out: Where to write the result. By default it has the first part's kind and type.
     """
-    pairs = [pair(f"parts[{index}]", part) for index, part in enumerate(parts)]
-    if not pairs:
-        raise ValueError("parts is empty")
-    model = pairs[0][0]
-    packed = getattr(model, "ndim", None) == 3
-    first = tensor("parts[0]", model, FLOATS, packed)
-    batch, heads, queries, width = shape = first[0].shape
-    lse_shape = (heads, queries) if packed else (batch, heads, queries)
-
-    described = []
-    for index, (values, sums) in enumerate(pairs):
-        name = f"parts[{index}]"
-        seen, lse = tensor(name, values, FLOATS, packed), float32s(name, sums)
-        if seen[0].shape != shape or lse.shape != lse_shape:
-            raise ValueError(
-                f"{name} has shapes {tuple(values.shape)} and {lse.shape}, "
-                f"not {tuple(model.shape)} and {lse_shape}"
-            )
-        described.append({"out": seen, "lse": lse})
-
-    call: Fields = {"batch": batch, "heads": heads, "queries": queries, "value_width": width}
-    if sinks is not None:
-        call["sinks"] = per_head("sinks", sinks, batch, heads)
-    result = add_outputs(call, model, first, out, return_lse)
-    _native.merge(_context.current(), call, described)
+    by_name = {f"parts[{index}]": part for index, part in enumerate(parts)}
+    named = [(name, *pair(name, part)) for name, part in by_name.items()]
+    packed = bool(named) and getattr(named[0][1], "ndim", None) == 3
+    result = _native.merge(_context.current(), named, packed, sinks, out, return_lse)
+    mark_written(out)
     return result

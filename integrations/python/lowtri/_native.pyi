@@ -4,9 +4,9 @@ from typing import Any, Literal, TypeAlias
 from numpy import dtype
 from numpy.typing import NDArray
 
-from lowtri._context import Info
+from lowtri._context import Info, Precision
 
-_Fields: TypeAlias = dict[str, Any]
+_Rules: TypeAlias = Mapping[str, Any]
 
 def use_numpy(
     array_type: type,
@@ -17,7 +17,6 @@ def use_numpy(
 def use_torch(
     tensor_type: type,
     parameter_type: type,
-    to_dlpack: Callable[[Any], object],
     dlpack_exchange_api: object,
     empty_like: Callable[[Any], Any],
     float32_keyword: dict[str, Any],
@@ -28,31 +27,49 @@ def use_torch(
 ) -> None: ...
 def use_openmp(parallel: int, /) -> None: ...
 def tier_names() -> tuple[str, ...]: ...
+def precisions() -> tuple[Precision, ...]: ...
+
+# The type of each rule in a PyTorch schema, in the order of the table.
+def rule_types() -> dict[str, str]: ...
 
 # The name, a unit's elements and bytes, and whether queries may have it. None past the last type.
 def format_row(code: int, /) -> tuple[str, int, int, bool] | None: ...
-def widen(stored: NDArray[Any], code: int, out: NDArray[Any], count: int, /) -> None: ...
+def widen(stored: NDArray[Any], code: int, out: NDArray[Any], /) -> None: ...
 def create_context(
     isa: str | None, profile: bytes, threads: int, precision: str | None, /
 ) -> object: ...
 def save_recording(context: object, /) -> str | None: ...
 def info(context: object, /) -> Info: ...
-def attend(context: object, call: _Fields, on_openmp: bool, /) -> None: ...
-def backward(context: object, call: _Fields, gradients: _Fields, on_openmp: bool, /) -> None: ...
-def weights(
-    context: object, call: _Fields, rows: NDArray[Any], row_count: int, out: NDArray[Any], /
-) -> None: ...
-def count(context: object, call: _Fields, /) -> tuple[int, ...]: ...
-def cache_append(context: object, call: _Fields, /) -> int: ...
-def merge(context: object, call: _Fields, parts: list[_Fields], /) -> None: ...
 
-# These take the user's own arguments, and return None unless all have a usual form.
+# The batch, heads, kv_heads, queries and keys.
+def sizes(q: Any, k: Any, v: Any, rules: _Rules, is_backward: bool, /) -> tuple[int, ...]: ...
+
+# `results` are the output, the LSE and their gradients. `into` holds None for those not wanted.
+def backward(
+    context: object, q: Any, k: Any, v: Any, rules: _Rules, results: Any, into: Any, threads: Any, /
+) -> None: ...
+def weights(
+    context: object, q: Any, k: Any, v: Any, rules: _Rules, rows: NDArray[Any], out: Any, /
+) -> None: ...
+def count(context: object, q: Any, k: Any, v: Any, rules: _Rules, /) -> tuple[int, ...]: ...
+
+# Each part is its name, its output and its LSE.
+def merge(
+    context: object, parts: list[Any], packed: bool, sinks: Any, out: Any, return_lse: bool, /
+) -> Any: ...
+
+# These two take the arguments of their direct forms, and convert the unusual ones. append takes
+# cu_seqlens too, and returns how many values saturated.
+def attend(*arguments: Any) -> Any: ...
+def append(*arguments: Any) -> int: ...
+
+# These call no Python, and return None unless all arguments have a usual form.
 def attend_directly(
     context: object,
     q: Any,
     k: Any,
     v: Any,
-    rules: Mapping[str, Any],
+    rules: _Rules,
     out: Any,
     return_lse: bool,
     threads: int | None,

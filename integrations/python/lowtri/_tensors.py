@@ -12,6 +12,8 @@ import numpy as np
 from lowtri import _native
 from lowtri._dtypes import Array, bfloat16, float8_e4m3fn
 
+OLDEST_TORCH = "2.10"
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -145,14 +147,17 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     return sys.modules["torch"].empty(shape, dtype=torch_dtype, device="cpu")
 
 
+def empty_output(q: Any, width: int, token_major: bool, dtype: Any = None) -> Any:
+    order = (0, 2, 1, 3) if token_major and q.ndim == 4 else range(q.ndim)
+    return sys.modules["torch"].empty_permuted(
+        (*q.shape[:-1], width), tuple(order), dtype=dtype or q.dtype, device=q.device
+    )
+
+
 def mark_written(value: Any) -> None:
     """Lets autograd notice that a tensor it saved has changed. Arrays and None need nothing."""
     if value is not None and not isinstance(value, np.ndarray) and not value.is_inference():
         sys.modules["torch"].autograd.graph.increment_version(value)
-
-
-def thread_count() -> int:
-    return int(sys.modules["torch"].get_num_threads())
 
 
 def torch_symbol(name: str) -> int:
@@ -165,12 +170,13 @@ def torch_symbol(name: str) -> int:
 def introduce_torch() -> None:
     """From here on, the extension reads plain tensors itself and runs on PyTorch's threads."""
     torch = sys.modules["torch"]
+    if torch.__version__ < OLDEST_TORCH:  # which compares as a version does
+        raise ImportError(f"lowtri needs PyTorch {OLDEST_TORCH} or later, not {torch.__version__}")
     _native.use_openmp(torch_symbol("GOMP_parallel"))
     _native.use_torch(
         torch.Tensor,
         torch.nn.Parameter,
-        torch.utils.dlpack.to_dlpack,
-        getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
+        torch.Tensor.__dlpack_c_exchange_api__,
         torch.empty_like,
         {"dtype": torch.float32},
         watch_test(),

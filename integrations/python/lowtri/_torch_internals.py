@@ -1,18 +1,19 @@
 """Every private name of PyTorch's that the package's Python uses, each with a test of its own.
 
-Import it only once the program has imported PyTorch. Names that PyTorch 2.5 lacks are looked up
-inside functions, which only activate() calls.
+Import it only once the program has imported PyTorch.
 """
 
 import functools
-from collections.abc import Callable
+import inspect
+import weakref
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._C import _autograd, _functorch
 from torch.autograd import forward_ad
-from torch.utils import checkpoint
+from torch.utils.checkpoint import _CheckpointFrame
 
 EXTENSION_PATH: str = torch._C.__file__
 
@@ -41,10 +42,7 @@ backward_pass_id = torch._C._current_graph_task_id  # -1 outside any
 current_node = torch._C._current_autograd_node
 next_node_number = _autograd._get_sequence_nr
 allows_tangents = torch._C._is_fwd_grad_enabled
-CheckpointFrame = checkpoint._CheckpointFrame
-top_saved_tensor_hooks = functools.partial(
-    getattr(_autograd, "_top_saved_tensors_default_hooks", lambda _: None), True
-)
+top_saved_tensor_hooks = functools.partial(_autograd._top_saved_tensors_default_hooks, True)
 
 
 def node_number(node: Any) -> int:
@@ -60,6 +58,19 @@ def pack_hooks() -> list[Any]:
     for hooks in reversed(stack):
         _autograd._push_saved_tensors_default_hooks(*hooks)
     return [pack for pack, _ in stack]
+
+
+def open_checkpoints() -> Iterator[tuple[Any, Hashable | None]]:
+    """The non-reentrant ones. One that runs again comes with a name for that run."""
+    for hook in pack_hooks():
+        if getattr(hook, "__module__", None) != _CheckpointFrame.__module__:
+            continue
+        for cell in inspect.unwrap(hook).__closure__ or ():
+            held = cell.cell_contents
+            if isinstance(held, _CheckpointFrame):
+                yield held, None
+            elif isinstance(held, weakref.ref) and isinstance(held(), _CheckpointFrame):
+                yield held(), hook
 
 
 def saved_by(node: Any, *names: str) -> list[Any]:
@@ -118,6 +129,17 @@ def run_only_while_compiling(function: Callable[..., Any]) -> None:
 
 
 SDPA_BUILTIN = torch._C._nn.scaled_dot_product_attention
+
+# The aten ops that activate() gives kernels. The compiled ones take their arguments by place.
+_FUSED = "_scaled_dot_product_flash_attention_for_cpu"
+_FUSED_OPTIONS = "dropout_p is_causal attn_mask scale"
+FUSED_ARGUMENTS = {
+    _FUSED: f"query key value {_FUSED_OPTIONS}",
+    f"{_FUSED}_backward": f"grad_out query key value out logsumexp {_FUSED_OPTIONS}",
+}
+MULTI_HEAD_OP = "_native_multi_head_attention"
+FLASH_OP, FLASH_BACKWARD_OP = "_flash_attention_forward", "_flash_attention_backward"
+FLASH_INTO_OP = "_flash_attention_forward_no_dropout_inplace"  # which older versions lack
 
 
 def argument_names(op: Any) -> list[str]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import lowtri
-from lowtri._arguments import per_sequence
+from lowtri._conversions import per_sequence
 from lowtri.torch import _flash
 from lowtri.torch._routing import learns
 

@@ -27,7 +27,7 @@ struct numpy_array {
 
 enum { NUMPY_WRITEABLE = 0x400 };
 
-/* What a DLPack capsule named "dltensor" points to. Strides are in elements. */
+/* DLPack's tensor. Strides are in elements. */
 struct dlpack_tensor {
     char *data;
     int32_t device, device_index;
@@ -39,7 +39,7 @@ struct dlpack_tensor {
 };
 
 /* What a capsule named "dlpack_exchange_api" points to, in version 1. `describe` returns zero on
- * success. Unlike a "dltensor" capsule, it allocates nothing. */
+ * success, and allocates nothing. */
 struct dlpack_exchange {
     uint32_t major_version, minor_version;
     const void *older_versions, *unused[3];

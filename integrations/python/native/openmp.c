@@ -46,10 +46,10 @@ static lowtri_runner runner_of(unsigned *team_size) {
 }
 
 lowtri_status lowtri_append_on_openmp(const lowtri_context *context, const lowtri_append *call,
-                                      int64_t threads) {
-    if (!parallel || threads < 1) return lowtri_cache_append(context, call, NULL);
+                                      int64_t threads, lowtri_error *error) {
+    if (!parallel || threads < 1) return lowtri_cache_append(context, call, error);
     const lowtri_runner runner = runner_of(&(unsigned){(unsigned)threads});
-    return lowtri_cache_append_on(context, call, &runner, NULL);
+    return lowtri_cache_append_on(context, call, &runner, error);
 }
 
 static lowtri_status attend_on_pool(lowtri_context *context, const lowtri_attention *call,

@@ -16,7 +16,7 @@ void lowtri_run_on_openmp(int32_t threads, int64_t count, lowtri_body *body, voi
 
 /* With no threads, or without a runtime, it is lowtri_cache_append. */
 lowtri_status lowtri_append_on_openmp(const lowtri_context *context, const lowtri_append *call,
-                                      int64_t threads);
+                                      int64_t threads, lowtri_error *error);
 
 /* On a team of call->threads, or without a runtime on the context's pool. With `gradients`, it is
  * the backward pass. */

@@ -1,7 +1,7 @@
 #include "sdpa.h"
 
+#include "calls.h"
 #include "context.h"
-#include "direct.h"
 #include "openmp.h"
 #include "short.h"
 #include "values.h"
@@ -44,7 +44,8 @@ bool lowtri_outline_sdpa(PyObject *const *arguments, struct sdpa *sdpa) {
 static bool add_mask(const struct sdpa *sdpa, lowtri_attention *call) {
     const struct view *mask = &sdpa->mask;
     *(mask->type == LOWTRI_BOOL ? &call->visible : &call->bias) = lowtri_view_as_tensor(mask);
-    return mask->rank <= sdpa->q.rank && lowtri_view_covers_pairs(mask, call) &&
+    const int64_t pairs[AXES] = {call->batch, call->heads, call->queries, call->keys};
+    return mask->rank <= sdpa->q.rank && lowtri_view_broadcasts(mask, pairs) &&
            (mask->type == LOWTRI_BOOL || mask->type == LOWTRI_F32 || mask->type == sdpa->q.type);
 }
 

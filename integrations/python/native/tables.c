@@ -2,20 +2,29 @@
 
 #include <stdalign.h>
 
-#include "descriptor.h"
 #include "dispatch/machine/tiers.h"
+#include "dispatch/profile/names.h"
 #include "kernels/contract/arena.h"
 #include "kernels/contract/float_mode.h"
 #include "kernels/contract/range.h"
+#include "view.h"
 
-PyObject *lowtri_tier_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no_arguments)) {
-    static const char *const names[] = {TIER_NAMES};
-    PyObject *tuple = PyTuple_New(sizeof names / sizeof *names);
-    for (Py_ssize_t i = 0; tuple && i < PyTuple_Size(tuple); i++) {
+PyObject *lowtri_tuple_of(const char *const *names, Py_ssize_t count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (Py_ssize_t i = 0; tuple && i < count; i++) {
         PyObject *name = PyUnicode_FromString(names[i]);
         if (!name || PyTuple_SetItem(tuple, i, name) < 0) Py_CLEAR(tuple);
     }
     return tuple;
+}
+
+PyObject *lowtri_tier_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no_arguments)) {
+    static const char *const names[] = {TIER_NAMES};
+    return lowtri_tuple_of(names, sizeof names / sizeof *names);
+}
+
+PyObject *lowtri_precisions(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no_arguments)) {
+    return lowtri_tuple_of(lowtri_precision_names, PRECISION_COUNT);
 }
 
 PyObject *lowtri_format_row(PyObject *Py_UNUSED(module), PyObject *code) {
@@ -44,11 +53,10 @@ static void widen(float *floats, const char *stored, lowtri_type type, int64_t c
 PyObject *lowtri_widen_array(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *stored, *out;
     int type;
-    long long count;
-    void *from, *to;
-    if (!PyArg_ParseTuple(arguments, "OiOL", &stored, &type, &out, &count) ||
-        !lowtri_read_pointer(stored, &from) || !lowtri_read_pointer(out, &to))
-        return NULL;
-    widen(to, from, type, count);
+    struct view from, to;
+    if (!PyArg_ParseTuple(arguments, "OiO", &stored, &type, &out)) return NULL;
+    if (!lowtri_view_array(stored, &from) || !lowtri_view_array(out, &to))
+        return PyErr_Format(PyExc_TypeError, "expected two flat NumPy arrays");
+    widen((float *)to.data, from.data, type, to.shape[WIDTH]);
     Py_RETURN_NONE;
 }

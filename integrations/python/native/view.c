@@ -7,10 +7,10 @@
 static struct { PyObject *array_type, *empty, *type_codes; } numpy;
 
 static struct {
-    PyObject *tensor_type, *parameter_type, *to_dlpack, *empty_like, *float32_keyword;
+    PyObject *tensor_type, *parameter_type, *empty_like, *float32_keyword;
     PyObject *is_watched, *is_grad_enabled, *get_num_threads;
     PyObject *is_neg, *requires_grad, *storage_offset; /* attribute names */
-    const struct dlpack_exchange *exchange;            /* NULL in older versions */
+    const struct dlpack_exchange *exchange;
 } torch;
 
 PyObject *lowtri_use_numpy(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -21,19 +21,19 @@ PyObject *lowtri_use_numpy(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 PyObject *lowtri_use_torch(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *capsule;
+    PyObject *capsule, *tensor_type, *parameter_type;
     if (!(torch.is_neg = PyUnicode_InternFromString("is_neg")) ||
         !(torch.storage_offset = PyUnicode_InternFromString("storage_offset")) ||
         !(torch.requires_grad = PyUnicode_InternFromString("requires_grad")) ||
-        !PyArg_ParseTuple(arguments, "OOOOOOOOO", &torch.tensor_type, &torch.parameter_type,
-                          &torch.to_dlpack, &capsule, &torch.empty_like, &torch.float32_keyword,
-                          &torch.is_watched, &torch.is_grad_enabled, &torch.get_num_threads))
+        !PyArg_ParseTuple(arguments, "OOOOOOOO", &tensor_type, &parameter_type, &capsule,
+                          &torch.empty_like, &torch.float32_keyword, &torch.is_watched,
+                          &torch.is_grad_enabled, &torch.get_num_threads))
         return NULL;
-    if (PyCapsule_IsValid(capsule, "dlpack_exchange_api")) {
-        const struct dlpack_exchange *exchange =
-            PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
-        if (exchange->major_version == 1 && exchange->describe) torch.exchange = exchange;
-    }
+    if (!(torch.exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api"))) return NULL;
+    if (torch.exchange->major_version != 1 || !torch.exchange->describe)
+        return PyErr_Format(PyExc_RuntimeError, "lowtri does not know this PyTorch's DLPack");
+    torch.tensor_type = tensor_type;
+    torch.parameter_type = parameter_type;
     Py_INCREF(arguments);
     Py_RETURN_NONE;
 }
@@ -45,28 +45,23 @@ static void set_axis(struct view *view, int axis, int64_t extent, int64_t stride
     view->strides[AXES - view->rank + axis] = extent == 1 ? 0 : stride;
 }
 
-bool lowtri_view_array(PyObject *object, struct view *view) {
-    const struct numpy_array *array = (const struct numpy_array *)object;
-    if ((PyObject *)Py_TYPE(object) != numpy.array_type || array->rank > AXES) {
-        PyErr_SetString(PyExc_TypeError, "expected a NumPy array of at most four axes");
-        return false;
-    }
-    *view = (struct view){.data = array->data,
-                          .type = TYPE_OTHER,
-                          .rank = array->rank,
-                          .shape = {1, 1, 1, 1},
-                          .writable = array->flags & NUMPY_WRITEABLE};
-    for (int axis = 0; axis < array->rank; axis++)
-        set_axis(view, axis, array->shape[axis], array->strides[axis]);
-    return true;
+bool lowtri_is_array(PyObject *object) {
+    return PyObject_TypeCheck(object, (PyTypeObject *)numpy.array_type);
 }
 
-static bool view_typed_array(PyObject *object, struct view *view) {
-    PyObject *dtype = ((const struct numpy_array *)object)->dtype;
-    PyObject *facts = PyDict_GetItemWithError(numpy.type_codes, dtype);
-    if (!facts || !lowtri_view_array(object, view)) return false;
-    view->type = (int)PyLong_AsLong(PyTuple_GetItem(facts, 0));
-    view->item_bytes = PyLong_AsLong(PyTuple_GetItem(facts, 1));
+bool lowtri_view_array(PyObject *object, struct view *view) {
+    const struct numpy_array *array = (const struct numpy_array *)object;
+    if ((PyObject *)Py_TYPE(object) != numpy.array_type || array->rank > AXES) return false;
+    PyObject *facts = PyDict_GetItem(numpy.type_codes, array->dtype);
+    *view =
+        (struct view){.data = array->data,
+                      .type = facts ? (int)PyLong_AsLong(PyTuple_GetItem(facts, 0)) : TYPE_OTHER,
+                      .rank = array->rank,
+                      .shape = {1, 1, 1, 1},
+                      .item_bytes = facts ? PyLong_AsLong(PyTuple_GetItem(facts, 1)) : 0,
+                      .writable = array->flags & NUMPY_WRITEABLE};
+    for (int axis = 0; axis < array->rank; axis++)
+        set_axis(view, axis, array->shape[axis], array->strides[axis]);
     return true;
 }
 
@@ -102,13 +97,6 @@ struct view lowtri_tensor_view(char *data, int type, int64_t item_bytes, int ran
     return view;
 }
 
-static bool read_dlpack(const struct dlpack_tensor *tensor, struct view *view) {
-    if (!tensor || tensor->device != DLPACK_CPU || (tensor->rank && !tensor->strides)) return false;
-    *view = lowtri_tensor_view(tensor->data + tensor->byte_offset, type_of(tensor),
-                               tensor->bits / 8, tensor->rank, tensor->shape, tensor->strides);
-    return true;
-}
-
 /* Takes over the reference. A failed call is not False. */
 static bool is_false(PyObject *answer) {
     const bool denied = answer == Py_False;
@@ -118,17 +106,14 @@ static bool is_false(PyObject *answer) {
 
 bool lowtri_outline(PyObject *tensor, struct view *view) {
     const PyObject *type = (PyObject *)Py_TYPE(tensor);
-    if (type != torch.tensor_type && type != torch.parameter_type) return false;
-    if (torch.exchange) {
-        struct dlpack_tensor described;
-        return torch.exchange->describe(tensor, &described) == 0 && read_dlpack(&described, view);
-    }
-    /* This way runs an op, which a tracer would record. */
-    if (!is_false(PyObject_CallNoArgs(torch.is_watched))) return false;
-    PyObject *capsule = PyObject_CallFunctionObjArgs(torch.to_dlpack, tensor, NULL);
-    const bool seen = capsule && read_dlpack(PyCapsule_GetPointer(capsule, "dltensor"), view);
-    Py_XDECREF(capsule);
-    return seen;
+    struct dlpack_tensor seen;
+    if ((type != torch.tensor_type && type != torch.parameter_type) ||
+        torch.exchange->describe(tensor, &seen) != 0 || seen.device != DLPACK_CPU ||
+        (seen.rank && !seen.strides))
+        return false;
+    *view = lowtri_tensor_view(seen.data + seen.byte_offset, type_of(&seen), seen.bits / 8,
+                               seen.rank, seen.shape, seen.strides);
+    return true;
 }
 
 /* A tensor that only stands for values has the address of its offset from NULL. */
@@ -157,8 +142,8 @@ bool lowtri_may_read(PyObject *tensor, const struct view *outline, struct tensor
 }
 
 bool lowtri_view(PyObject *object, struct tensor_access *access, struct view *view) {
-    if ((PyObject *)Py_TYPE(object) == numpy.array_type)
-        return view_typed_array(object, view) && !lowtri_view_is_empty(view);
+    if (lowtri_view_array(object, view))
+        return view->type != TYPE_OTHER && !lowtri_view_is_empty(view);
     return lowtri_outline(object, view) && lowtri_may_read(object, view, access);
 }
 
@@ -190,10 +175,9 @@ bool lowtri_describe_rows(const struct view *q, const struct view *k, const stru
            v->shape[HEADS] == call->kv_heads && v->shape[TOKENS] == call->keys;
 }
 
-bool lowtri_view_covers_pairs(const struct view *mask, const lowtri_attention *call) {
-    const int64_t pairs[AXES] = {call->batch, call->heads, call->queries, call->keys};
+bool lowtri_view_broadcasts(const struct view *view, const int64_t shape[AXES]) {
     for (int axis = 0; axis < AXES; axis++) {
-        if (mask->shape[axis] != 1 && mask->shape[axis] != pairs[axis]) return false;
+        if (view->shape[axis] != 1 && view->shape[axis] != shape[axis]) return false;
     }
     return true;
 }

@@ -30,7 +30,9 @@ struct tensor_access {
 PyObject *lowtri_use_numpy(PyObject *module, PyObject *arguments);
 PyObject *lowtri_use_torch(PyObject *module, PyObject *arguments);
 
-/* Sets a TypeError unless the object is an array of at most four axes. */
+bool lowtri_is_array(PyObject *object);
+
+/* False unless the object is a plain array of at most four axes. It may be empty. */
 bool lowtri_view_array(PyObject *array, struct view *view);
 
 /* False, with or without an exception, unless the object is an array or a plain CPU tensor that
@@ -63,8 +65,7 @@ bool lowtri_view_is_dense(const struct view *view, bool token_major);
 bool lowtri_describe_rows(const struct view *q, const struct view *k, const struct view *v,
                           lowtri_attention *call);
 
-/* Whether a mask broadcasts to the call's [batch, heads, queries, keys]. */
-bool lowtri_view_covers_pairs(const struct view *mask, const lowtri_attention *call);
+bool lowtri_view_broadcasts(const struct view *view, const int64_t shape[AXES]);
 
 lowtri_tensor lowtri_view_as_tensor(const struct view *view);
 

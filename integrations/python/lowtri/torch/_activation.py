@@ -22,17 +22,10 @@ from lowtri.torch._switch import Activation, is_on, switch
 
 _Kernel = Callable[..., Any]
 
-# The compiled kernels take their arguments by place.
-_FUSED = "_scaled_dot_product_flash_attention_for_cpu"
-_FUSED_OPTIONS = "dropout_p is_causal attn_mask scale"
-_FUSED_ARGUMENTS = {
-    _FUSED: f"query key value {_FUSED_OPTIONS}",
-    f"{_FUSED}_backward": f"grad_out query key value out logsumexp {_FUSED_OPTIONS}",
-}
 # What varlen_attn calls. PyTorch has these for GPUs alone.
 _ADDITIONS: dict[str, _Kernel] = {
-    "_flash_attention_forward": _flash.forward,
-    "_flash_attention_forward_no_dropout_inplace": _flash.forward_into,
+    internals.FLASH_OP: _flash.forward,
+    internals.FLASH_INTO_OP: _flash.forward_into,
 }
 
 
@@ -75,7 +68,7 @@ def _register_python_kernels() -> Any:
     # PyTorch gives this warning once in a process, so the compiled kernels are spared it too.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        name = "_native_multi_head_attention"
+        name = internals.MULTI_HEAD_OP
         for key in ("CPU", "NestedTensorCPU"):
             stock = torch.library.get_kernel(f"aten::{name}", key).call_boxed
             dispatched = _overriding(_multi_head.attention, stock)
@@ -84,12 +77,12 @@ def _register_python_kernels() -> Any:
             if hasattr(torch.ops.aten, name):
                 library.impl(name, _adding(kernel, name), "CPU")
         # On or off: only lowtri can have run its forward pass.
-        library.impl("_flash_attention_backward", _flash.backward, "CPU")
+        library.impl(internals.FLASH_BACKWARD_OP, _flash.backward, "CPU")
     return library
 
 
 def _register_compiled_kernels() -> None:
-    for name, expected in _FUSED_ARGUMENTS.items():
+    for name, expected in internals.FUSED_ARGUMENTS.items():
         found = internals.argument_names(getattr(torch.ops.aten, name).default)
         if found != expected.split():
             raise RuntimeError(f"activate() does not know this PyTorch's {name}, of {found}")
@@ -158,11 +151,6 @@ def activate(*, precision: Precision | None = None) -> Activation:
         precision: That of every call that sets none, for as long as this activation lasts. A
             Context that was given a precision keeps it.
     """
-    if not hasattr(torch.library, "get_kernel"):
-        raise RuntimeError(
-            f"lowtri.torch.activate() needs PyTorch 2.9 or later, not {torch.__version__}; "
-            "lowtri.torch.scaled_dot_product_attention works with this one"
-        )
     if precision is not None and precision not in PRECISIONS:
         raise ValueError(f"precision is {precision!r}, not one of {PRECISIONS}")
     with switch.lock:

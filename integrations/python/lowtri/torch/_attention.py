@@ -3,16 +3,14 @@
 from contextlib import nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-import lowtri
 from lowtri import _context, _native, _tensors
 from lowtri import _torch_internals as internals
-from lowtri._dtypes import row_width, type_code
+from lowtri._attention import convert_and_attend
 from lowtri._rules import Rules, Unpack
-from lowtri.torch._op import empty_output
+from lowtri.torch import _op  # noqa: F401  (it defines torch.ops.lowtri)
 from lowtri.torch._op_call import as_an_op
 from lowtri.torch._recomputation import first_context
 from lowtri.torch._routing import learns
@@ -61,41 +59,28 @@ def attend(
         raise TypeError(f"q must be a torch tensor, not {type(q).__name__}")
     if rules.get("dropout") and rules.get("dropout_seed") is None:
         rules = {**rules, "dropout_seed": torch.randint(2**62, (), device="cpu")}
+    call = q, k, v, rules, out, return_lse, threads, token_major
     if torch.compiler.is_compiling():
-        return as_an_op(q, k, v, rules, token_major, return_lse, threads, out)
+        return as_an_op(*call)
     if (is_profiled := internals.is_profiled()) or _native.may_repeat():
         label = torch.profiler.record_function("lowtri::attention") if is_profiled else None
         with label or nullcontext(), first_context():
-            return _eagerly(q, k, v, rules, token_major, return_lse, threads, out)
-    return _eagerly(q, k, v, rules, token_major, return_lse, threads, out)
+            return _eagerly(call)
+    return _eagerly(call)
 
 
-def _eagerly(
-    q: Tensor,
-    k: Any,
-    v: Any,
-    rules: Any,
-    token_major: bool,
-    return_lse: bool,
-    threads: int | None,
-    out: Tensor | None,
-) -> Any:
+def _eagerly(call: tuple[Any, ...]) -> Any:
+    q, k, v, rules, out, return_lse, threads, token_major = call
     context = _context.current()
     result = _native.attend_directly(context, q, k, v, rules, out, return_lse, threads, token_major)
-    if result is not None:
+    if result is None:
+        if _needs_the_op(q, k, v, rules):
+            return as_an_op(*call)
+        result = convert_and_attend(context, *call)
+    if out is not None:
         _tensors.mark_written(out)
-    elif _needs_the_op(q, k, v, rules):
-        return as_an_op(q, k, v, rules, token_major, return_lse, threads, out)
-    else:
-        if out is None and token_major:
-            out = empty_output(q, _width(v), token_major)
-        result = lowtri.attention(q, k, v, return_lse=return_lse, threads=threads, out=out, **rules)
     tally.served += 1
     return result
-
-
-def _width(v: Any) -> int:
-    return row_width(v, type_code(v.dtype) or 0) if isinstance(v, np.ndarray) else v.shape[-1]
 
 
 def _needs_the_op(q: Tensor, k: Any, v: Any, rules: dict[str, Any]) -> bool:

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from lowtri import _context
 from lowtri import _torch_internals as internals
-from lowtri._arguments import pair
 from lowtri._backward import Gradients
 from lowtri._context import PRECISIONS
+from lowtri._conversions import pair
 from lowtri._tensors import refuse_derivatives
 from lowtri.torch._attention import attend
 from lowtri.torch._op import write_gradients

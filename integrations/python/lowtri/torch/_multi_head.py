@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from lowtri import _torch_internals as internals
-from lowtri._arguments import MAX_WIDTH
+from lowtri._conversions import MAX_WIDTH
 from lowtri.torch._attention import attend
 from lowtri.torch._routing import FLOATS
 from lowtri.torch._snapshots import unexpanded

@@ -19,9 +19,8 @@ def _per_sequence(options: _Options, name: str, default: Any) -> Any:
     return options[name].long().reshape(-1, 1, 1, 1) if name in options else default
 
 
-def _per_head(options: _Options, name: str) -> Tensor:
-    values: Tensor = options[name].float().reshape(-1, 1, 1)
-    return values
+def per_head(values: Tensor) -> Tensor:
+    return values.float().reshape(-1, 1, 1)
 
 
 def _per_token(options: _Options, kind: str, rows: Tensor, columns: Tensor) -> tuple[Any, Any]:
@@ -54,7 +53,7 @@ def _listed_keys(options: _Options, columns: Tensor, heads: int) -> Tensor:
     places = places[(None,) * (4 - places.ndim)]
     listed = torch.zeros(*places.shape[:3], columns.shape[0] + 1).scatter(3, places, 1.0)
     listed = listed.index_select(3, columns // options.get("index_block", 1) + 1)
-    return _for_each_head(listed, None, heads) > 0
+    return for_each_head(listed, None, heads) > 0
 
 
 def _visible(options: _Options, rows: Tensor, columns: Tensor, p: Tensor, j: Tensor) -> Tensor:
@@ -89,26 +88,29 @@ def _visible(options: _Options, rows: Tensor, columns: Tensor, p: Tensor, j: Ten
     return seen
 
 
-def _for_each_head(stored: Tensor, descale: Tensor | None, heads: int) -> Tensor:
+def for_each_head(stored: Tensor, descale: Tensor | None, heads: int) -> Tensor:
     values = (
         stored.float() if descale is None else stored.float() * descale.float()[..., None, None]
     )
     return values.index_select(1, torch.arange(heads) * values.shape[1] // heads)
 
 
-def _scores(q: Tensor, k: Tensor, options: _Options, distance: Tensor) -> Tensor:
-    keys = _for_each_head(k, options.get("k_descale"), q.shape[1])
+def capped_products(q: Tensor, k: Tensor, options: _Options) -> Tensor:
+    keys = for_each_head(k, options.get("k_descale"), q.shape[1])
     score: Tensor = q.float() @ keys.transpose(2, 3) * options.get("scale", q.shape[3] ** -0.5)
-    if cap := options.get("softcap"):
-        score = cap * torch.tanh(score / cap)
+    return cap * torch.tanh(score / cap) if (cap := options.get("softcap")) else score
+
+
+def _scores(q: Tensor, k: Tensor, options: _Options, distance: Tensor) -> Tensor:
+    score = capped_products(q, k, options)
     if "bias" in options:
         largest = torch.finfo(torch.float32).max
         bias = options["bias"].float().clamp(-largest, largest)
         score = score + (
-            bias * _per_head(options, "bias_scale") if "bias_scale" in options else bias
+            bias * per_head(options["bias_scale"]) if "bias_scale" in options else bias
         )
     if "alibi_slopes" in options:
-        score = score - _per_head(options, "alibi_slopes") * distance.abs().float()
+        score = score - per_head(options["alibi_slopes"]) * distance.abs().float()
     return score
 
 
@@ -127,11 +129,11 @@ def written_out(q: Tensor, k: Tensor, v: Tensor, options: _Options) -> tuple[Ten
         seen = seen & _listed_keys(options, columns, q.shape[1])
     score = torch.where(seen, _scores(q, k, options, p - j), -math.inf)
 
-    sinks = _per_head(options, "sinks") if "sinks" in options else torch.tensor(-math.inf)
+    sinks = per_head(options["sinks"]) if "sinks" in options else torch.tensor(-math.inf)
     top = torch.maximum(score.amax(3, keepdim=True), sinks)
     top = torch.where(top == -math.inf, 0.0, top)
     terms = (score - top).exp()
     total = terms.sum(3, keepdim=True) + (sinks - top).exp()
-    values = _for_each_head(v, options.get("v_descale"), q.shape[1])
+    values = for_each_head(v, options.get("v_descale"), q.shape[1])
     values = torch.where(_live_keys(options, columns).transpose(2, 3), values, 0.0)
     return terms @ values / total.clamp(min=1), (top + total.log())[..., 0]

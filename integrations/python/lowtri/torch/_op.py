@@ -7,17 +7,19 @@ import torch
 from torch import Tensor
 
 import lowtri
-from lowtri._backward import Gradients, differentiate
-from lowtri._rules import describe
+from lowtri import _context, _native
+from lowtri._backward import Gradients
+from lowtri._conversions import lse_shape
+from lowtri._tensors import empty_output
 from lowtri.torch._autograd import with_gradients, without_derivatives
-from lowtri.torch._op_call import rules_of
+from lowtri.torch._op_call import RULE_TYPES, rules_of
 from lowtri.torch._recomputation import first_context
 from lowtri.torch._routing import FLOATS
 from lowtri.torch._stats import tally
 
-# Saved programs name these arguments: add to the end, and change none. Most are the rules of
-# lowtri.attention. attn_mask is a mask of PyTorch's: visible or bias, by its type.
-_OPTIONS = (
+# Saved programs name these arguments, so change none. Most are rules of lowtri.attention, and the
+# other rules follow them. attn_mask is a mask of PyTorch's: visible or bias, by its type.
+_FIRST_OPTIONS = (
     "Tensor? visible=None, Tensor? bias=None, "
     "Tensor? sinks=None, bool causal=False, SymInt? q_offset=None, SymInt? window_left=None, "
     "float? scale=None, float? softcap=None, bool token_major=False, "
@@ -29,29 +31,21 @@ _OPTIONS = (
     "int[]? block_size=None, Tensor? bias_scale=None, float? mask_below=None, "
     "Tensor? alibi_slopes=None, Tensor? cu_seqlens_q=None, Tensor? cu_seqlens_k=None, "
     "Tensor? page_table=None, Tensor? k_descale=None, Tensor? v_descale=None, "
-    "str? precision=None, int? threads=None, ScalarType? out_dtype=None, Tensor? attn_mask=None, "
-    "Tensor? q_segments=None, Tensor? key_segments=None, float? dropout=None, "
-    "Tensor? dropout_seed=None, bool reproducible=False, Tensor? key_indices=None, "
-    "SymInt? index_block=None"
+    "str? precision=None, int? threads=None, ScalarType? out_dtype=None, Tensor? attn_mask=None"
+)
+_OPTIONS = _FIRST_OPTIONS + "".join(
+    f", bool {name}=False" if kind == "bool" else f", {kind}? {name}=None"
+    for name, kind in RULE_TYPES.items()
+    if name != "window" and f" {name}=" not in _FIRST_OPTIONS
 )
 # `wanted` says which of the gradients of q, k, v, bias and sinks to return.
 _RESULTS = "Tensor out, Tensor lse, Tensor d_out, Tensor? d_lse, bool[] wanted"
 _BACKWARD = f"(Tensor q, Tensor k, Tensor v, {_RESULTS}, *, {_OPTIONS})"
 
 
-def empty_output(q: Tensor, width: int, token_major: bool, dtype: Any = None) -> Tensor:
-    if token_major and q.ndim == 4:
-        shape, dtype = (*q.shape[:3], width), dtype or q.dtype
-        return torch.empty_permuted(shape, (0, 2, 1, 3), dtype=dtype, device=q.device)
-    return q.new_empty(*q.shape[:-1], width, dtype=dtype)
-
-
 def _fake(return_lse: bool, q: Tensor, _k: Tensor, v: Tensor, **options: Any) -> Any:
     out = empty_output(q, v.shape[-1], options.get("token_major", False), options.get("out_dtype"))
-    if not return_lse:
-        return out
-    rows = (q.shape[1], q.shape[0]) if q.ndim == 3 else q.shape[:3]
-    return out, q.new_empty(rows, dtype=torch.float32)
+    return (out, q.new_empty(lse_shape(q), dtype=torch.float32)) if return_lse else out
 
 
 def _attend(return_lse: bool, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
@@ -99,9 +93,8 @@ def write_gradients(
 ) -> None:
     """`results` are the output, the LSE, and their gradients."""
     threads = rules.pop("threads", None)
-    named = dict(zip(("out", "lse", "d_out", "d_lse"), results, strict=True))
     with torch.no_grad():
-        differentiate(describe(q, k, v, rules), q, named, into, threads)
+        _native.backward(_context.current(), q, k, v, rules, results, into, threads)
     tally.served += 1
 
 

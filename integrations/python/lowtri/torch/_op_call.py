@@ -6,15 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lowtri._arguments import pair
-from lowtri._rules import Rules, signed_seed
+from lowtri import _native
+from lowtri._conversions import pair, signed_seed
 from lowtri.torch import _onnx
 from lowtri.torch._snapshots import snapshot
 
-_REALS = ("scale", "softcap", "mask_below", "dropout")
-_INTEGERS = ("global_keys", "chunk", "index_block")
-_FLOAT_ARRAYS = ("bias", "bias_scale", "alibi_slopes", "sinks", "k_descale", "v_descale")
-_KNOWN = (*Rules.__annotations__, "attn_mask")
+RULE_TYPES = _native.rule_types()
 _ENDLESS = 2**62  # beyond every key, and within the 64 bits that an op holds
 
 
@@ -33,18 +30,18 @@ def _from_numpy(array: Any) -> Tensor:
     return snapshot(shared) if torch.is_grad_enabled() else shared
 
 
-def _as_tensor(name: str, value: Any) -> Tensor:
+def _as_tensor(value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if isinstance(value, range):
         return torch.arange(value.start, value.stop, value.step, device="cpu")
     if _holds_tensors(value):  # stacking keeps their derivatives in sight of the op
-        return torch.stack([_as_tensor(name, each) for each in value])
+        return torch.stack([_as_tensor(each) for each in value])
     if isinstance(value, np.ndarray):
         return _from_numpy(value)
     tensor = torch.tensor(value, device="cpu")
     # Python's floats are doubles, and lowtri.attention rounds them itself.
-    if name in _FLOAT_ARRAYS and tensor.is_floating_point():
+    if tensor.is_floating_point():
         return torch.tensor(value, dtype=torch.float64, device="cpu")
     return tensor
 
@@ -62,7 +59,8 @@ def _within_int64(extent: Any) -> Any:
 def _op_arguments(rules: dict[str, Any]) -> dict[str, Any]:
     arguments: dict[str, Any] = {}
     for name, value in rules.items():
-        if name not in _KNOWN:
+        kind = "Tensor" if name == "attn_mask" else RULE_TYPES.get(name)
+        if kind is None:
             raise TypeError(f"unexpected keyword argument {name!r}")
         if value is None:
             continue
@@ -72,20 +70,21 @@ def _op_arguments(rules: dict[str, Any]) -> dict[str, Any]:
             endless = left is None and right is None
             arguments["window_left"] = _ENDLESS if endless else _within_int64(left)
             arguments["window_right"] = _within_int64(right)
-        elif name == "block_size":
-            arguments[name] = [_within_int64(side) for side in pair(name, value)]
-        elif name in _INTEGERS:
-            arguments[name] = _within_int64(value)
-        elif name in _REALS:
-            arguments[name] = _as_real(name, value)
+        elif name == "q_offset":
+            if isinstance(value, (int, torch.SymInt)):
+                arguments[name] = value
+            else:
+                arguments["q_offsets"] = _as_tensor(value)
         elif name == "dropout_seed" and not isinstance(value, Tensor):
             arguments[name] = torch.tensor(signed_seed(value), device="cpu")
-        elif name in ("causal", "reproducible", "precision") or (
-            name == "q_offset" and isinstance(value, (int, torch.SymInt))
-        ):
-            arguments[name] = value
+        elif kind == "int[]":
+            arguments[name] = [_within_int64(side) for side in pair(name, value)]
+        elif kind == "SymInt":
+            arguments[name] = _within_int64(value)
+        elif kind == "float":
+            arguments[name] = _as_real(name, value)
         else:
-            arguments["q_offsets" if name == "q_offset" else name] = _as_tensor(name, value)
+            arguments[name] = _as_tensor(value) if kind == "Tensor" else value
     return arguments
 
 
@@ -108,12 +107,12 @@ def as_an_op(
     k: Any,
     v: Any,
     rules: dict[str, Any],
-    token_major: bool,
+    out: Tensor | None,
     return_lse: bool,
     threads: int | None,
-    out: Tensor | None,
+    token_major: bool,
 ) -> Any:
-    inputs, options = (q, _as_tensor("k", k), _as_tensor("v", v)), _op_arguments(rules)
+    inputs, options = (q, _as_tensor(k), _as_tensor(v)), _op_arguments(rules)
     dtype = None if out is None else out.dtype
     result: Any
     if _onnx.is_exporting():

@@ -11,10 +11,8 @@ they must restore the generator, whose state then names the call.
 """
 
 import ctypes
-import inspect
 import sys
 import threading
-import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from types import FrameType
@@ -106,19 +104,6 @@ def _generator_state() -> int:
 draws = _Draws()
 
 
-def _checkpoints() -> Iterator[tuple[Any, Hashable | None]]:
-    """Each open non-reentrant checkpoint. One that runs again comes with a name for that run."""
-    for hook in internals.pack_hooks():
-        if getattr(hook, "__module__", None) != internals.CheckpointFrame.__module__:
-            continue
-        for cell in inspect.unwrap(hook).__closure__ or ():
-            held = cell.cell_contents
-            if isinstance(held, internals.CheckpointFrame):
-                yield held, None
-            elif isinstance(held, weakref.ref) and isinstance(held(), internals.CheckpointFrame):
-                yield held(), hook
-
-
 def _functions(in_backward: Any) -> Iterator[Any]:
     """The ctx of each autograd.Function whose forward() is running."""
     found = set()
@@ -143,7 +128,7 @@ def as_in_the_forward_pass(choice: Choice, depth: str, drops: bool = False) -> C
 
     node = internals.current_node()
     first_runs = list(_functions(node)) if _in_a_function() else []
-    for checkpoint, run in _checkpoints():
+    for checkpoint, run in internals.open_checkpoints():
         if run is not None:
             choice = _log_of(checkpoint, depth).replay(run)
             break

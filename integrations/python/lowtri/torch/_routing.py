@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lowtri import _torch_internals as internals
-from lowtri._arguments import MAX_WIDTH
+from lowtri._conversions import MAX_WIDTH
 from lowtri.torch._snapshots import snapshot
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)

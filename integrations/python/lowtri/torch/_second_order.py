@@ -7,22 +7,11 @@ from torch import Tensor
 
 import lowtri
 from lowtri import _torch_internals as internals
+from lowtri.torch._onnx import capped_products, for_each_head, per_head
 from lowtri.torch._op_call import rules_of
 from lowtri.torch._stats import hand_back
 
 _COARSE_LSE = 256  # from here on, rounding hides a row's sum in its LSE
-
-
-def _for_each_head(stored: Tensor, descale: Tensor | None, heads: int) -> Tensor:
-    """A key that is not finite has shown in the weights or the result, unless it is hidden."""
-    values = stored.float().nan_to_num(0, 0, 0)
-    if descale is not None:
-        values = values * descale.float()[..., None, None]
-    return values.repeat_interleave(heads // values.shape[1], 1)
-
-
-def _per_head(values: Tensor) -> Tensor:
-    return values.float().reshape(-1, 1, 1)
 
 
 def _change(values: Tensor) -> Tensor:
@@ -32,7 +21,7 @@ def _change(values: Tensor) -> Tensor:
 
 def _sink_weights(sinks: Tensor, weights: Tensor, lse: Tensor) -> Tensor:
     lse = lse.detach().nan_to_num(neginf=0)[..., None]
-    by_lse = (_per_head(sinks.detach()) - lse).exp()
+    by_lse = (per_head(sinks.detach()) - lse).exp()
     left_over = (1 - weights.sum(3, keepdim=True)).clamp(min=0)
     return torch.where((lse.abs() < _COARSE_LSE) | (by_lse == 0), by_lse, left_over)
 
@@ -45,21 +34,20 @@ def _attend(inputs: tuple[Any, ...], lse: Tensor, rules: dict[str, Any]) -> tupl
         kept = lowtri.weights(q, k, **rules)
         weights = lowtri.weights(q, k, **{name: rules[name] for name in rules if name != "dropout"})
 
-    scale = q.shape[3] ** -0.5 if rules.get("scale") is None else rules["scale"]
-    score = q.float() @ _for_each_head(k, rules.get("k_descale"), q.shape[1]).mT * scale
-    if cap := rules.get("softcap"):
-        score = cap * torch.tanh(score / cap)
+    # A key that is not finite has shown in the weights or the result, unless it is hidden.
+    k, v = (each.float().nan_to_num(0, 0, 0) for each in (k, v))
+    score = capped_products(q, k, rules)
     change = score - score.detach()
     if bias is not None:
-        factor = _per_head(rules["bias_scale"]) if "bias_scale" in rules else 1
+        factor = per_head(rules["bias_scale"]) if "bias_scale" in rules else 1
         change = change + _change(bias) * factor
     growth = torch.where(weights != 0, change, 0).exp()
 
     total = (weights * growth).sum(3, keepdim=True)
     if sinks is not None:
-        total = total + _sink_weights(sinks, weights, lse) * _per_head(_change(sinks)).exp()
+        total = total + _sink_weights(sinks, weights, lse) * per_head(_change(sinks)).exp()
     total = torch.where(total == 0, 1, total)
-    out = (kept * growth / total) @ _for_each_head(v, rules.get("v_descale"), q.shape[1])
+    out = (kept * growth / total) @ for_each_head(v, rules.get("v_descale"), q.shape[1])
     return out, total[..., 0].log()
 
 
