@@ -61,7 +61,7 @@ onnxruntime_provider = shared_module(
     'spelled/view.c',
   ),
   c_args: ['-DTIERS(X)=' + ' '.join(simd_of_tiers)],
-  include_directories: public_include,
+  include_directories: internal_include,
   dependencies: library_dependencies,
   gnu_symbol_visibility: 'hidden',
   link_with: [vector_steps, internals],

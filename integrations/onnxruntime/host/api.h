@@ -4,6 +4,7 @@
 #include <stdbool.h>
 
 #include "host/slots.h"
+#include "kernels/contract/range.h"
 #include "lowtri.h"
 
 #ifdef _WIN32
@@ -73,12 +74,4 @@ static inline bool is_switched_on(const OrtSessionOptions *options, const char *
     char value[2];
     size_t bytes = sizeof value;
     return succeeded(ort->GetSessionConfigEntry(options, key, value, &bytes)) && *value == '1';
-}
-
-static inline int64_t least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static inline int64_t most(int64_t a, int64_t b) {
-    return a > b ? a : b;
 }

@@ -5,7 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { ELEMENTS_PER_RANGE = 1 << 15, CACHE_LINE = 64 };
+#include "kernels/contract/arena.h"
+
+enum { ELEMENTS_PER_RANGE = 1 << 15 };
 
 struct scratch {
     struct scratch *earlier;
@@ -158,12 +160,12 @@ struct ranges {
 static void run_range(void *work, size_t index) {
     const struct ranges *ranges = work;
     const int64_t begin = (int64_t)index * ranges->length;
-    ranges->body(ranges->work, begin, least(begin + ranges->length, ranges->count));
+    ranges->body(ranges->work, begin, min64(begin + ranges->length, ranges->count));
 }
 
 void run_ranges(struct run *run, int64_t count, int64_t item_elements, range_body *body,
                 void *work) {
-    struct ranges ranges = {body, work, count, ELEMENTS_PER_RANGE / most(item_elements, 1) + 1};
+    struct ranges ranges = {body, work, count, ELEMENTS_PER_RANGE / max64(item_elements, 1) + 1};
     const int64_t range_count = (count + ranges.length - 1) / ranges.length;
     if (range_count == 1) body(work, 0, count);
     if (range_count > 1)

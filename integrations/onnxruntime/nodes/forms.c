@@ -26,7 +26,7 @@ bool claim_operator(struct claim *claim, node_ref node, const struct served *ser
 }
 
 bool require_narrow_heads(struct claim *claim, value_ref value, int64_t heads) {
-    const int64_t sharing = declared_rank(value) == 3 ? most(heads, 1) : 1;
+    const int64_t sharing = declared_rank(value) == 3 ? max64(heads, 1) : 1;
     return declared_extent(value, -1) / sharing <= LOWTRI_MAX_WIDTH ||
            decline(claim, "its heads are wider than %d", LOWTRI_MAX_WIDTH);
 }

@@ -10,7 +10,7 @@ bool read_lengths(struct run *run, const struct tensor *last_columns, const stru
         return fail(run, "seqlens_k needs one entry for each sequence");
     if (total->count != 1) return fail(run, "total_sequence_length is not one number");
     const int64_t capacity = *(const int32_t *)total->data;
-    if (capacity < most(q->tokens, 1))
+    if (capacity < max64(q->tokens, 1))
         return fail(run, "total_sequence_length is %lld, with %lld queries", (long long)capacity,
                     (long long)q->tokens);
     int32_t *totals = make_scratch(run, 2 * q->batch, sizeof *totals);
@@ -25,7 +25,7 @@ bool read_lengths(struct run *run, const struct tensor *last_columns, const stru
                         (long long)keys - 1, (long long)q->tokens, (long long)capacity);
         totals[i] = (int32_t)keys;
         lengths->starts[i] = lengths->is_first_prompt ? 0 : (int32_t)(keys - q->tokens);
-        lengths->longest = most(lengths->longest, keys);
+        lengths->longest = max64(lengths->longest, keys);
     }
     return true;
 }
@@ -64,7 +64,7 @@ bool update_cache(struct run *run, int result, int32_t type, const struct tensor
                   const struct lengths *lengths, struct heads *heads) {
     struct update update = {.run = run, .lengths = lengths, .fresh = *heads};
     if (!read_past(run, past_input, heads, &update.past)) return false;
-    const int64_t capacity = most(lengths->capacity, update.past.tokens);
+    const int64_t capacity = max64(lengths->capacity, update.past.tokens);
     for (int64_t i = 0; i < heads->batch; i++)
         if (lengths->totals[i] > capacity || kept_tokens(&update, i) > update.past.tokens)
             return fail(run,

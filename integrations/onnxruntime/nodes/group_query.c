@@ -145,7 +145,7 @@ static const int64_t *list_positions(struct run *run, const struct tensor *given
         return NULL;
     }
     if (given->is_given && !lengths->is_first_prompt) return given->data;
-    const int64_t first = given->is_given ? least(*(const int64_t *)given->data, INT32_MAX) : 0;
+    const int64_t first = given->is_given ? min64(*(const int64_t *)given->data, INT32_MAX) : 0;
     int64_t *positions = make_scratch(run, count, sizeof *positions);
     for (int64_t i = 0; positions && i < count; i++)
         positions[i] = first + lengths->starts[i / q->tokens] + i % q->tokens;
@@ -222,7 +222,7 @@ static bool run_node(struct run *run, const void *settings) {
     call.causal = own->is_causal;
     call.q_offsets = own->is_causal ? lengths.starts : NULL;
     call.has_window_left = own->window > 0;
-    call.window_left = (int32_t)most(own->window - 1, 0);
+    call.window_left = (int32_t)max64(own->window - 1, 0);
     if ((inputs[SINKS].is_given || own->has_zero_sink) && !apply_sinks(run, &inputs[SINKS], &call))
         return false;
     return inputs[SCORE_BIAS].is_given

@@ -106,7 +106,7 @@ bool begin_call(struct run *run, const struct heads *q, const struct heads *k,
                     (long long)q->count, (long long)k->count, (long long)v->count);
     if (k->width != q->width) return fail(run, "the heads of Q and K have different widths");
     if (k->tokens != v->tokens) return fail(run, "K and V have different lengths");
-    if (most(q->tokens, k->tokens) > LOWTRI_MAX_TOKENS)
+    if (max64(q->tokens, k->tokens) > LOWTRI_MAX_TOKENS)
         return fail(run, "there are too many tokens");
 
     struct heads out = *q;

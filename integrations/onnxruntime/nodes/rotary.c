@@ -54,7 +54,7 @@ bool rotate(struct run *run, const struct rotary *rotary, struct heads *heads) {
                     (long long)heads->width / 2);
     const int64_t tokens = heads->batch * heads->tokens,
                   token_elements = heads->count * heads->width;
-    const int64_t known = least(cos->shape[0], sin->shape[0]);
+    const int64_t known = min64(cos->shape[0], sin->shape[0]);
     for (int64_t i = 0; i < tokens; i++)
         if (rotary->positions[i] < 0 || rotary->positions[i] >= known)
             return fail(run, "position %lld is not among the %lld of cos_cache and sin_cache",

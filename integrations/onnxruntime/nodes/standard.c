@@ -77,10 +77,10 @@ static bool apply_mask(struct run *run, const struct standard *own, const struct
                        lowtri_attention *call) {
     /* A short mask hides the keys past its end, even one of one key, which once broadcast. */
     const int64_t length = mask->rank > 0 ? mask->shape[mask->rank - 1] : call->keys;
-    if (length > most(call->keys, 1) && own->opset < FIRST_WITHOUT_KERNEL)
+    if (length > max64(call->keys, 1) && own->opset < FIRST_WITHOUT_KERNEL)
         return fail(run, "attn_mask has %lld keys, but K has %lld", (long long)length,
                     (long long)call->keys);
-    if (own->opset >= FIRST_WITH_SHORT_MASKS) call->keys = least(length, call->keys);
+    if (own->opset >= FIRST_WITH_SHORT_MASKS) call->keys = min64(length, call->keys);
     if (mask->type == LOWTRI_BOOL) return view_mask(run, mask, "attn_mask", call, &call->visible);
     if (!view_mask(run, mask, "attn_mask", call, &call->bias)) return false;
     if (own->opset < FIRST_WITHOUT_KERNEL) hide_lowest(call);
@@ -100,7 +100,7 @@ static bool apply_key_counts(struct run *run, const struct tensor *counts, int64
         if (count < 0 || count > all_keys)
             return fail(run, "nonpad_kv_seqlen holds %lld, but K has %lld keys", (long long)count,
                         (long long)all_keys);
-        lengths[i] = (int32_t)least(count, call->keys);
+        lengths[i] = (int32_t)min64(count, call->keys);
         offsets[i] = (int32_t)(count - call->queries);
     }
     call->cache_lens = lengths;
@@ -131,9 +131,9 @@ static bool run_node(struct run *run, const void *settings) {
     call.softcap = own->softcap;
     call.causal = own->is_causal;
     call.has_window_left = own->window_left >= 0;
-    call.window_left = (int32_t)least(most(own->window_left, 0), INT32_MAX);
+    call.window_left = (int32_t)min64(max64(own->window_left, 0), INT32_MAX);
     call.has_window_right = own->window_right >= 0;
-    call.window_right = (int32_t)least(most(own->window_right, 0), INT32_MAX);
+    call.window_right = (int32_t)min64(max64(own->window_right, 0), INT32_MAX);
     const bool is_aligned = call.causal || call.has_window_left || call.has_window_right;
     if (inputs[KEY_COUNTS].is_given) {
         if (!apply_key_counts(run, &inputs[KEY_COUNTS], k.tokens, is_aligned, &call)) return false;

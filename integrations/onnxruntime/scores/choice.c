@@ -28,16 +28,16 @@ static int64_t count_computed_keys(const float *bias, int64_t keys, float missta
     int64_t count = 0;
     for (int64_t first = 0; first < keys; first += SAMPLED_RUN) {
         int is_seen = 0;
-        for (int64_t key = first; key < least(first + SAMPLED_RUN, keys); key++)
+        for (int64_t key = first; key < min64(first + SAMPLED_RUN, keys); key++)
             is_seen |= bias[key] > highest_skipped_bias;
-        count += is_seen * least(SAMPLED_RUN, keys - first);
+        count += is_seen * min64(SAMPLED_RUN, keys - first);
     }
     return count || (misstated == -INFINITY && *bias == -INFINITY) ? count : keys;
 }
 
 static double guess_computed_share(struct run *run, const struct scored_call *scored,
                                    struct extents rows) {
-    const int64_t keys = scored->call.keys, count = least(rows.batch * rows.queries, SAMPLED_ROWS);
+    const int64_t keys = scored->call.keys, count = min64(rows.batch * rows.queries, SAMPLED_ROWS);
     float *bias = make_scratch(run, keys, sizeof *bias);
     int64_t computed = 0;
     for (int64_t i = 0; bias && i < count; i++) {

@@ -38,7 +38,7 @@ static void list_rows(const struct blocks *blocks, int64_t index, struct block *
     block->batch = head / call->heads;
     block->head = head % call->heads;
     block->count = 0;
-    for (int64_t query = first; query < least(first + blocks->rows, call->queries); query++)
+    for (int64_t query = first; query < min64(first + blocks->rows, call->queries); query++)
         if (!blocks->is_chosen || blocks->is_chosen[head * call->queries + query])
             block->queries[block->count++] = (int32_t)query;
 }
@@ -52,7 +52,7 @@ static void take_turns(void *work, int64_t worker) {
     if (!scratch) fail(blocks->run, "out of memory");
     for (int64_t first;
          scratch && (first = atomic_fetch_add(&blocks->next, blocks->per_turn)) < blocks->count;) {
-        for (int64_t i = first; i < least(first + blocks->per_turn, blocks->count); i++) {
+        for (int64_t i = first; i < min64(first + blocks->per_turn, blocks->count); i++) {
             struct block block;
             list_rows(blocks, i, &block);
             if (block.count && steps->attend_block(blocks->scored, &block, scratch))
@@ -62,16 +62,12 @@ static void take_turns(void *work, int64_t worker) {
     free(scratch);
 }
 
-static int64_t divide_up(int64_t a, int64_t b) {
-    return (a + b - 1) / b;
-}
-
 bool attend_by_steps(struct run *run, const struct scored_call *scored, const bool *is_chosen) {
     const lowtri_attention *call = &scored->call;
     const int64_t heads = call->batch * call->heads, threads = run->machine.threads;
-    const int64_t fitting_rows = least(BLOCK_SCORES / most(call->keys, 1), MOST_BLOCK_ROWS);
+    const int64_t fitting_rows = min64(BLOCK_SCORES / max64(call->keys, 1), MOST_BLOCK_ROWS);
     const int64_t shared_rows = divide_up(call->queries, divide_up(threads, heads));
-    const int64_t most_rows = most(least(fitting_rows, shared_rows), FEWEST_BLOCK_ROWS);
+    const int64_t most_rows = max64(min64(fitting_rows, shared_rows), FEWEST_BLOCK_ROWS);
 
     struct blocks blocks = {.run = run, .scored = scored, .is_chosen = is_chosen};
     blocks.per_head = divide_up(call->queries, most_rows);
@@ -79,6 +75,6 @@ bool attend_by_steps(struct run *run, const struct scored_call *scored, const bo
     blocks.count = heads * blocks.per_head;
     const int64_t row_work = call->keys * (call->width + call->value_width) + ROW_WORK;
     blocks.per_turn = divide_up(TURN_WORK, blocks.rows * row_work);
-    run_workers(run, least(threads, divide_up(blocks.count, blocks.per_turn)), take_turns, &blocks);
+    run_workers(run, min64(threads, divide_up(blocks.count, blocks.per_turn)), take_turns, &blocks);
     return blocks.is_spoiled;
 }

@@ -108,8 +108,8 @@ static struct scored_call cut_piece(const struct scored_call *whole, int64_t bat
                                     struct extents size) {
     struct scored_call piece = *whole;
     lowtri_attention *call = &piece.call;
-    call->batch = least(size.batch, call->batch - batch);
-    call->queries = least(size.queries, call->queries - query);
+    call->batch = min64(size.batch, call->batch - batch);
+    call->queries = min64(size.queries, call->queries - query);
     call->q.data = row_of(&call->q, batch, 0, query);
     call->k.data = row_of(&call->k, batch, 0, 0);
     call->v.data = row_of(&call->v, batch, 0, 0);
@@ -126,8 +126,8 @@ static bool attend_in_pieces(struct run *run, const struct scored_call *scored) 
                           .rows = folds ? bias_extents(scored) : (struct extents){1, 1, 1}};
     struct extents room = piece.rows;
     const int64_t fitting_queries = BIAS_ENTRIES / (room.heads * call->keys);
-    room.queries = least(room.queries, most(fitting_queries, FEWEST_PIECE_QUERIES));
-    room.batch = least(room.batch, most(fitting_queries / room.queries, 1));
+    room.queries = min64(room.queries, max64(fitting_queries, FEWEST_PIECE_QUERIES));
+    room.batch = min64(room.batch, max64(fitting_queries / room.queries, 1));
     const struct extents size = {piece.rows.batch > 1 ? room.batch : call->batch, call->heads,
                                  piece.rows.queries > 1 ? room.queries : call->queries};
     if (folds) piece.bias = make_scratch(run, row_count(room) * call->keys, sizeof(float));
@@ -148,7 +148,7 @@ static bool attend_in_pieces(struct run *run, const struct scored_call *scored) 
 
 bool suits_library(const lowtri_attention *call) {
     return call->keys > 0 && call->width > 0 && isfinite(call->scale) &&
-           most(call->width, call->value_width) <= LOWTRI_MAX_WIDTH;
+           max64(call->width, call->value_width) <= LOWTRI_MAX_WIDTH;
 }
 
 bool attend_with_terms(struct run *run, const struct scored_call *scored) {

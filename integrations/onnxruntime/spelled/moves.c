@@ -20,9 +20,9 @@ static bool reshape(struct shape *shape, struct shape target, bool allows_zero) 
     if (inferred != ABSENT && others == 0) {
         /* The runtime infers an empty tensor's extent from its other axes. */
         int64_t filled = 1, divisor = 1;
-        for (int axis = 0; axis < shape->rank; axis++) filled *= most(shape->extents[axis], 1);
-        for (int axis = 0; axis < target.rank; axis++) divisor *= most(target.extents[axis], 1);
-        target.extents[inferred] = filled / most(divisor, 1);
+        for (int axis = 0; axis < shape->rank; axis++) filled *= max64(shape->extents[axis], 1);
+        for (int axis = 0; axis < target.rank; axis++) divisor *= max64(target.extents[axis], 1);
+        target.extents[inferred] = filled / max64(divisor, 1);
     }
     *shape = target;
     return element_count(shape) == count;

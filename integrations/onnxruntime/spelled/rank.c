@@ -29,11 +29,11 @@ static bool is_one_of(node_ref node, const char *const *names) {
 }
 
 static struct rank exactly(int64_t count) {
-    return (struct rank){(int)most(count, 0), count >= 0};
+    return (struct rank){(int)max64(count, 0), count >= 0};
 }
 
 static struct rank higher(struct rank a, struct rank b) {
-    return (struct rank){(int)most(a.at_least, b.at_least), a.is_exact && b.is_exact};
+    return (struct rank){(int)max64(a.at_least, b.at_least), a.is_exact && b.is_exact};
 }
 
 static struct rank sum(struct rank a, struct rank b) {
@@ -41,7 +41,7 @@ static struct rank sum(struct rank a, struct rank b) {
 }
 
 static struct rank difference(struct rank a, struct rank b) {
-    return b.is_exact ? (struct rank){(int)most(a.at_least - b.at_least, 0), a.is_exact}
+    return b.is_exact ? (struct rank){(int)max64(a.at_least - b.at_least, 0), a.is_exact}
                       : exactly(UNKNOWN);
 }
 

@@ -31,7 +31,7 @@ static bool multiply_shapes(struct run *run, const struct shape *a, const struct
 
 /* Exporters write grouped queries as an Expand of K's and V's heads. Returns the group's size. */
 static int64_t take_out_groups(struct view *k, struct view *v, int64_t heads) {
-    if (extent(&k->shape, HEADS) == 1 && extent(&v->shape, HEADS) == 1) return most(heads, 1);
+    if (extent(&k->shape, HEADS) == 1 && extent(&v->shape, HEADS) == 1) return max64(heads, 1);
     if (extent(&k->shape, HEADS) != heads || extent(&v->shape, HEADS) != heads) return 1;
     const int64_t group = count_repeats(k, k->shape.rank - 3);
     if (group != count_repeats(v, v->shape.rank - 3)) return 1;

@@ -14,7 +14,7 @@ static int64_t extent_from_end(const struct shape *shape, int back) {
 }
 
 bool broadcast_shape(struct shape *shape, const struct shape *other) {
-    struct shape both = {.rank = (int)most(shape->rank, other->rank)};
+    struct shape both = {.rank = (int)max64(shape->rank, other->rank)};
     for (int back = 1; back <= both.rank; back++) {
         const int64_t a = extent_from_end(shape, back), b = extent_from_end(other, back);
         if (a < 0 || b < 0 || (a != b && a != 1 && b != 1)) return false;
@@ -64,7 +64,7 @@ static bool cut_at_axes(struct view *view, struct axes *axes) {
     for (int axis = 0, next = 0, count = 0; view->span_count && axis < view->shape.rank; axis++) {
         for (int64_t wanted = view->shape.extents[axis]; wanted > 1;) {
             if (rest.extent == 1) rest = view->spans[next++];
-            const int64_t taken = least(wanted, rest.extent);
+            const int64_t taken = min64(wanted, rest.extent);
             if (wanted % taken || rest.extent % taken) return false;
             wanted /= taken;
             rest.extent /= taken;
