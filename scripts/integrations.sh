@@ -3,6 +3,7 @@
 source "$(dirname "$0")/common.sh"
 source "$root/scripts/llama-common.sh"
 
+(($#)) || "$root/scripts/oldest.sh"
 need_onnxruntime pytest transformers onnx onnxscript gguf diffusers onnxruntime-genai
 build_all
 library_build=$build

@@ -23,7 +23,7 @@ def is_dense(rules):
 def sliding_mask(model, batch, **overlays):
     embeds = model.get_input_embeddings()(batch["input_ids"])
     create = masking_utils.create_sliding_window_causal_mask
-    return create(model.config, embeds, batch["attention_mask"], None, **overlays)
+    return create(model.config, embeds, batch["attention_mask"], past_key_values=None, **overlays)
 
 
 @pytest.mark.parametrize("padding", [0, 11])
