@@ -10,8 +10,10 @@
 #define ATTENTION_NAME "ggml_compute_forward_flash_attn_ext"
 #define SOFTMAX_NAME "ggml_compute_forward_soft_max"
 
-__attribute__((visibility("default"))) ggml_operation lowtri_ggml_attention __asm__(ATTENTION_NAME);
-__attribute__((visibility("default"))) ggml_operation lowtri_ggml_softmax __asm__(SOFTMAX_NAME);
+/* An older ggml in the same process passes up to seven pointers, and must get them all back. */
+typedef void any_kernel(void *, void *, void *, void *, void *, void *, void *);
+__attribute__((visibility("default"))) any_kernel lowtri_ggml_attention __asm__(ATTENTION_NAME);
+__attribute__((visibility("default"))) any_kernel lowtri_ggml_softmax __asm__(SOFTMAX_NAME);
 
 enum kernel { ATTENTION, SOFTMAX };
 enum { MOST_SITES = 128 };
@@ -20,7 +22,7 @@ enum { MOST_SITES = 128 };
 struct site {
     const void *caller;
     enum kernel kernel;
-    ggml_operation *original;
+    any_kernel *original;
     struct engine *engine; /* NULL for another ggml than the one expected */
 };
 
@@ -111,18 +113,20 @@ static struct site site_of(const void *caller, enum kernel kernel) {
     return site;
 }
 
-void lowtri_ggml_attention(const struct ggml_compute_params *params, struct ggml_tensor *node) {
+void lowtri_ggml_attention(void *params, void *node, void *third, void *fourth, void *fifth,
+                           void *sixth, void *seventh) {
     const struct site site = site_of(__builtin_return_address(0), ATTENTION);
     if (site.engine)
         lowtri_ggml_forward(site.engine, params, node);
     else
-        site.original(params, node);
+        site.original(params, node, third, fourth, fifth, sixth, seventh);
 }
 
-void lowtri_ggml_softmax(const struct ggml_compute_params *params, struct ggml_tensor *node) {
+void lowtri_ggml_softmax(void *params, void *node, void *third, void *fourth, void *fifth,
+                         void *sixth, void *seventh) {
     const struct site site = site_of(__builtin_return_address(0), SOFTMAX);
     if (site.engine) lowtri_ggml_watch_softmax(site.engine, params, node);
-    site.original(params, node);
+    site.original(params, node, third, fourth, fifth, sixth, seventh);
 }
 
 __attribute__((destructor)) static void report(void) {

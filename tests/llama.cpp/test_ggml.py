@@ -81,10 +81,10 @@ def test_preloaded_under_two_locally_opened_ggmls(folder):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_another_ggml_beside_it_keeps_its_own_kernel(folder, order):
-    other = folder / "other.so"
-    run("cc", "-shared", "-fPIC", HERE / "other_ggml.c", "-o", other)
-    result = check_each_locally(*[other, link_shared(folder, "check.so", "-shared")][::order])
+def test_an_older_ggml_beside_it_keeps_its_own_kernel(folder, order):
+    older = folder / "older.so"
+    run("cc", "-shared", "-fPIC", HERE / "older_ggml.c", "-o", older)
+    result = check_each_locally(*[older, link_shared(folder, "check.so", "-shared")][::order])
     assert_served(result)
     assert result.stderr.count("not engaged: it was built against ggml") == 1
 
