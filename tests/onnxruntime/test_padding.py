@@ -189,6 +189,21 @@ def test_each_call_goes_the_quicker_way(capfd, case, way):
     assert compare_logged(capfd, case, Graph()) == way
 
 
+@pytest.mark.parametrize("terms", [(), (Term("Add", "keys", -1e4),)], ids=["plain", "padded"])
+@pytest.mark.parametrize(
+    ("precision", "least", "most"), [("", 0, 2e-6), ("half", 4e-6, 1e-3), ("fast", 4e-6, 1e-2)]
+)
+def test_the_environment_chooses_the_precision(monkeypatch, terms, precision, least, most):
+    if lowtri.info()["isa"] not in ("avx2", "avxvnni", "avx512", "avx512vnni", "avx512bf16"):
+        pytest.skip("this CPU has no int16 products")
+    graph = Graph()
+    model = graph.model(Spelled(terms, (500,), 2, 512, 512).build(graph))
+    (exact,) = compare(model, graph.feeds).outputs
+    monkeypatch.setenv("LOWTRI_PRECISION", precision)
+    (found,) = serve(model, graph.feeds).outputs
+    assert least <= np.linalg.norm(found - exact) / np.linalg.norm(exact) <= most
+
+
 @pytest.mark.parametrize("operand", ["k", "v"])
 def test_nan_under_minus_infinity_does_not_reach_a_short_row(operand):
     graph = Graph()

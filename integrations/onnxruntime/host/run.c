@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "dispatch/api/context.h"
 #include "kernels/contract/arena.h"
 
 enum { ELEMENTS_PER_RANGE = 1 << 15 };
@@ -190,17 +191,22 @@ void run_workers(void *run, int64_t count, lowtri_body *body, void *work) {
 
 /* The runtime does not tell its pool's size, so this offers work for the machine's. Workers share
  * one list of tasks, and those that a smaller pool starts late find it empty. */
+bool may_round_products(const struct run *run) {
+    const lowtri_precision chosen = lowtri_context_precision(run->claim->context);
+    return chosen == LOWTRI_PRECISION_HALF || chosen == LOWTRI_PRECISION_FAST;
+}
+
 bool attend(struct run *run, const lowtri_attention *call) {
     lowtri_context *context = run->claim->context;
     lowtri_error error;
     const lowtri_runner runner = {sizeof runner, run_workers, run, run->machine.threads};
-    lowtri_attention exact = *call;
-    exact.size = sizeof exact;
-    exact.precision = LOWTRI_PRECISION_F32;
-    if (lowtri_attend_on(context, &exact, &runner, &error)) return fail(run, "%s", error.message);
+    lowtri_attention whole = *call;
+    whole.size = sizeof whole;
+    whole.precision = may_round_products(run) ? LOWTRI_PRECISION_DEFAULT : LOWTRI_PRECISION_F32;
+    if (lowtri_attend_on(context, &whole, &runner, &error)) return fail(run, "%s", error.message);
 
     lowtri_counts counts = {.size = sizeof counts};
-    if (verbose_logger(run) && lowtri_count(context, &exact, &counts, NULL) == LOWTRI_OK)
+    if (verbose_logger(run) && lowtri_count(context, &whole, &counts, NULL) == LOWTRI_OK)
         note(run, "lowtri computed %lld of %lld pairs", (long long)counts.computed_pairs,
              (long long)counts.allowed_pairs + counts.forbidden_pairs);
     return !run->status;

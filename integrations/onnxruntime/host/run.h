@@ -50,7 +50,9 @@ void run_ranges(struct run *run, int64_t count, int64_t item_elements, range_bod
 /* Calls the body once for each worker. */
 void run_workers(void *run, int64_t count, lowtri_body *body, void *work);
 
-/* Multiplies in f32 whatever the types, as the runtime does. */
+/* Whether LOWTRI_PRECISION asks for that. */
+bool may_round_products(const struct run *run);
+/* Otherwise it multiplies in f32 whatever the types, as the runtime does. */
 bool attend(struct run *run, const lowtri_attention *call);
 
 static inline char *row_of(const lowtri_tensor *tensor, int64_t batch, int64_t head,

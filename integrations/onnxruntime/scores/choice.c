@@ -20,7 +20,7 @@ enum {
 };
 
 /* As shares of the time by steps. */
-static const double most_library_work = 0.8, folding_work = 0.45;
+static const double most_library_work = 0.8, folding_work = 0.45, rounded_work = 0.7;
 static const float highest_skipped_bias = -8192;
 
 /* A row of nothing but finite padding costs every key. */
@@ -67,6 +67,7 @@ bool is_quicker_by_steps(struct run *run, const struct scored_call *scored) {
     if (call->keys > long_row && call->width <= WIDE_HEAD) return false;
     if (!is_grouped && DECODE_QUERIES < call->queries && call->queries < PANEL_QUERIES) return true;
     const double folded_rows = scored->term_count > 1 ? (double)row_count(rows) : 0;
-    return guess_computed_share(run, scored, rows) + folding_work * folded_rows / queries >
+    const double work = may_round_products(run) && has_many_rows ? rounded_work : 1;
+    return work * guess_computed_share(run, scored, rows) + folding_work * folded_rows / queries >
            most_library_work;
 }
