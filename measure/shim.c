@@ -6,10 +6,10 @@
 
 #include "dispatch/api/context.h"
 #include "dispatch/error.h"
-#include "measure/check.h"
-#include "measure/probe.h"
-#include "measure/timing.h"
-#include "measure/workload.h"
+#include "measure/check/check.h"
+#include "measure/shapes/workload.h"
+#include "measure/timing/probe.h"
+#include "measure/timing/rounds.h"
 
 const int64_t lowtri_shim_max_step_queries = MAX_STEP_QUERIES;
 const int64_t lowtri_shim_rotation_bytes = ROTATION_BYTES;

@@ -24,12 +24,13 @@ done
     need_sleef
     need_hwloc
     need_json_c Darwin
-    write_cross_file darwin strip=llvm-strip
+    need_cli11
+    write_cross_file darwin "cpp=$prefix/c++" strip=llvm-strip
 )
 
 # The Arm build compiles the same kernels in full.
 configure "$directory" --cross-file "$prefix/cross.ini" -Dwerror=true -Dtests=disabled \
-    "-Dc_args=$quick_flags"
+    -Dchart_js= "-Dc_args=$quick_flags"
 compile "$directory" liblowtri.0.dylib tune/lowtri-tune
 for file in liblowtri.0.dylib tune/lowtri-tune; do
     ! llvm-nm -m "$directory/$file" | grep 'dynamically looked up' || die "$file lacks those symbols"

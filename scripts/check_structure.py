@@ -28,11 +28,12 @@ KERNEL_LAYERS = [
     "backward",
     "",
 ]
+MEASURE_LAYERS = ["shapes", "check", "timing", "config", "command", ""]
 DISPATCH_LAYERS = ["error", "os", "machine", "profile", "record", "validate", "plan", "api"]
 LAYERS = [
     *(f"kernels/{name}" for name in KERNEL_LAYERS),
     *(f"dispatch/{name}" for name in DISPATCH_LAYERS),
-    "measure/",
+    *(f"measure/{name}" for name in MEASURE_LAYERS),
     "tune/",
     "bench/",
 ]
@@ -49,7 +50,8 @@ def layer_of(path: str) -> int | None:
 def include_faults() -> Iterator[str]:
     graph = {}
     folders = {layer.split("/")[0] for layer in LAYERS}
-    for file in sorted(file for folder in folders for file in (ROOT / folder).rglob("*.[ch]")):
+    files = (file for folder in folders for file in (ROOT / folder).rglob("*"))
+    for file in sorted(file for file in files if file.suffix in (".c", ".cpp", ".h")):
         path = str(file.relative_to(ROOT))
         if (layer := layer_of(path)) is None:
             continue

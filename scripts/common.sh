@@ -9,7 +9,8 @@ venv=$root/.venv
 onnxruntime_headers=${LOWTRI_ONNXRUNTIME_HEADERS:-$venv/onnxruntime-headers}
 
 library_packages=(gcc libc6-dev meson ninja-build pkgconf libsleef-dev libhwloc-dev libjson-c-dev)
-report_packages=(g++ libcli11-dev libjs-chart.js)
+tuner_packages=(g++ libcli11-dev)
+report_packages=("${tuner_packages[@]}" libjs-chart.js)
 bench_packages=(g++ libbenchmark-dev)
 python_packages=(python3-dev python3-venv ca-certificates)
 test_packages=("${library_packages[@]}" "${report_packages[@]}" "${python_packages[@]}" libcmocka-dev)
@@ -198,10 +199,10 @@ need_architecture() {
         as_root "${in_turn[@]}" dpkg --add-architecture "$1"
 }
 
-# The cross build, in build/arm.
+# The cross build, in build/arm. Without Chart.js it leaves the report out.
 configure_arm() {
     need_architecture arm64
-    need_packages "${library_packages[@]}" qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross \
-        lib{sleef,hwloc,json-c,cmocka}-dev:arm64
-    configure "$build/arm" --cross-file "$root/.ci/aarch64.ini" -Dwerror=true -Dtools=auto
+    need_packages "${library_packages[@]}" qemu-user {gcc,g++}-aarch64-linux-gnu \
+        libc6-dev-arm64-cross libcli11-dev lib{sleef,hwloc,json-c,cmocka}-dev:arm64
+    configure "$build/arm" --cross-file "$root/.ci/aarch64.ini" -Dwerror=true -Dtools=auto -Dchart_js=
 }

@@ -100,6 +100,14 @@ need_json_c() {
         -DDISABLE_EXTRA_LIBS=ON
 }
 
+# Debian's copy, apart from its other headers.
+need_cli11() {
+    need_packages libcli11-dev
+    cp --recursive --update /usr/include/CLI "$prefix/include/"
+    printf 'Name: CLI11\nDescription:\nVersion: 0\nCflags: -isystem %s\n' "$prefix/include" \
+        >"$prefix/lib/pkgconfig/CLI11.pc"
+}
+
 # write_cross_file MESON_SYSTEM [BINARY=PATH...]: $prefix/cross.ini
 write_cross_file() {
     local binary

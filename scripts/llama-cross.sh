@@ -40,7 +40,6 @@ macos)
     ;;
 sve)
     configure_arm
-    need_packages g++-aarch64-linux-gnu
     install_lowtri "$build/arm"
     use_compilers Linux aarch64 aarch64-linux-gnu-{gcc,g++}
     options+=(-DGGML_NATIVE=OFF -DGGML_CPU_ARM_ARCH=armv8.6-a+sve -DBUILD_SHARED_LIBS=OFF

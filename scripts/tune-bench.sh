@@ -2,7 +2,7 @@
 # ./run tune-bench [ROW...]: the suite row first tunes, into a profile that is then thrown away.
 source "$(dirname "$0")/common.sh"
 
-need_packages "${library_packages[@]}"
+need_packages "${library_packages[@]}" "${tuner_packages[@]}"
 configure "$build" -Dtools=auto -Dtests=disabled
 compile "$build" tune/lowtri-tune bench/tuning/lowtri-tuning-bench
 

@@ -28,9 +28,7 @@ need_libraries() {
     need_sleef
     need_hwloc
     need_json_c Linux
-    cp --recursive /usr/include/CLI "$prefix/include/" # apart from Debian's other headers
-    printf 'Name: CLI11\nDescription:\nVersion: 0\nCflags: -isystem %s\n' "$prefix/include" \
-        >"$prefix/lib/pkgconfig/CLI11.pc"
+    need_cli11
 }
 
 # retag WHEEL: auditwheel finds the oldest glibc that would do, but can be told none for another CPU.

@@ -12,8 +12,9 @@ need_libraries() (
     need_sleef
     need_hwloc
     need_json_c Windows
+    need_cli11
     need_cmake_library cmocka Windows -DWITH_STATIC_LIB=ON -DWITH_EXAMPLES=OFF
-    write_cross_file windows "strip=$host-strip" "$@"
+    write_cross_file windows "cpp=$host-g++-win32" "strip=$host-strip" "$@"
 )
 
 # The tuner writes a profile, and another process loads it.
@@ -39,7 +40,7 @@ write_import_library() {
     llvm-dlltool -m i386:x86-64 -D liblowtri-0.dll -d "$directory/lowtri.def" -l "$1"
 }
 
-need_packages meson ninja-build pkgconf gcc-mingw-w64-x86-64-win32
+need_packages meson ninja-build pkgconf {gcc,g++}-mingw-w64-x86-64-win32
 options=(--cross-file "$prefix/cross.ini" --prefix / --libdir lib -Dwerror=true -Dtools=auto)
 if (($#)); then
     need_libraries "exe_wrapper=$prefix/wine"
@@ -59,5 +60,6 @@ else
     quietly meson install -C "$directory" --no-rebuild --strip --destdir "$root/dist/windows"
     write_import_library "$root/dist/windows/lib/lowtri.lib"
     add_licences "$root/dist/windows/licences"
+    cp /usr/share/doc/libcli11-dev/copyright "$root/dist/windows/licences/cli11"
     echo "$root/dist/windows"
 fi

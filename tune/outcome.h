@@ -1,16 +1,28 @@
-/* What the tuner prints when it is done. */
-#ifndef LOWTRI_TUNE_OUTCOME_H
-#define LOWTRI_TUNE_OUTCOME_H
+/* What the tuner found, and what it prints when it is done. */
+#pragma once
 
-#include "measure/recording.h"
-#include "tune/row.h"
+#include "measure/command/library.h"
+#include <vector>
 
-void lowtri_print_table(const lowtri_context *context, const struct row *rows, int count);
-void lowtri_print_deployment(const lowtri_context *context, const char *path, int recorded);
+extern "C" {
+#include "tune/search.h"
+}
+
+/* One problem of a tuning run. */
+struct Row {
+    shape target;
+    struct search search; /* of the target, or of less of it */
+    int halvings;         /* of its work, to fit the budget */
+    bool is_smallest;
+    double least_seconds;
+    struct finding finding;
+    int32_t least_rows, most_rows; /* for an algorithm that overrules the planner's */
+    lowtri_error shortage;         /* why there was no memory for it, or empty */
+};
+
+void print_table(const lowtri_context *context, const std::vector<Row> &rows);
+void print_deployment(const lowtri_context *context, const std::string &path, int recorded);
 
 /* Loads the profile afresh, as the recorded program would, and looks its calls up. */
-lowtri_status lowtri_print_workload_gain(const lowtri_context *context, const char *path,
-                                         const struct recording *recording, const struct row *rows,
-                                         int count, lowtri_error *error);
-
-#endif
+void print_workload_gain(const lowtri_context *context, const std::string &path,
+                         const recording &calls, const std::vector<Row> &rows);

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "dispatch/os/tool_console.h"
-#include "measure/timing.h"
+#include "measure/timing/rounds.h"
 
 static struct {
     double deadline;

@@ -6,7 +6,7 @@
 
 #include "dispatch/api/context.h"
 #include "dispatch/error.h"
-#include "measure/forecast.h"
+#include "measure/timing/forecast.h"
 #include "tune/candidates.h"
 #include "tune/stand_in.h"
 

@@ -1,22 +1,20 @@
 /* Shapes, tilings and the machine, in words. */
-#ifndef LOWTRI_TUNE_SHOW_H
-#define LOWTRI_TUNE_SHOW_H
+#pragma once
 
 #include "tune/targets.h"
-
-struct text {
-    char chars[256];
-};
 
 enum { PROBLEM_COLUMNS = 46 }; /* enough for the usual problems */
 
 /* Such as "32/8 heads, width 128, 1 x 8192, f32/q8_0". */
-struct text lowtri_problem_text(const struct problem *problem);
+std::string problem_text(const problem &of);
 /* Such as "avx2, tiles 256 x 64, prefetch on, all threads". It names the variants that are not
  * this CPU's defaults. */
-struct text lowtri_tiling_text(const struct problem *problem, const struct tiling *tiling);
+std::string tiling_text(const problem &of, const tiling &tiles);
+/* Its CPU, tier and threads. */
+std::string context_text(const lowtri_context *context);
+
+/* Of the recorded time, what finds an entry in the context's profile. */
+double covered_percent(const lowtri_context *context, const recording &calls);
 
 /* The output of --show. */
-void lowtri_show(const lowtri_context *context, const struct targets *targets);
-
-#endif
+void show(const lowtri_context *context, const Subject &subject, const std::vector<shape> &targets);

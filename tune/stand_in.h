@@ -2,7 +2,7 @@
 #ifndef LOWTRI_TUNE_STAND_IN_H
 #define LOWTRI_TUNE_STAND_IN_H
 
-#include "measure/shape.h"
+#include "measure/shapes/shape.h"
 
 /* Halves the work if that leaves `least_rows` rows in all, and K and V still overflow an L2 cache.
  * A step of generation only loses sequences. */

@@ -1,24 +1,25 @@
 /* The shapes that a command line asks about. */
-#ifndef LOWTRI_TUNE_TARGETS_H
-#define LOWTRI_TUNE_TARGETS_H
+#pragma once
 
-#include "dispatch/profile/tiling.h"
-#include "tune/options.h"
+#include "measure/command/subject.h"
 
-enum { MAX_TARGETS = TYPE_COUNT * SUITE_SIZE };
-
-/* Each of another class of problem. A short budget serves the first ones. */
-struct targets {
-    struct shape shapes[MAX_TARGETS];
-    int count;
-    bool is_default;                   /* no calls, model or shape were given */
-    const struct recording *recording; /* or NULL */
-    struct model model;                /* of --model; otherwise it has no layers */
+struct Lengths {
+    int64_t queries = 0, keys = 0; /* zero when not given */
 };
 
-/* `recording` is that of --calls, or NULL. */
-lowtri_status lowtri_list_targets(const lowtri_context *context, const struct tune_options *options,
-                                  const struct recording *recording, struct targets *targets,
-                                  lowtri_error *error);
+/* Whether no calls, model or shape were given. */
+inline bool is_suite(const Subject &subject, Lengths given) {
+    return !subject.is_workload() && !subject.flags().has_extents && !given.queries && !given.keys;
+}
 
-#endif
+/* A short budget serves the first ones. */
+std::vector<shape> shapes_of(const Subject &subject, Lengths given);
+
+/* A class of problem does not tell masks apart, and its first shape speaks for it. */
+std::vector<shape> one_of_each_class(const lowtri_context *context,
+                                     const std::vector<shape> &shapes);
+
+inline bool is_same_class(const lowtri_context *context, const shape &a, const shape &b) {
+    const problem first = lowtri_shape_problem(&a), second = lowtri_shape_problem(&b);
+    return lowtri_is_same_class(lowtri_context_settings(context), &first, &second);
+}

@@ -1,6 +1,6 @@
 #include "tune/trial.h"
 
-#include "measure/check.h"
+#include "measure/check/check.h"
 
 static const struct tiling *forced_tiling(const struct trial *trial) {
     return trial->tiling.kernels ? &trial->tiling : NULL;

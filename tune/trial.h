@@ -3,8 +3,8 @@
 #define LOWTRI_TUNE_TRIAL_H
 
 #include "dispatch/profile/tiling.h"
-#include "measure/timing.h"
-#include "measure/workload.h"
+#include "measure/shapes/workload.h"
+#include "measure/timing/rounds.h"
 
 struct trial {
     lowtri_context *context;

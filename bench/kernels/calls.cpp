@@ -37,9 +37,7 @@ std::deque<Workload> &workloads_of(const Decode &decode) {
 
 /* All that a benchmark chooses for its call. No profile has a say. */
 tiling tiling_of(const Decode &decode) {
-    const problem sequence = lowtri_shape_problem(&decode.step);
-    tiling chosen =
-        lowtri_default_tiling(lowtri_context_chooser(context_of(decode.kernels)), &sequence);
+    tiling chosen = default_tiling(context_of(decode.kernels), decode.step);
     chosen.kernels = decode.kernels;
     chosen.overrules_engine = true;
     chosen.engine = decode.engine;
@@ -92,7 +90,7 @@ void register_variants(const Decode &usual) {
             if (pick == usual.picked.picks[row]) continue;
             Decode other = usual;
             other.picked.picks[row] = uint8_t(pick);
-            other.name += name_of_variants(other.picked, usual.picked);
+            other.name += variants_text(other.picked, usual.picked, "/", ":");
             benchmark::RegisterBenchmark(other.name.c_str(), time_decode, other);
         }
     }

@@ -7,7 +7,7 @@
 #include "kernels/backward/engine.h"
 #include "kernels/prefill/softmax.h"
 #include "kernels/stream/softmax.h"
-#include "measure/random.h"
+#include "measure/shapes/random.h"
 
 #define TIMED while (keep_running(stopwatch))
 

@@ -16,7 +16,7 @@ void register_at_size(const micro &sized) {
     if (sized.has_type) name += std::string("/") + format_of(sized.type).name;
     if (sized.width) name += "/width:" + std::to_string(sized.width);
     if (sized.rows) name += "/rows:" + std::to_string(sized.rows);
-    name += name_of_variants(sized.variants, variants{});
+    name += variants_text(sized.variants, variants{}, "/", ":");
     benchmark::RegisterBenchmark(name.c_str(), [sized](benchmark::State &state) {
         IN_OUR_FLOAT_MODE;
         stopwatch watch{state, levels().l1};

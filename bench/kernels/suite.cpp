@@ -35,14 +35,6 @@ double now(const Level &level) {
     return double(time.tv_sec) + 1e-9 * double(time.tv_nsec);
 }
 
-/* Whatever else runs can only lower a sample. */
-template <class Probe>
-double best_of(int samples, Probe probe) {
-    double best = 0;
-    while (samples--) best = std::max(best, probe());
-    return best;
-}
-
 double peak_flops(const kernel_set *kernels, bool in_bf16, int threads) {
     static std::map<std::tuple<const kernel_set *, bool, int>, double> probed;
     const auto probe = [&] {
@@ -91,14 +83,4 @@ void set_counters(const stopwatch &watch, work each, const kernel_set *kernels, 
     watch.state.counters["of_limit"] =
         std::max(flops / peak_flops(kernels, engine == ENGINE_BF16, watch.level.threads),
                  bytes / bandwidth(watch.level));
-}
-
-std::string name_of_variants(variants picked, variants usual) {
-    std::string name;
-    for (int row = 0; row < VARIANT_COUNT; row++) {
-        if (picked.picks[row] != usual.picks[row])
-            name += std::string("/") + variant_table[row].name + ":" +
-                    std::to_string(value_of(picked, variant(row)));
-    }
-    return name;
 }

@@ -3,7 +3,7 @@
 
 #include <benchmark/benchmark.h>
 
-#include "bench/report/library.h"
+#include "measure/command/library.h"
 
 extern "C" {
 #include "bench/kernels/micro.h"
@@ -33,9 +33,6 @@ struct stopwatch {
 
 /* The limit is the tier's peak or the level's bandwidth, whichever the work comes nearer to. */
 void set_counters(const stopwatch &watch, work each, const kernel_set *kernels, engine_id engine);
-
-/* Such as "/slice_kib:36", for each that is not as usual. */
-std::string name_of_variants(variants picked, variants usual);
 
 /* Registering allocates no data and probes nothing. */
 void register_micros(const kernel_set *kernels);

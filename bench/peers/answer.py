@@ -1,4 +1,4 @@
-"""What every output is compared with before it is timed: measure/reference.c's float64 rows."""
+"""What every output is compared with before it is timed: the float64 rows of measure/check/."""
 
 import data
 import numpy as np

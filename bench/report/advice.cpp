@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "bench/report/cache_choices.h"
-#include "bench/report/text.h"
+#include "measure/command/text.h"
 
 namespace {
 
@@ -45,13 +45,13 @@ const CacheRow *choose(const std::vector<CacheRow> &rows, double step_share, dou
 std::string variable_for(const CacheRow &row, const CacheRow &own) {
     const lowtri_precision precision = row.shape().precision;
     if (!precision && !own.shape().precision) return {};
-    return format("LOWTRI_PRECISION=%s", lowtri_precision_name(precision));
+    return format("LOWTRI_PRECISION=%s", lowtri_precision_names[precision]);
 }
 
 std::string choice_text(const CacheRow &row, const CacheRow &own) {
     const std::string variable = variable_for(row, own);
     return cache_type_text(row.shape()) + " K and V at " +
-           lowtri_precision_name(row.shape().precision) + " precision" +
+           lowtri_precision_names[row.shape().precision] + " precision" +
            (variable.empty() ? "" : " (" + variable + ")");
 }
 
@@ -83,9 +83,11 @@ CacheAdvice recommend_cache(const std::vector<CacheRow> &rows, double step_share
                               "the noise or under %.0f%%.",
                               100 * most_error, 100 * (WORTHWHILE - 1))};
     if (best)
-        advice = {"Use " + choice_text(*best, own) + ": attention is " + effect_text(*best, own) +
-                      ".",
-                  best->shape().key_type, variable_for(*best, own)};
+        advice.text =
+            "Use " + choice_text(*best, own) + ": attention is " + effect_text(*best, own) + ".";
+    const CacheRow &choice = best ? *best : own;
+    if (!choice.shape().has_value_type) advice.type = choice.shape().key_type;
+    advice.variable = variable_for(choice, own);
     const double pace = best ? gain(*best, step_share, &interval::median) : 1;
     if (const CacheRow *coarse = choose(rows, step_share, pace, INFINITY); coarse && coarse != best)
         advice.text += " With " + choice_text(*coarse, own) + " it is " +
@@ -132,8 +134,7 @@ CacheAdvice cache_advice(const Report &report) {
         if (experiment.section == Section::Caches && !experiment.rounds)
             return {"No cache is recommended, since only half of their table was measured. Raise "
                     "--budget."};
-    const Subject &subject = report.options.subject;
-    return recommend_cache(rows, subject.calls() ? subject.share_of_steps() : 0.5);
+    return recommend_cache(rows, report.options.subject.share_of_steps());
 }
 
 ThreadAdvice thread_advice(const Report &report) {

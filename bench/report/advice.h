@@ -30,7 +30,7 @@ std::vector<CacheRow> cache_rows(const Report &report);
 /* Each has a few plain sentences, or none if it was not measured. No noisy row is recommended. */
 struct CacheAdvice {
     std::string text;
-    std::optional<lowtri_type> type{}; /* if a change is recommended */
+    std::optional<lowtri_type> type{}; /* that is recommended for both K and V */
     std::string variable{};            /* and the setting of its precision, if it needs one */
 };
 

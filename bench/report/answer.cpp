@@ -3,7 +3,7 @@
 #include <cstdio>
 
 #include "bench/report/advice.h"
-#include "bench/report/text.h"
+#include "measure/command/text.h"
 
 namespace {
 
@@ -21,8 +21,7 @@ std::string share_at(const Experiment *experiment) {
         experiment->section == Section::Masks ? experiment->mask.name() + " " : "";
     const std::string call = mask + call_text(*experiment);
     if (entry.beats_probe()) return "not known for " + call + ", as a probe was disturbed";
-    return format("%s%.0f%% for ", entry.is_noisy() ? "~" : "", 100 * entry.share_of_limit()) +
-           call;
+    return share_text(entry) + " for " + call;
 }
 
 std::string limit_text(const Report &report) {
@@ -65,7 +64,7 @@ std::vector<Row> settings_of(const Report &report) {
     const auto type = [&](const char *before, const char *after) {
         return cache.type ? format("%s%s%s", before, format_of(*cache.type).name, after) : "";
     };
-    if (!cache.type && !most) return {};
+    if (!cache.type && cache.variable.empty() && !most) return {};
     const std::string llama_cache =
         cache.type ? "-ctk " + llama_type(*cache.type) + " -ctv " + llama_type(*cache.type) : "";
     const std::string &precision = cache.variable;
@@ -89,10 +88,7 @@ std::vector<Row> settings_of(const Report &report) {
 }
 
 Table mask_summary(const Report &report) {
-    Table table{"answer",
-                "Each mask over full attention, and a shared prefix over private keys",
-                {"mask", "keys", "measured", "ideal"},
-                {}};
+    Table table{"answer", "Speedup over full attention", {"mask", "keys", "measured", "ideal"}, {}};
     for (const Section section : {Section::Masks, Section::Sharing}) {
         for (const Experiment *each : report.measured(section)) {
             if (!table.rows.empty() && table.rows.back().front() == each->mask.name())
@@ -104,6 +100,7 @@ Table mask_summary(const Report &report) {
                                   format("%.2fx", ideal)});
         }
     }
+    if (!report.measured(Section::Sharing).empty()) table.title += ", or over private keys";
     return table;
 }
 

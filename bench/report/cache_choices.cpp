@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "bench/report/text.h"
+#include "measure/command/text.h"
 
 namespace {
 
@@ -38,7 +38,7 @@ std::vector<CacheChoice> cache_choices(const lowtri_context *context,
             if (lowtri_shape_validate(&shape, nullptr) != LOWTRI_OK) return;
         const struct shape &first = variants.front();
         const CacheChoice choice{
-            cache_type_text(first) + ", " + lowtri_precision_name(first.precision), variants};
+            cache_type_text(first) + ", " + lowtri_precision_names[first.precision], variants};
         if (seen.insert(arithmetic_of(context, choice)).second) choices.push_back(choice);
     };
     offer(shapes);

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "bench/report/library.h"
+#include "measure/command/library.h"
 
 struct CacheChoice {
     std::string name;

@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <filesystem>
 #include <map>
 
 #include "bench/report/files.h"
 #include "bench/report/tables.h"
-#include "bench/report/text.h"
+#include "measure/command/text.h"
 
 namespace {
 
@@ -68,30 +67,23 @@ Timing timing_of(json_object *experiment, json_object *contender) {
     return timing;
 }
 
-StoredReport read_report(std::string path) {
-    if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
-        path += "/report.json";
-    try {
-        json_object *root = nullptr;
-        must(lowtri_json_read, path.c_str(), MAX_REPORT_BYTES, &root);
-        const Json owner(root);
-        const double version = positive(root, "format");
-        if (version > REPORT_FORMAT)
-            throw std::runtime_error(
-                format("its format is %g, and this lowtri reads up to %d", version, REPORT_FORMAT));
-        StoredReport report;
-        json_object *machine = member(root, "machine", json_type_object);
-        report.machine = {
-            {"machines", text(machine, "cpu") + " (" + text(machine, "cpu_model") + ")"},
-            {"ISAs", text(machine, "isa")},
-            {"threads", format("%g", positive(machine, "threads"))}};
-        for (json_object *experiment : items(root, "experiments"))
-            for (json_object *contender : items(experiment, "contenders"))
-                report.timings.push_back(timing_of(experiment, contender));
-        return report;
-    } catch (const std::runtime_error &failure) {
-        throw std::runtime_error(path + ": " + failure.what());
-    }
+StoredReport read_report(const char *path) {
+    json_object *root = nullptr;
+    must(lowtri_json_read, path, MAX_REPORT_BYTES, &root);
+    const Json owner(root);
+    const double version = positive(root, "format");
+    if (version > REPORT_FORMAT)
+        throw std::runtime_error(
+            format("its format is %g, and this lowtri reads up to %d", version, REPORT_FORMAT));
+    StoredReport report;
+    json_object *machine = member(root, "machine", json_type_object);
+    report.machine = {{"machines", text(machine, "cpu") + " (" + text(machine, "cpu_model") + ")"},
+                      {"ISAs", text(machine, "isa")},
+                      {"threads", format("%g", positive(machine, "threads"))}};
+    for (json_object *experiment : items(root, "experiments"))
+        for (json_object *contender : items(experiment, "contenders"))
+            report.timings.push_back(timing_of(experiment, contender));
+    return report;
 }
 
 /* The width that nine intervals in ten stay within. A busy host changes pace for seconds at a time,
@@ -122,7 +114,8 @@ Change judge(const Timing &before, const Timing &after, double tolerance, double
 } // namespace
 
 bool compare_reports(const std::string &old_path, const std::string &new_path, double tolerance) {
-    const StoredReport before = read_report(old_path), after = read_report(new_path);
+    const StoredReport before = read_named(old_path, "report.json", read_report);
+    const StoredReport after = read_named(new_path, "report.json", read_report);
     std::map<std::string, const Timing *> earlier;
     for (const Timing &timing : before.timings) earlier[timing.key] = &timing;
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "bench/report/cache_choices.h"
-#include "bench/report/text.h"
+#include "measure/command/text.h"
 
 namespace {
 
@@ -24,17 +24,10 @@ public:
     /* The costliest, until the rest could hardly matter. */
     void add_calls() {
         constexpr int MOST_ROWS = 12;
-        const recording *calls = subject_.calls();
-        double covered = 0;
-        for (int i = 0, rows = 0; calls && i < calls->summary.count && rows < MOST_ROWS; i++) {
-            const call_tally &tally = calls->summary.tallies[i];
-            if (!is_plain_inference(&tally.kind)) continue;
-            Experiment &experiment = add(Section::Calls, calls->shapes[i]);
-            experiment.tally = &tally;
+        for (int i = 0; i < std::min(subject_.calls_within(0.98), MOST_ROWS); i++) {
+            Experiment &experiment = add(Section::Calls, subject_.calls()->shapes[i]);
+            experiment.tally = &subject_.calls()->summary.tallies[i];
             enter(experiment, "skipping");
-            rows++;
-            covered += seconds_of(&tally);
-            if (covered >= 0.98 * calls->seconds) break;
         }
     }
 
@@ -104,11 +97,9 @@ public:
     void add_isas() {
         const struct shape shape = prompt_and_step(512, options_.contexts.front()).front();
         Experiment &experiment = add(Section::Isa, subject_.calls() ? within_reach(shape) : shape);
-        const problem asked = lowtri_shape_problem(&experiment.shape);
         for (const char *const *isa = info_.usable_isas; *isa; isa++) {
             const Context fixed = make_context(*isa, options_.profile, options_.threads);
-            enter(experiment, *isa).tiles =
-                lowtri_choose_tiling(lowtri_context_chooser(fixed.get()), &asked);
+            enter(experiment, *isa).tiles = chosen_tiling(fixed.get(), experiment.shape);
         }
         std::reverse(experiment.contenders.begin(), experiment.contenders.end());
     }
@@ -129,9 +120,8 @@ public:
         if (info_.profile_status != std::string("loaded")) return;
         for (const struct shape &shape : prompt_and_step(2048, options_.contexts.back())) {
             Experiment &experiment = add(Section::Tuning, shape);
-            const problem asked = lowtri_shape_problem(&shape);
             Contender &untuned = enter(experiment, "default");
-            untuned.tiles = lowtri_default_tiling(lowtri_context_chooser(context_), &asked);
+            untuned.tiles = default_tiling(context_, shape);
             untuned.threads = static_cast<int>(info_.threads);
             enter(experiment, "tuned");
         }
@@ -168,10 +158,9 @@ private:
         Contender &contender = experiment.contenders.emplace_back();
         contender.name = name;
         contender.own_shape = own_shape;
-        const problem asked = lowtri_shape_problem(&experiment.shape_of(contender));
         /* A profile would favour the one cache type that it was tuned for. */
-        const auto tiling_for = own_shape ? lowtri_default_tiling : lowtri_choose_tiling;
-        contender.tiles = tiling_for(lowtri_context_chooser(context_), &asked);
+        contender.tiles = own_shape ? default_tiling(context_, *own_shape)
+                                    : chosen_tiling(context_, experiment.shape);
         const int limit = contender.tiles.threads ? contender.tiles.threads : LOWTRI_MAX_THREADS;
         contender.threads = std::min(static_cast<int>(info_.threads), limit);
         return contender;

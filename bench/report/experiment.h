@@ -30,6 +30,11 @@ inline bool is_wide(const interval &of) {
     return !(of.high <= 1.25 * of.low);
 }
 
+/* What goes before a figure that is noisy, or that rests on one. */
+inline std::string noise_mark(bool is_noisy) {
+    return is_noisy ? "~" : "";
+}
+
 struct Speedup : interval {
     bool is_noisy() const {
         return is_wide(*this);

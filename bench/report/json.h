@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "bench/report/library.h"
+#include "measure/command/library.h"
 
 class Json {
 public:

@@ -10,7 +10,7 @@
 #include "bench/report/files.h"
 #include "bench/report/schedule.h"
 #include "bench/report/tables.h"
-#include "bench/report/text.h"
+#include "measure/command/text.h"
 
 namespace {
 

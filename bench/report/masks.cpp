@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "bench/report/text.h"
+#include "measure/command/text.h"
 
 std::string Mask::name() const {
     static const char *const names[] = {"causal",  "window",        "prefix",
@@ -46,6 +46,39 @@ Mask mask_of(const struct shape &shape) {
     if (shape.window) return {MaskKind::Window, shape.window};
     if (shape.chunk) return {MaskKind::Chunked, shape.chunk};
     return {shape.causal ? MaskKind::Causal : MaskKind::None};
+}
+
+/* A dense mask that is not causal is taken for padding, which it nearly always is. */
+static bool has_mask(const call_kind &call, MaskKind kind) {
+    const bool is_causal = has_call_trait(&call, CALL_CAUSAL);
+    switch (kind) {
+    case MaskKind::Prefix: return has_call_trait(&call, CALL_PREFIX);
+    case MaskKind::BlockSparse: return has_call_trait(&call, CALL_BLOCK_MASK);
+    case MaskKind::SharedPrefix: return has_call_trait(&call, CALL_SHARED_KEYS);
+    case MaskKind::Padding:
+        return !is_causal &&
+               (has_call_trait(&call, CALL_PADDED) || call.mask_type != NO_DENSE_MASK);
+    default: return false;
+    }
+}
+
+std::optional<Mask> own_mask(const Subject &subject, MaskKind kind) {
+    const recording *calls = subject.calls();
+    const struct model &model = subject.stack();
+    for (int i = 0; calls && i < calls->summary.count; i++) {
+        if (has_mask(calls->summary.tallies[i].kind, kind)) return Mask{kind};
+        const Mask own = mask_of(calls->shapes[i]);
+        if (own.kind == kind) return own;
+    }
+    for (int i = 0; i < model.group_count; i++) {
+        const layer &each = model.groups[i].layer;
+        const bool takes_padding =
+            each.role == ROLE_ENCODER && !each.fixed_keys && each.kind != LAYER_CHUNKED;
+        if (kind == MaskKind::Padding && takes_padding) return Mask{kind};
+        const Mask own = mask_of(lowtri_layer_shape(&model, &each, 1, 1));
+        if (own.kind == kind) return own;
+    }
+    return {};
 }
 
 void MaskedCall::show_random_blocks(const Mask &mask) {

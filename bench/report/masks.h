@@ -1,9 +1,7 @@
 /* The masks that the report measures. */
 #pragma once
 
-#include <vector>
-
-#include "bench/report/library.h"
+#include "measure/command/subject.h"
 
 enum class MaskKind {
     Causal,
@@ -39,6 +37,9 @@ double distinct_share(const Mask &prefix, int64_t keys);
 
 /* The narrowest of the shape's own rules. */
 Mask mask_of(const struct shape &shape);
+
+/* The subject's own mask of that kind, with the span of a window, chunk or pick. */
+std::optional<Mask> own_mask(const Subject &subject, MaskKind kind);
 
 /* A call with a mask applied, and the arrays that it then points to. */
 class MaskedCall {

@@ -1,12 +1,8 @@
-# Stays empty if the report's libraries are missing.
-report_sources = []
-if not add_languages('cpp', required: tools, native: false)
-  subdir_done()
-endif
-cli11 = dependency('CLI11', required: tools)
+# Stays so if Chart.js is missing.
+report_dep = disabler()
 chart_js = get_option('chart_js')
 tools.require(fs.is_file(chart_js), error_message: f'there is no @chart_js@; set -Dchart_js')
-if not (cli11.found() and fs.is_file(chart_js))
+if not fs.is_file(chart_js)
   subdir_done()
 endif
 
@@ -22,24 +18,26 @@ page = configure_file(
   },
 )
 
-report_sources = files(
+report = static_library(
+  'report',
   'advice.cpp',
   'answer.cpp',
   'cache_choices.cpp',
   'compare.cpp',
   'design.cpp',
   'files.cpp',
-  'main.cpp',
   'masks.cpp',
   'measure.cpp',
   'options.cpp',
   'report.cpp',
   'schedule.cpp',
-  'subject.cpp',
   'tables.cpp',
-  'text.cpp',
   'to_csv.cpp',
   'to_json.cpp',
   'to_page.cpp',
-) + [page]
-report_dependencies = [workload_dep, cli11]
+  page,
+  implicit_include_directories: false, # or our json.h would hide json-c's
+  dependencies: command_dep,
+  override_options: untimed_cpp,
+)
+report_dep = declare_dependency(link_with: report, dependencies: command_dep)

@@ -1,55 +1,21 @@
 #include "bench/report/options.h"
 
-#include <algorithm>
-#include <array>
-#include <charconv>
-#include <iostream>
-
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
-
-#include "bench/report/text.h"
+#include "measure/command/flags.h"
 
 namespace {
-
-constexpr usual_heads USUAL_HEADS{8, 2};
 
 /* Flags that do not land in Options as they are. */
 struct Flags {
     bool quick = false;
-    std::array<std::optional<std::string>, SHAPE_FLAG_COUNT> shape;
-    int64_t batch = 1;
+    ShapeFlags shape{8, 2};
     std::vector<std::string> masks;
     int64_t window = 256, block = 64, top_k = 64, sequences = 8;
     double prefix = 0.25, padding = 0.5, density = 0.25, shared = 0.875;
 };
 
-/* CLI11 alone reads 0128 as octal, and lets NaN through a range. */
-template <class Number>
-CLI::Validator from(Number least, Number most) {
-    const std::string range = format("%.10g to %.10g", double(least), double(most));
-    const auto check = [=](std::string &text) -> std::string {
-        CLI::detail::trim(text);
-        Number value{};
-        const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), value);
-        if (failure != std::errc{} || *end || !(least <= value && value <= most))
-            return "\"" + text + "\" is not a " + (std::is_integral_v<Number> ? "whole " : "") +
-                   "number from " + range;
-        text = std::to_string(value);
-        return {};
-    };
-    return {check, ""};
-}
-
-void add_shape_flags(CLI::App &app, Flags &flags, Options &options) {
+void add_length_flags(CLI::App &app, ShapeFlags &shape, Options &options) {
     const auto count = from<int64_t>(1, LOWTRI_MAX_TOKENS);
-    app.option_defaults()->group("Shape");
-    for (int flag = 0; flag < SHAPE_FLAG_COUNT; flag++) {
-        const flag_help help = lowtri_shape_flag_help(static_cast<shape_flag>(flag), USUAL_HEADS);
-        app.add_option(help.name, flags.shape[flag], std::string(help.text))->type_name(help.value);
-    }
-    app.add_option("--batch", flags.batch, "Sequences (1)")->transform(count);
+    app.add_option("--batch", shape.batch, "Sequences (1)")->transform(count)->excludes("--calls");
     app.add_option("--lengths", options.lengths, "Prefill lengths, such as 512,2048")
         ->delimiter(',')
         ->transform(count);
@@ -126,24 +92,10 @@ void add_other_jobs(CLI::App &app, Options &options) {
     });
 }
 
-void settle_subject(const CLI::App &app, const Flags &flags, Options &options) {
-    shape_flags given{};
-    for (int flag = 0; flag < SHAPE_FLAG_COUNT; flag++) {
-        if (const std::optional<std::string> &text = flags.shape[flag])
-            must(lowtri_read_shape_flag, &given, static_cast<shape_flag>(flag), text->c_str());
-    }
-    if (given.calls_path && app.count("--batch"))
-        throw std::runtime_error("--calls excludes --batch: it gives the batch");
-    options.subject = Subject(given, USUAL_HEADS, flags.batch);
-    options.shape = options.subject.bare_shape();
-    if (given.calls_path && !options.threads)
-        options.threads = lowtri_recorded_threads(options.subject.calls());
-}
-
 /* A workload brings its own masks, and a mask's flag asks for that one too. */
 void settle_masks(const CLI::App &app, const Flags &flags, Options &options) {
     const auto offer = [&](Mask mask, bool has_flag) {
-        const std::optional<Mask> own = options.subject.mask(mask.kind);
+        const std::optional<Mask> own = own_mask(options.subject, mask.kind);
         if (own && own->span && !has_flag) mask.span = own->span;
         const bool is_usual = !options.subject.is_workload() && mask.kind != MaskKind::Chunked &&
                               (mask.kind != MaskKind::SharedPrefix || options.sections.empty());
@@ -170,17 +122,17 @@ void settle_masks(const CLI::App &app, const Flags &flags, Options &options) {
 /* The usual lengths stop at the model's limit; the user's own are kept. */
 void settle_lengths(std::vector<int64_t> &lengths, const std::vector<int64_t> &usual,
                     const Options &options) {
-    if (lengths.empty()) {
-        const int64_t limit = options.subject.most_tokens();
-        for (const int64_t length : usual)
-            lengths.push_back(limit ? std::min(length, limit) : length);
-    }
+    if (lengths.empty())
+        for (const int64_t length : usual) lengths.push_back(options.subject.clipped(length));
     std::sort(lengths.begin(), lengths.end());
     lengths.erase(std::unique(lengths.begin(), lengths.end()), lengths.end());
 }
 
 void settle(const CLI::App &app, const Flags &flags, Options &options) {
-    settle_subject(app, flags, options);
+    options.subject = Subject(flags.shape);
+    options.shape = options.subject.bare_shape();
+    if (options.subject.calls() && !options.threads)
+        options.threads = lowtri_recorded_threads(options.subject.calls());
     settle_masks(app, flags, options);
     const bool has_own_lengths = !options.lengths.empty() || !options.contexts.empty();
     options.prints_tables |= has_own_lengths || !options.sections.empty() || !flags.masks.empty();
@@ -207,18 +159,11 @@ std::optional<Options> parse_options(int argc, char **argv) {
         "lowtri-report");
     app.set_version_flag("--version", LOWTRI_VERSION);
     add_run_flags(app, flags, options);
-    add_shape_flags(app, flags, options);
+    add_shape_flags(app, flags.shape);
+    add_length_flags(app, flags.shape, options);
     add_mask_flags(app, flags);
     add_other_jobs(app, options);
-    try {
-        app.parse(argc, argv);
-    } catch (const CLI::Success &answer) {
-        app.exit(answer);
-        return {};
-    }
-    for (const CLI::Option *flag : app.get_options())
-        if (flag->count() && flag->results().front().empty())
-            throw std::runtime_error(flag->get_name() + " is empty");
+    if (!parse(app, argc, argv)) return {};
     settle(app, flags, options);
     options.command = "lowtri-report";
     for (int i = 1; i < argc; i++) options.command += " " + shell_word(argv[i]);

@@ -1,9 +1,7 @@
 /* The command line, checked and with its defaults settled. */
 #pragma once
 
-#include <optional>
-
-#include "bench/report/subject.h"
+#include "bench/report/masks.h"
 
 struct Options {
     std::string command;

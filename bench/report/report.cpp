@@ -5,12 +5,19 @@
 #include <map>
 
 #include "bench/report/cache_choices.h"
-#include "bench/report/text.h"
+#include "measure/command/text.h"
 
 std::vector<const Experiment *> Report::measured(Section section) const {
     std::vector<const Experiment *> found;
     for (const Experiment &experiment : experiments)
         if (experiment.section == section && experiment.rounds) found.push_back(&experiment);
+    return found;
+}
+
+std::vector<const Experiment *> Report::measured(const Mask &mask) const {
+    std::vector<const Experiment *> found;
+    for (const Experiment *experiment : measured(Section::Masks))
+        if (experiment->mask.kind == mask.kind) found.push_back(experiment);
     return found;
 }
 
@@ -28,7 +35,7 @@ std::string shape_text(const struct shape &shape) {
     text += format(", %s", format_of(shape.query_type).name);
     if (shape.key_type != shape.query_type || shape.has_value_type)
         text += " with " + cache_type_text(shape) + " K and V";
-    if (shape.precision) text += format(", %s products", lowtri_precision_name(shape.precision));
+    if (shape.precision) text += format(", %s products", lowtri_precision_names[shape.precision]);
     if (shape.softcap) text += format(", softcap %g", shape.softcap);
     return text;
 }
@@ -92,29 +99,25 @@ static std::vector<std::string> notes_on(const Subject &subject) {
     std::vector<std::string> notes;
     for (int i = 0; subject.model() && i < subject.model()->assumptions.count; i++)
         notes.push_back(printable(subject.model()->assumptions.lines[i]));
-    if (const recording *calls = subject.calls()) {
-        double training = 0;
-        for (int i = 0; i < calls->summary.count; i++)
-            if (!is_plain_inference(&calls->summary.tallies[i].kind))
-                training += seconds_of(&calls->summary.tallies[i]);
-        if (training > 0)
-            notes.push_back(format("Backward passes, dropout and reproducible calls took %.0f%% of "
-                                   "the recorded time. The rest of this report leaves them out.",
-                                   100 * training / calls->seconds));
-    }
+    if (const recording *calls = subject.calls(); calls && calls->training_seconds > 0)
+        notes.push_back(format("Backward passes, dropout and reproducible calls took %.0f%% of "
+                               "the recorded time. The rest of this report leaves them out.",
+                               100 * calls->training_seconds / calls->seconds));
     return notes;
 }
 
 std::vector<std::string> Report::notes() const {
     std::vector<std::string> notes = notes_on(options.subject);
-    int speedups = 0, noisy = 0;
+    int figures = 0, noisy = 0;
     bool beats_probe = false;
     std::map<std::string, std::map<std::string, std::string>> lengths_left_out;
     for (const Experiment &experiment : experiments) {
         for (const Contender &contender : experiment.contenders) {
             beats_probe |= experiment.rounds && contender.beats_probe() && !contender.own_shape;
+            figures += experiment.rounds > 0;
+            noisy += experiment.rounds && contender.is_noisy();
             for (const auto &speedup : {contender.speedup, contender.speedup_over_dense}) {
-                speedups += speedup.has_value();
+                figures += speedup.has_value();
                 noisy += speedup && speedup->is_noisy();
             }
         }
@@ -126,9 +129,10 @@ std::vector<std::string> Report::notes() const {
         lengths += (lengths.empty() ? "" : ", ") + std::to_string(experiment.shape.keys);
     }
     if (noisy)
-        notes.push_back(format("The machine was too noisy to pin down %d of %d speedups, marked ~. "
-                               "Stop other work, or raise --budget.",
-                               noisy, speedups));
+        notes.push_back(format(
+            "The machine was too noisy to pin down %d of %d times and speedups. They are marked ~, "
+            "as is each total that rests on one. Stop other work, or raise --budget.",
+            noisy, figures));
     if (beats_probe)
         notes.emplace_back("Some calls beat the probed limit, so a probe was disturbed. Do not "
                            "trust the shares of the limit.");
@@ -140,8 +144,8 @@ std::vector<std::string> Report::notes() const {
         notes.push_back(note);
     }
     if (info.profile_status != std::string("loaded"))
-        notes.push_back(format("Tuned against default needs a profile from lowtri-tune. This "
-                               "machine's is %s, so everything ran on defaults.",
+        notes.push_back(format("Everything ran on default tiles, since this machine's profile is "
+                               "%s. lowtri-tune makes one.",
                                info.profile_status));
     return notes;
 }
@@ -161,17 +165,19 @@ static double exponent(const std::vector<const Experiment *> &series, Y y) {
 
 static Growth fit(const std::string &name, const std::vector<const Experiment *> &series,
                   int entry) {
-    return {name, series.front()->shape.keys, series.back()->shape.keys,
+    return {name,
+            series.front()->shape.keys,
+            series.back()->shape.keys,
             exponent(series, [=](auto *point) { return point->contenders[entry].median_seconds; }),
-            exponent(series, [=](auto *point) { return point->contenders[entry].flops; })};
+            exponent(series, [=](auto *point) { return point->contenders[entry].flops; }),
+            std::any_of(series.begin(), series.end(),
+                        [=](auto *point) { return point->contenders[entry].is_noisy(); })};
 }
 
 std::vector<Growth> Report::growth() const {
     std::vector<Growth> fits;
     for (const Mask &mask : options.masks) {
-        std::vector<const Experiment *> series;
-        for (const Experiment *experiment : measured(Section::Masks))
-            if (experiment->mask.kind == mask.kind) series.push_back(experiment);
+        std::vector<const Experiment *> series = measured(mask);
         if (series.size() < 3) continue;
         series.erase(series.begin(), series.end() - 3);
         if (fits.empty()) fits.push_back(fit("full", series, FULL));
@@ -181,7 +187,7 @@ std::vector<Growth> Report::growth() const {
 }
 
 std::string ModelTotal::milliseconds() const {
-    return (is_noisy ? "~" : "") + figure(1e3 * seconds);
+    return noise_mark(is_noisy) + figure(1e3 * seconds);
 }
 
 std::vector<ModelTotal> Report::model_totals(Section section) const {

@@ -9,6 +9,7 @@ struct Growth {
     std::string series; /* "full", or a mask's name */
     int64_t from_tokens, to_tokens;
     double exponent, pair_exponent;
+    bool is_noisy; /* at one of those */
 };
 
 /* Attention over all of a model's layers. */
@@ -38,7 +39,8 @@ struct Report {
     std::vector<Experiment> experiments;
 
     std::vector<const Experiment *> measured(Section section) const;
-    std::string model_name() const;         /* empty without a model */
+    std::vector<const Experiment *> measured(const Mask &mask) const; /* of Section::Masks */
+    std::string model_name() const;                                   /* empty without a model */
     std::string finding() const;            /* of the workload, or else of the first mask */
     std::string setting() const;            /* the machine and the shape, in a line */
     const Experiment *leading_mask() const; /* the first, at its longest length; or NULL */

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "bench/report/measure.h"
-#include "bench/report/text.h"
+#include "measure/command/text.h"
 
 namespace {
 
@@ -27,9 +27,8 @@ public:
             double seconds = 0.02 + lowtri_forecast_workload(&experiment.shape);
             for (const Contender &contender : experiment.contenders) {
                 double &peak = peaks_[{contender.tiles.kernels, contender.threads}];
-                /* The best of a few, since one stalled probe would skew every forecast. */
-                for (int tries = peak ? 0 : 3; tries > 0; tries--)
-                    peak = std::max(peak, probe_peak(context, experiment.shape, contender));
+                const auto probe = [&] { return probe_peak(context, experiment.shape, contender); };
+                if (!peak) peak = best_of(3, probe);
                 const struct shape work = work_of(experiment, contender);
                 /* The rounds, the check, and one call that sets the pace. */
                 seconds += (MIN_ROUNDS + 2) * lowtri_forecast_call(&work, std::max(peak, 1e8)) +

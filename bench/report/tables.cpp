@@ -4,11 +4,16 @@
 #include <cstdio>
 
 #include "bench/report/advice.h"
-#include "bench/report/text.h"
+#include "measure/command/text.h"
 
 std::string speedup_text(const Speedup &speedup) {
-    return format("%s%.2fx [%.2f, %.2f]", speedup.is_noisy() ? "~" : "", speedup.median,
-                  speedup.low, speedup.high);
+    return noise_mark(speedup.is_noisy()) +
+           format("%.2fx [%.2f, %.2f]", speedup.median, speedup.low, speedup.high);
+}
+
+std::string share_text(const Contender &contender) {
+    return noise_mark(contender.is_noisy() || contender.beats_probe()) +
+           format("%.0f%%", 100 * contender.share_of_limit());
 }
 
 std::string call_text(const Experiment &experiment) {
@@ -22,17 +27,16 @@ std::string call_text(const Experiment &experiment) {
 
 namespace {
 
+std::string median_text(const Contender &contender) {
+    return noise_mark(contender.is_noisy()) + figure(1e3 * contender.median_seconds);
+}
+
 std::string latency(const Contender &contender) {
-    return figure(1e3 * contender.median_seconds) + " (" + figure(1e3 * contender.p95_seconds) +
-           ")";
+    return median_text(contender) + " (" + figure(1e3 * contender.p95_seconds) + ")";
 }
 
 std::string giga(double amount, double seconds = 1) {
     return figure(amount / seconds / 1e9);
-}
-
-std::string share(const Contender &contender) {
-    return format("%s%.0f%%", contender.beats_probe() ? "~" : "", 100 * contender.share_of_limit());
 }
 
 Table mask_table(const Report &report, const Mask &mask) {
@@ -42,8 +46,7 @@ Table mask_table(const Report &report, const Mask &mask) {
                 {"tokens", "full ms", "dense ms", mask.name() + " ms", "over full",
                  is_causal ? "2N/(N+1)" : "by pairs", "by tiles", "over dense"},
                 {}};
-    for (const Experiment *experiment : report.measured(Section::Masks)) {
-        if (experiment->mask.kind != mask.kind) continue;
+    for (const Experiment *experiment : report.measured(mask)) {
         const auto &entries = experiment->contenders;
         table.rows.push_back({std::to_string(experiment->shape.keys), latency(entries[FULL]),
                               latency(entries[DENSE]), latency(entries[SKIPPING]),
@@ -68,7 +71,7 @@ Table sharing_table(const Report &report) {
             {std::to_string(experiment->shape.keys), latency(experiment->contenders.front()),
              latency(shared), speedup_text(*shared.speedup),
              format("%.2fx", experiment->byte_ratio()), std::to_string(shared.counts.allowed_pairs),
-             std::to_string(shared.counts.shared_pairs), share(shared)});
+             std::to_string(shared.counts.shared_pairs), share_text(shared)});
     }
     return table;
 }
@@ -80,12 +83,11 @@ Table prefill_limit_table(const Report &report) {
                 "Prefill against the machine's limit: " + mask.description(),
                 {"tokens", "GFLOP/s", "peak GFLOP/s", "of limit"},
                 {}};
-    for (const Experiment *experiment : report.measured(Section::Masks)) {
-        if (experiment->mask.kind != mask.kind) continue;
+    for (const Experiment *experiment : report.measured(mask)) {
         const Contender &entry = experiment->contenders[SKIPPING];
         table.rows.push_back({std::to_string(experiment->shape.keys),
                               giga(entry.flops, entry.median_seconds), giga(entry.peak_flops),
-                              share(entry)});
+                              share_text(entry)});
     }
     return table;
 }
@@ -101,7 +103,7 @@ Table decode_table(const Report &report) {
         table.rows.push_back({std::to_string(experiment->shape.keys), experiment->mask.name(),
                               latency(entry), giga(entry.bytes, entry.median_seconds),
                               giga(entry.peak_bytes), giga(entry.flops, entry.median_seconds),
-                              giga(entry.peak_flops), share(entry)});
+                              giga(entry.peak_flops), share_text(entry)});
     }
     return table;
 }
@@ -114,7 +116,8 @@ Table growth_table(const Report &report) {
     for (const Growth &fit : report.growth())
         table.rows.push_back(
             {fit.series, std::to_string(fit.from_tokens) + " to " + std::to_string(fit.to_tokens),
-             format("%.2f", fit.exponent), format("%.2f", fit.pair_exponent)});
+             noise_mark(fit.is_noisy) + format("%.2f", fit.exponent),
+             format("%.2f", fit.pair_exponent)});
     return table;
 }
 
@@ -156,13 +159,13 @@ Table calls_table(const Report &report) {
              shape_text(shape), is_pool ? "shared keys" : experiment->mask.name(),
              std::to_string(shape.queries), std::to_string(shape.keys),
              figure(1e3 * seconds * shape.batch / experiment->tally->sequences), latency(entry),
-             share(entry)});
+             share_text(entry)});
     }
     return table;
 }
 
 Table cache_table(const Report &report) {
-    Table table{"caches", "Caches, in one layer", {"cache, precision"}, {}};
+    Table table{"caches", "Caches, in one layer on default tiles", {"cache, precision"}, {}};
     for (const Experiment *experiment : report.measured(Section::Caches)) {
         table.title += (table.header.size() > 1 ? "; " : ": ") + call_text(*experiment);
         table.header.insert(table.header.end(),
@@ -173,7 +176,7 @@ Table cache_table(const Report &report) {
         Row &row = table.rows.emplace_back(Row{choice.either().name});
         for (const Contender *entry : {choice.prompt, choice.step})
             if (entry)
-                row.insert(row.end(), {figure(1e3 * entry->median_seconds),
+                row.insert(row.end(), {median_text(*entry),
                                        entry->speedup ? speedup_text(*entry->speedup) : "yours"});
         row.insert(row.end(),
                    {figure(choice.either().bytes / 0x1p20), format("%.1e", choice.error())});
@@ -191,7 +194,7 @@ Table contender_table(const Experiment &experiment, const std::string &subject) 
         table.rows.push_back(
             {entry.name, latency(entry), entry.speedup ? speedup_text(*entry.speedup) : "",
              entry.speedup ? entry.speedup->verdict() : "", giga(entry.flops, entry.median_seconds),
-             giga(entry.peak_flops), share(entry)});
+             giga(entry.peak_flops), share_text(entry)});
     return table;
 }
 

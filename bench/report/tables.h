@@ -18,6 +18,7 @@ std::vector<Table> tables_of(const Report &report);
 std::vector<Row> facts_of(const Report &report);
 
 std::string speedup_text(const Speedup &speedup);
+std::string share_text(const Contender &contender); /* of the limit */
 std::string call_text(const Experiment &experiment);
 
 void print_table(const Table &table);

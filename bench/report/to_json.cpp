@@ -3,7 +3,7 @@
 #include "bench/report/answer.h"
 #include "bench/report/cache_choices.h"
 #include "bench/report/files.h"
-#include "bench/report/text.h"
+#include "measure/command/text.h"
 
 namespace {
 
@@ -39,7 +39,7 @@ Json contender_json(const Contender &entry, const struct shape &shape) {
         {"peak_gbps", entry.peak_bytes ? entry.peak_bytes / 1e9 : NAN},
         {"share_of_limit", entry.share_of_limit()},
         {"kv_type", cache_type_text(shape)},
-        {"precision", lowtri_precision_name(shape.precision)},
+        {"precision", lowtri_precision_names[shape.precision]},
         {"cache_bytes", static_cast<int64_t>(entry.bytes)},
         {"error", entry.error},
     });
@@ -57,7 +57,7 @@ Json shape_json(const struct shape &shape) {
         {"value_in_key", shape.value_in_key},
         {"type", format_of(shape.query_type).name},
         {"kv_type", cache_type_text(shape)},
-        {"precision", lowtri_precision_name(shape.precision)},
+        {"precision", lowtri_precision_names[shape.precision]},
         {"softcap", double{shape.softcap}},
     });
 }
@@ -90,7 +90,8 @@ Json growth_json(const Growth &fit) {
                    {"from_tokens", fit.from_tokens},
                    {"to_tokens", fit.to_tokens},
                    {"exponent", fit.exponent},
-                   {"pair_exponent", fit.pair_exponent}});
+                   {"pair_exponent", fit.pair_exponent},
+                   {"noisy", fit.is_noisy}});
 }
 
 Json model_json(const Report &report) {

@@ -1,26 +1,25 @@
 /* The rows of lowtri-tuning-bench. Each prints its figures. */
-#ifndef LOWTRI_BENCH_TUNING_ROWS_H
-#define LOWTRI_BENCH_TUNING_ROWS_H
+#pragma once
 
-#include "tune/trial.h"
+#include "tune/show.h"
 
-void lowtri_bench_search(lowtri_context *context);
-void lowtri_bench_suite(lowtri_context *context);
-void lowtri_bench_scaling(lowtri_context *context);
-void lowtri_bench_scaling_model(lowtri_context *context);
-void lowtri_bench_crowding(lowtri_context *context);
-void lowtri_bench_overhead(lowtri_context *context);
+extern "C" {
+#include "tune/candidates.h"
+#include "tune/search.h"
+}
 
-/* These end the program on a failure. */
-void lowtri_bench_require(lowtri_status status, const lowtri_error *error);
-struct workload lowtri_bench_workload(lowtri_context *context, const struct shape *shape);
-void lowtri_bench_check(const struct trial *trial);
+void bench_search(lowtri_context *context);
+void bench_suite(lowtri_context *context);
+void bench_scaling(lowtri_context *context);
+void bench_scaling_model(lowtri_context *context);
+void bench_crowding(lowtri_context *context);
+void bench_overhead(lowtri_context *context);
 
-/* The time of `trial` over that of `reference`, from checked, interleaved runs. */
-struct interval lowtri_bench_cost(struct trial trial, struct trial reference, double seconds);
+inline trial default_trial(lowtri_context *context, Workload &data) {
+    return {context, &data, default_tiling(context, data.shape), false};
+}
 
-void lowtri_bench_print(const char *label, struct interval ratio);
+/* The time of `subject` over that of `reference`, from checked, interleaved runs. */
+interval cost(trial subject, trial reference, double seconds);
 
-struct shape lowtri_bench_shape(const char *suite_name);
-
-#endif
+void print_ratio(const std::string &label, interval ratio);

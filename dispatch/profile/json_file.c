@@ -25,11 +25,11 @@ static lowtri_status refuse_at(const char *text, size_t offset, const char *caus
 
 lowtri_status lowtri_json_parse(const char *text, size_t length, size_t max_bytes,
                                 json_object **object, lowtri_error *error) {
-    if (length == 0) return REFUSE(error, "it is empty");
     if (length > max_bytes) return REFUSE(error, "it is larger than %zu MiB", max_bytes >> 20);
-    if (starts_with(text, length, "\xef\xbb\xbf") || starts_with(text, length, "\xff\xfe") ||
-        starts_with(text, length, "\xfe\xff"))
-        return REFUSE(error, "it starts with a byte-order mark; save it as UTF-8 without one");
+    if (starts_with(text, length, "\xef\xbb\xbf")) text += 3, length -= 3; /* as Notepad saves it */
+    if (length == 0) return REFUSE(error, "it is empty");
+    if (starts_with(text, length, "\xff\xfe") || starts_with(text, length, "\xfe\xff"))
+        return REFUSE(error, "it starts with the byte-order mark of UTF-16; save it as UTF-8");
     json_tokener *tokener = json_tokener_new();
     if (!tokener) return lowtri_fail(error, LOWTRI_OUT_OF_MEMORY, "no memory to parse it");
     json_tokener_set_flags(tokener, JSON_TOKENER_VALIDATE_UTF8);

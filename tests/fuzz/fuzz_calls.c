@@ -4,7 +4,7 @@
 
 #include "dispatch/profile/json_file.h"
 #include "dispatch/record/calls_file.h"
-#include "measure/recording.h"
+#include "measure/shapes/recording.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "kernels/contract/float_mode.h"
-#include "measure/random.h"
+#include "measure/shapes/random.h"
 #include "tests/kernels/tiers.h"
 #include "tests/oracle/formats.h"
 

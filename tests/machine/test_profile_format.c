@@ -175,7 +175,7 @@ TEST(each_fault_is_named) {
         {"compact", "compact\\u0000", "placement is"},
         {"\"cores\": 8,", "\"cores\": 8;", "bad JSON at line 13, column 17"},
         {"]\n}\n", "]\n}\n{}", "text follows"},
-        {"{", "\xef\xbb\xbf{", "byte-order mark"},
+        {"{", "\xff\xfe{", "byte-order mark"},
     };
     for (int i = 0; i < COUNT(edits); i++) {
         start_afresh();

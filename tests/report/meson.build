@@ -5,3 +5,6 @@ foreach name : ['model', 'timing', 'workload']
     suite: 'report',
   )
 endforeach
+
+answer = executable('test_answer', 'test_answer.cpp', dependencies: [report_dep, cmocka], override_options: untimed_cpp)
+test('report-answer', answer, suite: 'report')

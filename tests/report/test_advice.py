@@ -97,7 +97,7 @@ def test_a_choice_is_recommended_only_beyond_the_noise(report):
     assert advice.startswith(most_exact or ("No cache" if has_doubt else "Keep f32 K and V"))
     assert ("too noisy" in advice) == has_doubt
     applied = re.findall(r"-ctk (\w+)", report["settings"].get("llama.cpp", ""))
-    assert applied == re.findall(r"^Use (\w+)", advice)
+    assert applied == re.findall(r"^(?:Use|Keep) (\w+)", advice)
 
 
 def test_threads_are_recommended_only_from_steady_rows(report):

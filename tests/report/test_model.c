@@ -7,15 +7,24 @@
 
 #include <cmocka.h>
 
-#include "measure/model.h"
+#include "measure/config/model.h"
 
 /* json-c takes single quotes, which keeps these readable. */
 #define PLAIN "'num_attention_heads': 32, 'hidden_size': 4096, 'num_hidden_layers': 24"
 
+static lowtri_status parse(const char *text, size_t length, struct model *model,
+                           lowtri_error *error) {
+    json_object *root = NULL;
+    lowtri_status status = lowtri_json_parse(text, length, MAX_CONFIG_BYTES, &root, error);
+    if (status == LOWTRI_OK) status = lowtri_model_read(root, model, error);
+    json_object_put(root);
+    return status;
+}
+
 static struct model parsed(const char *text) {
-    struct model model;
+    struct model model = {0};
     lowtri_error error;
-    if (lowtri_model_parse(text, strlen(text), &model, &error)) fail_msg("%s", error.message);
+    if (parse(text, strlen(text), &model, &error)) fail_msg("%s", error.message);
     return model;
 }
 
@@ -26,6 +35,7 @@ static void heads_are_read_in_every_spelling(void **state) {
         int64_t heads, kv_heads, width;
     } cases[] = {
         {"{" PLAIN "}", 32, 32, 128},
+        {"\xef\xbb\xbf{" PLAIN "}", 32, 32, 128},
         {"{" PLAIN ", 'num_key_value_heads': null, 'head_dim': null}", 32, 32, 128},
         {"{" PLAIN ", 'num_key_value_heads': 8.0, 'head_dim': 64}", 32, 8, 64},
         {"{" PLAIN ", 'limit': Infinity, 'x': NaN, 'y': 1000000000000000019884624838656}", 32, 32,
@@ -261,7 +271,7 @@ static void a_long_name_is_cut_between_characters(void **state) {
 static void assert_refused(const char *text, size_t length, const char *cause) {
     struct model model;
     lowtri_error error = {""};
-    if (!lowtri_model_parse(text, length, &model, &error) || !strstr(error.message, cause))
+    if (!parse(text, length, &model, &error) || !strstr(error.message, cause))
         fail_msg("\"%s\" does not say \"%s\"", error.message, cause);
 }
 
@@ -272,7 +282,7 @@ static void refusals_name_the_cause(void **state) {
         {"[1]", "not a JSON object"},
         {"{\n'a': ?}", "line 2, column 6"},
         {"{" PLAIN, "ends too soon"},
-        {"\xef\xbb\xbf{" PLAIN "}", "byte-order mark"},
+        {"\xff\xfe{" PLAIN "}", "byte-order mark"},
         {"{}", "num_attention_heads"},
         {"{" PLAIN ", 'model_type': 'mamba2'}", "no attention"},
         {"{'n_head': 12, 'n_layer': 1}", "hidden_size"},

@@ -156,9 +156,9 @@ def test_the_recorded_command_can_be_pasted(folder, report):
 
 
 def test_a_path_that_is_not_utf8_leaves_the_json_valid(run, tmp_path):
-    out = tmp_path / "caf\udce9"
+    out = tmp_path / "日本語 caf\udce9"
     assert run(*TINY, "--lengths", 64, "--rounds", 8, "--out", out).returncode == 0
-    assert r"caf\xe9'" in json.loads((out / "report.json").read_bytes())["command"]
+    assert r"日本語 caf\xe9'" in json.loads((out / "report.json").read_bytes())["command"]
 
 
 def test_what_does_not_fit_the_budget_is_named_and_has_no_figures(run, tmp_path):
@@ -194,7 +194,8 @@ def test_tuned_runs_the_profile_and_default_does_not(run, environment, tmp_path)
     sizes = ("--lengths", 64, "--contexts", 64, "--rounds", 8)
     run(*shape, *sizes, "--sections", "caches", "--profile", path, "--out", tmp_path)
     caches = section(json.loads((tmp_path / "report.json").read_bytes()), "caches")
-    assert {entry["isa"] for entry in caches[0]["contenders"]} == {default["isa"]}
+    terms = {(entry["isa"], entry["threads"]) for entry in caches[0]["contenders"]}
+    assert terms == {(default["isa"], default["threads"])}
 
 
 def test_the_self_check_exits_by_its_count(run):
@@ -225,7 +226,7 @@ def test_an_interrupt_keeps_what_is_finished(start, tmp_path):
         ("--budget nan", "--budget"),
         ("--masks triangle", "triangle"),
         ("--isa mmx", '--isa is "mmx"'),
-        ("--type q4_0", "queries cannot be q4_0"),
+        ("--type q4_0", "--type: q4_0 not in {f32,f16,bf16}"),
         ("--kv-type q8_0 --width 80", "multiples of 32"),
         ("--heads 6 --kv-heads 4", "does not divide"),
         ("--lengths 128,2000000000", "GiB of memory"),

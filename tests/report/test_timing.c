@@ -5,8 +5,8 @@
 
 #include <cmocka.h>
 
-#include "measure/random.h"
-#include "measure/timing.h"
+#include "measure/shapes/random.h"
+#include "measure/timing/rounds.h"
 
 static void quantiles_interpolate(void **state) {
     (void)state;

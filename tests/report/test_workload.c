@@ -7,9 +7,9 @@
 #include <cmocka.h>
 
 #include "dispatch/machine/tiers.h"
-#include "measure/check.h"
-#include "measure/probe.h"
-#include "measure/workload.h"
+#include "measure/check/check.h"
+#include "measure/shapes/workload.h"
+#include "measure/timing/probe.h"
 
 static lowtri_context *context;
 static lowtri_error error;
@@ -92,7 +92,7 @@ static void a_bias_differs_from_head_to_head(void **state) {
 static void data_has_unit_variance(void **state) {
     (void)state;
     struct workload workload;
-    assert_ok(lowtri_workload_create(context, &SMALL, 7, &workload, &error));
+    assert_ok(lowtri_workload_create(context, &SMALL, 1, &workload, &error));
     const float *q = workload.call.q.data;
     const int64_t count = SMALL.batch * SMALL.heads * SMALL.queries * SMALL.width;
     double mean = 0, variance = 0;

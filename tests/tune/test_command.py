@@ -92,18 +92,58 @@ def test_a_shape_beyond_the_memory_or_the_budget_is_never_begun():
 
 
 @pytest.mark.parametrize(
-    ("name", "start", "what"),
+    "start", [b"GGUF\3\0\0\0", b'\x10\1\0\0\0\0\0\0{"', b"PK\3\4", b"\x08\x07"]
+)
+@pytest.mark.parametrize(("size", "cause"), [(100, "bad JSON"), (5 << 20, "it is larger than")])
+@pytest.mark.parametrize(
+    ("flag", "remedy"),
     [
-        ("weights", b"GGUF\3\0\0\0", "a GGUF file"),
-        ("model.safetensors", b'\x10\1\0\0\0\0\0\0{"', "a safetensors file"),
-        ("model.pt", b"PK\3\4", "a PyTorch checkpoint"),
-        ("model.onnx", b"\x08\x07", "an ONNX file"),
+        ("--model", "a config.json or its folder, not weights"),
+        ("--calls", "a file that LOWTRI_RECORD wrote"),
     ],
 )
-@pytest.mark.parametrize("size", [100, 5 << 20])
-def test_weights_given_as_a_model_are_named(name, start, what, size):
-    Path(name).write_bytes(start.ljust(size, b"\0"))
-    assert f"{what}, not a config.json" in tune("--model", name, status=2)
+def test_weights_are_refused_with_what_to_give(start, size, cause, flag, remedy):
+    Path("weights").write_bytes(start.ljust(size, b"\0"))
+    message = tune(flag, "weights", status=2)
+    assert f"weights: {cause}" in message
+    assert f"{flag} takes {remedy}" in message
+
+
+def test_files_read_the_same_as_windows_saves_them():
+    tune(*TINY, "--profile", "p.json")
+    Path("config.json").write_text('{\n"n_head": 2, "n_embd": 32, "n_layer": 1\n}\n')
+    Path("calls.json").write_bytes(STORED_CALLS.read_bytes())
+
+    def shown():
+        subjects = (("--model", "."), ("--calls", "calls.json"))
+        return [tune("--show", "--profile", "p.json", *each) for each in subjects]
+
+    clean = shown()
+    assert "status   loaded" in clean[0]
+    for file in Path().glob("*.json"):
+        file.write_text(file.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert shown() == clean
+
+
+@pytest.mark.parametrize(
+    ("flags", "problem"),
+    [
+        ("--keys 0128", "32/8 heads, width 128, 128 x 128, f32"),
+        ("--keys 9 --queries=1 --heads 4 --width 32", "4/4 heads, width 32, 1 x 9, f32"),
+        ("--keys 9 --kv-heads 2 --heads 4", "4/2 heads, width 128, 9 x 9, f32"),
+        ("--keys 9 --value-width 32 --width 64", "32/8 heads, width 64/32, 9 x 9, f32"),
+        ("--keys 9 --kv-type q8_0 --type f16", "32/8 heads, width 128, 9 x 9, f16/q8_0"),
+        ("--keys 8 --keys 9 --precision half", "32/8 heads, width 128, 9 x 9, f32 half"),
+    ],
+)
+def test_flags_give_the_shape_in_any_order(flags, problem):
+    assert f"\n{problem}\n" in tune("--show", *flags.split())
+
+
+def test_the_default_tuning_covers_the_encoders():
+    listed = tune("--budget", "0.001", status=1)
+    for problem in ("12/12 heads, width 32, 32 x 32, f32", "8/8 heads, width 64, 512 x 512, bf16"):
+        assert problem in listed
 
 
 def test_a_rejected_profile_is_explained_and_left_alone():
@@ -150,27 +190,29 @@ def test_show_explains_the_machine(monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--budget 0", '--budget is "0"'),
-        ("--budget nan", '--budget is "nan"'),
-        ("--budget 1m", '--budget is "1m"'),
-        ("--budget", "--budget needs a value"),
-        ("--threads 4097", '--threads is "4097"'),
-        ("--width 1025", '--width is "1025"'),
-        ("--keys 8k", '--keys is "8k"'),
+        ("--budget 0", '--budget: "0"'),
+        ("--budget nan", '--budget: "nan"'),
+        ("--budget 1m", '--budget: "1m"'),
+        ("--budget", "--budget: 1 required"),
+        ("--threads 4097", '--threads: "4097"'),
+        ("--width 1025", '--width: "1025"'),
+        ("--keys 8k", '--keys: "8k"'),
         ("--heads 6 --kv-heads 4", "heads"),
-        ("--type int4", '--type is "int4"'),
+        ("--type int4", "--type: int4 not in {f32,f16,bf16}"),
         ("--type q8_0", "q8_0"),
-        ("--precision low", '--precision is "low"'),
-        ("--profile=", "--profile is empty"),
+        ("--precision low", "--precision: low not in"),
+        ("--profile=", "--profile: 1 required"),
+        ("--profile ''", "--profile is empty"),
+        ("--type 1", "--type: 1 not in"),
         ("--model absent.json", "absent.json"),
-        ("--model config.json --width 64", "leave their flags out"),
-        ("--fast", "unknown option --fast"),
-        ("-x", "unknown option -x"),
-        ("config.json", 'unexpected argument "config.json"'),
+        ("--model config.json --width 64", "--model excludes --width"),
+        ("--fast", "not expected: --fast"),
+        ("-x", "not expected: -x"),
+        ("config.json", "not expected: config.json"),
     ],
 )
 def test_a_bad_command_line_is_named(arguments, message, home):
-    assert message in tune(*arguments.split(), status=2)
+    assert message in tune(*shlex.split(arguments), status=2)
     assert not list(home.iterdir())
 
 
@@ -209,7 +251,12 @@ def test_a_tuning_of_recorded_calls_applies_to_them():
         (lambda file: file["calls"][0].update(traits=["novel"]), (), "novel"),
         (lambda file: file["calls"][0].update(key_type="q8_0"), (), "multiples of 32"),
         (lambda file: None, ("--heads", "4"), "excludes --heads"),
-        (lambda file: None, ("--keys", "4"), "excludes --queries and --keys"),
+        (lambda file: None, ("--keys", "4"), "excludes --keys"),
+        (
+            lambda file: [each.update(traits=["backward"]) for each in file["calls"]],
+            (),
+            "all backward",
+        ),
     ],
 )
 def test_calls_that_cannot_be_tuned_are_refused(change, flags, cause):

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "measure/check.h"
-#include "measure/random.h"
+#include "measure/check/check.h"
+#include "measure/shapes/random.h"
 #include "tests/machine/support.h"
 #include "tune/candidates.h"
 #include "tune/crossover.h"
@@ -31,9 +31,9 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *time) {
 }
 
 lowtri_status __wrap_lowtri_workload_create(const lowtri_context *context,
-                                            const struct shape *shape, uint64_t seed,
+                                            const struct shape *shape, int sharers,
                                             struct workload *workload, lowtri_error *error) {
-    (void)context, (void)seed, (void)error;
+    (void)context, (void)sharers, (void)error;
     *workload = (struct workload){.shape = *shape};
     return LOWTRI_OK;
 }
@@ -60,19 +60,13 @@ static bool is_past_stop_time(void) {
     return machine.stop_time > 0 && machine.now > machine.stop_time;
 }
 
-static const struct shape *suite_shape(const char *name) {
-    const struct shape *shape = lowtri_suite;
-    while (strcmp(shape->name, name) != 0) shape++;
-    return shape;
-}
-
 /* From the smallest tiles, with three seconds to spend. */
 static lowtri_status search_on(lowtri_context *context, const char *shape,
                                struct finding *finding) {
     const struct tiling start = {
         .kernels = lowtri_context_kernels(context), .query_tile = 64, .key_tile = 64};
-    const struct search search = {
-        context, *suite_shape(shape), start, start, 1e11, 3, .should_stop = is_past_stop_time};
+    const struct search search = {context, lowtri_suite_row(shape),         start, start, 1e11,
+                                  3,       .should_stop = is_past_stop_time};
     return lowtri_search(&search, finding, NULL);
 }
 
@@ -180,7 +174,8 @@ TEST(it_searches_the_algorithm_and_the_key_splits) {
     machine = (struct machine){.cost = best_by_another_method, .noise = 0.1};
     const struct finding finding = find("dec-qwen", 1);
     assert_true(finding.tiling.overrules_algorithm);
-    assert_true(best_by_another_method(&finding.tiling, suite_shape("dec-qwen")) == 1);
+    const struct shape step = lowtri_suite_row("dec-qwen");
+    assert_true(best_by_another_method(&finding.tiling, &step) == 1);
 }
 
 static double wins_up_to_two_queries(const struct tiling *tiling, const struct shape *shape) {
@@ -190,7 +185,7 @@ static double wins_up_to_two_queries(const struct tiling *tiling, const struct s
 TEST(an_algorithm_is_kept_to_the_rows_where_it_wins) {
     machine = (struct machine){.cost = wins_up_to_two_queries, .noise = 0.1};
     lowtri_context *context = make_context((lowtri_options){.isa = "portable"});
-    const struct search search = {context, *suite_shape("dec-mha"), .seconds = 3};
+    const struct search search = {context, lowtri_suite_row("dec-mha"), .seconds = 3};
     const struct tiling winner = {lowtri_context_kernels(context), 64, 64,
                                   .overrules_algorithm = true, .algorithm = ALGORITHM_PREFILL};
     const struct range rows = lowtri_find_crossovers(&search, &winner);

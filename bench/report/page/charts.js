@@ -85,17 +85,19 @@ function lines(title, xText, yText, datasets, logBase) {
   return frame("line", title, { datasets }, { x, y });
 }
 
-function bars(title, yText, contenders, series) {
+function bars(title, xText, contenders, series) {
   if (!contenders.length) return null;
-  const datasets = series.map(([label, backgroundColor, y]) => ({
+  const datasets = series.map(([label, backgroundColor, x]) => ({
     label,
     backgroundColor,
-    data: contenders.map(y),
-    maxBarThickness: 56,
+    data: contenders.map(x),
+    maxBarThickness: 28,
   }));
-  const x = { grid: { display: false }, ticks: { autoSkip: false, maxRotation: 90 } };
-  const scales = { x, y: { title: { display: true, text: yText } } };
-  return frame("bar", title, { labels: contenders.map((entry) => entry.name), datasets }, scales);
+  const y = { grid: { display: false }, ticks: { autoSkip: false } };
+  const scales = { x: { title: { display: true, text: xText } }, y };
+  const chart = frame("bar", title, { labels: contenders.map((entry) => entry.name), datasets }, scales);
+  chart.options.indexAxis = "y"; // so that the names read across
+  return chart;
 }
 
 function byMask(experiments) {
@@ -152,8 +154,12 @@ function decodeCharts(experiments) {
 }
 
 function modelCharts(model) {
-  const totals = (title, xText, items) =>
-    lines(title, xText, "ms", [line("all layers", COLOURS.causal, items, (t) => t.tokens, (t) => t.ms)], 10);
+  const totals = (title, xText, items) => {
+    const points = (label, colour, some, style) => line(label, colour, some, (t) => t.tokens, (t) => t.ms, style);
+    const noisy = items.filter((total) => total.noisy);
+    const crosses = points("× too noisy to quote", COLOURS.dense, noisy, { showLine: false, pointStyle: "crossRot", pointRadius: 8 });
+    return lines(title, xText, "ms", [points("all layers", COLOURS.causal, items), ...(noisy.length ? [crosses] : [])], 10);
+  };
   if (!model) return [];
   return [
     ["model", "prompt", totals("Attention per prompt", "tokens", model.per_prompt)],
@@ -164,7 +170,7 @@ function modelCharts(model) {
 function cacheCharts(experiments) {
   return experiments.map((experiment) => {
     const [name, colour] = isDecode(experiment) ? ["token", COLOURS.window] : ["prompt", COLOURS.causal];
-    const series = [["measured", colour, (entry) => entry.median_ms]];
+    const series = [["median", colour, (entry) => entry.median_ms]];
     return ["caches", `cache-${name}`, bars(`One layer, for a ${name}`, "ms", experiment.contenders, series)];
   });
 }
