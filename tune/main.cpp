@@ -5,7 +5,6 @@
 
 extern "C" {
 #include "dispatch/os/environment.h"
-#include "tune/progress.h"
 }
 
 namespace {
@@ -32,13 +31,7 @@ bool parse_options(int argc, char **argv, Options &options) {
     app.add_option("--budget", options.budget_seconds, "Take no longer than this (60)")
         ->option_text("SECONDS")
         ->transform(from(0.001, 86400.0));
-    app.add_option("--threads", options.threads,
-                   "Tune for a host's pool of N threads (as --calls had)")
-        ->option_text("N")
-        ->transform(from(1, LOWTRI_MAX_THREADS));
-    app.add_option("--profile", options.profile,
-                   "The file (LOWTRI_PROFILE, else in the user's cache folder)")
-        ->option_text("PATH");
+    add_context_flags(app, options.threads, options.profile);
     app.add_flag("--show", options.shows,
                  "Tune nothing: explain the machine, the profile and any shape");
     add_shape_flags(app, options.shape);
@@ -77,11 +70,9 @@ int main(int argc, char **argv) {
         if (!parse_options(argc, argv, options)) return EXIT_SUCCESS;
         const Subject subject(options.shape);
         const std::vector<shape> wanted = shapes_of(subject, options.lengths);
-        if (subject.calls() && !options.threads)
-            options.threads = lowtri_recorded_threads(subject.calls());
 
         on_failure = EXIT_FAILURE;
-        const Context context = make_context("", options.profile, options.threads);
+        const Context context = make_context("", options.profile, subject.threads(options.threads));
         const std::vector<shape> targets = one_of_each_class(context.get(), wanted);
         for (int i = 0; i < subject.stack().assumptions.count; i++)
             std::puts(subject.stack().assumptions.lines[i]);
@@ -91,8 +82,8 @@ int main(int argc, char **argv) {
             return EXIT_SUCCESS;
         }
         /* A call under way cannot be stopped, so the deadline comes a little early. */
-        lowtri_progress_start(start + 0.95 * options.budget_seconds);
-        tune(context.get(), targets, subject.calls(), destination(context.get(), options));
+        tune(context.get(), targets, subject.calls(), destination(context.get(), options),
+             start + 0.95 * options.budget_seconds);
         return lowtri_exit_status(EXIT_SUCCESS);
     } catch (const std::exception &failure) {
         (void)std::fflush(stdout);

@@ -3,7 +3,6 @@ tuner = static_library(
   'candidates.c',
   'crossover.c',
   'profile_writer.c',
-  'progress.c',
   'search.c',
   'stand_in.c',
   'trial.c',

@@ -32,8 +32,8 @@ static void print_row(const Row &row) {
         std::printf("  timed%s as %s, batch %d\n", row.halvings ? ", to fit the budget," : "",
                     problem_text(lowtri_shape_problem(&timed)).c_str(), int(timed.batch));
     if (found.is_finished && found.tiling.overrules_algorithm)
-        std::printf("  that algorithm serves %d to %d rows of a KV head\n", row.least_rows,
-                    row.most_rows);
+        std::printf("  that algorithm serves %d to %d rows of a KV head\n", row.entry.least_rows,
+                    row.entry.most_rows);
     if (found.wrong_candidates)
         std::printf("  dropped for wrong output, which is a bug in lowtri: %d of the candidates\n",
                     found.wrong_candidates);

@@ -16,8 +16,8 @@ struct Row {
     bool is_smallest;
     double least_seconds;
     struct finding finding;
-    int32_t least_rows, most_rows; /* for an algorithm that overrules the planner's */
-    lowtri_error shortage;         /* why there was no memory for it, or empty */
+    profile_entry entry;   /* as it was recorded */
+    lowtri_error shortage; /* why there was no memory for it, or empty */
 };
 
 void print_table(const lowtri_context *context, const std::vector<Row> &rows);

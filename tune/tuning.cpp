@@ -1,20 +1,42 @@
 #include "tune/tuning.h"
 
 #include <cmath>
+#include <csignal>
 
+#include "measure/command/text.h"
 #include "tune/outcome.h"
 #include "tune/show.h"
 
 extern "C" {
 #include "tune/crossover.h"
 #include "tune/profile_writer.h"
-#include "tune/progress.h"
 #include "tune/stand_in.h"
 }
 
 namespace {
 
 using Rows = std::vector<Row>;
+
+/* A search asks whether to stop through a plain function, which finds the run here. */
+struct {
+    double deadline, shown_seconds;
+    size_t step, steps;
+    std::string subject;
+} run;
+
+double seconds_left() {
+    return std::max(0.0, run.deadline - lowtri_now());
+}
+
+void draw() {
+    show_progress(run.step, run.steps, run.subject, run.shown_seconds = std::ceil(seconds_left()));
+}
+
+/* On a terminal, this also keeps the time left up to date. */
+bool should_stop() {
+    if (std::ceil(seconds_left()) < run.shown_seconds && lowtri_status_is_live()) draw();
+    return lowtri_caught_signal() || seconds_left() == 0;
+}
 
 Rows plan_rows(lowtri_context *context, const std::vector<shape> &targets, const recording *calls) {
     const double peak = fma_peak(context);
@@ -31,7 +53,7 @@ Rows plan_rows(lowtri_context *context, const std::vector<shape> &targets, const
                       chosen_tiling(context, target),
                       peak,
                       0,
-                      lowtri_should_stop,
+                      should_stop,
                       has_host_threads};
         const bool fits_memory = lowtri_workload_validate(&target, &row.shortage) == LOWTRI_OK;
         row.least_seconds = fits_memory ? lowtri_least_search_seconds(&row.search) : INFINITY;
@@ -62,7 +84,7 @@ void fit_to_budget(Rows::iterator first, Rows::iterator end) {
                 (costliest == end || row->least_seconds > costliest->least_seconds))
                 costliest = row;
         }
-        if (costliest == end || MARGIN * needed <= lowtri_seconds_left()) return;
+        if (costliest == end || MARGIN * needed <= seconds_left()) return;
         costliest->is_smallest = !cut_down(*costliest);
     }
 }
@@ -70,7 +92,7 @@ void fit_to_budget(Rows::iterator first, Rows::iterator end) {
 /* What is left goes to the rows that still fit, in proportion to their needs. A tenth is held back,
  * so that the last contest ends before the deadline. Zero if the first row does not fit. */
 double share_of_budget(Rows::iterator first, Rows::iterator end) {
-    const double left = 0.9 * lowtri_seconds_left();
+    const double left = 0.9 * seconds_left();
     if (first->least_seconds > left) return 0;
     double needed = 0;
     for (auto row = first; row != end; row++)
@@ -87,26 +109,26 @@ lowtri_status tune_row(const lowtri_context *context, Row &row, const char *path
         return LOWTRI_OK;
     }
     if (status != LOWTRI_OK || !row.finding.is_finished) return status;
+    profile_entry &entry = row.entry;
     if (row.finding.tiling.overrules_algorithm) {
         const range wins = lowtri_find_crossovers(&row.search, &row.finding.tiling);
-        row.least_rows = int32_t(min64(wins.begin, INT32_MAX));
-        row.most_rows = int32_t(min64(wins.end - 1, INT32_MAX));
+        entry.least_rows = int32_t(min64(wins.begin, INT32_MAX));
+        entry.most_rows = int32_t(min64(wins.end - 1, INT32_MAX));
     }
-    profile_entry entry{};
     entry.problem = lowtri_shape_problem(&row.target);
     entry.tiling = row.finding.tiling;
     entry.cores = lowtri_default_threads(lowtri_context_topology(context));
     entry.pool_threads = lowtri_context_threads(context);
     entry.isa_is_fixed = lowtri_context_settings(context)->isa_is_fixed;
-    entry.least_rows = row.least_rows;
-    entry.most_rows = row.most_rows;
     return lowtri_record_entry(context, path, &entry, error);
 }
 
 } // namespace
 
 void tune(lowtri_context *context, const std::vector<shape> &targets, const recording *calls,
-          const std::string &path) {
+          const std::string &path, double deadline) {
+    run = {deadline, 0, 0, targets.size(), {}};
+    for (const int number : {SIGINT, SIGTERM}) lowtri_catch_signal(number);
     must(lowtri_record_entry, context, path.c_str(), nullptr);
     Rows rows = plan_rows(context, targets, calls);
     lowtri_error error{};
@@ -116,8 +138,9 @@ void tune(lowtri_context *context, const std::vector<shape> &targets, const reco
         fit_to_budget(row, rows.end());
         row->search.seconds = share_of_budget(row, rows.end());
         if (row->search.seconds == 0 || lowtri_caught_signal()) continue;
-        lowtri_progress_step(int(row - rows.begin()) + 1, int(rows.size()),
-                             problem_text(lowtri_shape_problem(&row->target)).c_str());
+        run.step = row - rows.begin() + 1;
+        run.subject = problem_text(lowtri_shape_problem(&row->target));
+        draw();
         if (tune_row(context, *row, path.c_str(), &error) != LOWTRI_OK) break;
         recorded += row->finding.is_finished;
     }

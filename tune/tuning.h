@@ -3,6 +3,6 @@
 
 #include "tune/targets.h"
 
-/* Call lowtri_progress_start first. `calls` may be NULL. Throws unless something was tuned. */
+/* `calls` may be NULL. A first Ctrl-C keeps what is finished. Throws unless something was tuned. */
 void tune(lowtri_context *context, const std::vector<shape> &targets, const recording *calls,
-          const std::string &path);
+          const std::string &path, double deadline);

@@ -62,7 +62,8 @@ public:
      */
     void add_sharing(const Mask &prefix) {
         for (const int64_t context : options_.contexts) {
-            const std::optional<struct shape> step = subject_.step(options_.queries, context);
+            const std::optional<struct shape> step =
+                subject_.costliest(STEP, options_.queries, context);
             if (!step) return;
             struct shape shape = without_rules(*step);
             shape.causal = true;
@@ -85,12 +86,12 @@ public:
         /* Some encoders take one length only. */
         const int64_t fixed = subject_.model()->groups[0].layer.fixed_keys;
         for (const int64_t length : fixed ? std::vector{fixed} : options_.lengths)
-            add_layers(Section::Prompt, subject_.prompt_layers(length), length);
+            add_layers(Section::Prompt, subject_.layers(PROMPT, length, length), length);
     }
 
     void add_decode() {
         for (const int64_t keys : options_.contexts)
-            add_layers(Section::Decode, subject_.step_layers(options_.queries, keys), keys);
+            add_layers(Section::Decode, subject_.layers(STEP, options_.queries, keys), keys);
     }
 
     /* The portable kernels come first, as the baseline. They are slow, so the length is short. */
@@ -137,9 +138,10 @@ public:
 private:
     /* A subject has at least one of the two. */
     std::vector<struct shape> prompt_and_step(int64_t near_length, int64_t context) const {
+        const int64_t length = nearest(options_.lengths, near_length);
         std::vector<struct shape> shapes;
-        for (const auto &shape : {subject_.prompt(nearest(options_.lengths, near_length)),
-                                  subject_.step(options_.queries, context)})
+        for (const auto &shape : {subject_.costliest(PROMPT, length, length),
+                                  subject_.costliest(STEP, options_.queries, context)})
             if (shape) shapes.push_back(*shape);
         return shapes;
     }

@@ -65,10 +65,8 @@ void add_run_flags(CLI::App &app, Flags &flags, Options &options) {
         ->delimiter(',')
         ->check(CLI::IsMember({"calls", "model", "caches", "masks", "sharing", "decode", "isa",
                                "threads", "tuning"}));
-    app.add_option("--threads", options.threads, "Threads (one for each usable core)")
-        ->transform(from(1, LOWTRI_MAX_THREADS));
+    add_context_flags(app, options.threads, options.profile);
     app.add_option("--isa", options.isa, "Instruction set (the best)");
-    app.add_option("--profile", options.profile, "Tuning profile")->type_name("PATH");
 }
 
 void add_other_jobs(CLI::App &app, Options &options) {
@@ -131,8 +129,7 @@ void settle_lengths(std::vector<int64_t> &lengths, const std::vector<int64_t> &u
 void settle(const CLI::App &app, const Flags &flags, Options &options) {
     options.subject = Subject(flags.shape);
     options.shape = options.subject.bare_shape();
-    if (options.subject.calls() && !options.threads)
-        options.threads = lowtri_recorded_threads(options.subject.calls());
+    options.threads = options.subject.threads(options.threads);
     settle_masks(app, flags, options);
     const bool has_own_lengths = !options.lengths.empty() || !options.contexts.empty();
     options.prints_tables |= has_own_lengths || !options.sections.empty() || !flags.masks.empty();

@@ -83,14 +83,6 @@ double importance(const Experiment &experiment, bool has_workload) {
     return experiment.mask.kind == MaskKind::Causal ? 8 : 1;
 }
 
-void show_progress(const Experiment &experiment, size_t done, size_t total, double seconds_left) {
-    const std::string line =
-        format("[%zu/%zu] %s: %s, %s; about %.0f s left", done + 1, total,
-               name_of(experiment.section), experiment.mask.name().c_str(),
-               plural(experiment.shape.keys, "key").c_str(), std::ceil(seconds_left));
-    lowtri_show_status(line.c_str());
-}
-
 [[noreturn]] void refuse_budget(const Options &options, const std::vector<Experiment> &experiments,
                                 const Forecast &forecast) {
     const auto is_quicker = [&](const Experiment &a, const Experiment &b) {
@@ -140,7 +132,9 @@ void run_within_budget(const Options &options, std::vector<Experiment> &experime
                                         0.0, MAX_SPARE_SECONDS);
         if (!options.may_leave_out || least <= left + (has_measured ? 0 : GRACE_SECONDS)) {
             show_progress(
-                next, experiments.size() - waiting.size(), experiments.size(),
+                experiments.size() - waiting.size() + 1, experiments.size(),
+                name_of(next.section) + (", " + next.mask.name()) + " at " +
+                    plural(next.shape.keys, "key"),
                 std::max({least, needed, std::min(left, needed + MAX_SPARE_SECONDS * fitting)}));
             measure(next, context, {lowtri_now() + least + spare, limit}, options.max_rounds);
             forecast.learn(next);

@@ -39,6 +39,13 @@ void add_choice(CLI::App &app, const char *flag, std::optional<Enum> &value, con
         ->transform(CLI::IsMember(choices));
 }
 
+inline void add_context_flags(CLI::App &app, int &threads, std::string &profile) {
+    app.add_option("--threads", threads, "Threads (as --calls had, else one for each usable core)")
+        ->transform(from(1, LOWTRI_MAX_THREADS));
+    app.add_option("--profile", profile, "The tuning profile (LOWTRI_PROFILE, else the user's)")
+        ->option_text("PATH");
+}
+
 /* `flags` starts with the tool's usual heads. */
 inline void add_shape_flags(CLI::App &app, ShapeFlags &flags) {
     app.option_defaults()->group("Shape");

@@ -56,16 +56,17 @@ Subject::Subject(const ShapeFlags &flags) : flags_(flags) {
     }
 }
 
-std::vector<Layers> Subject::layers(bool is_prompt, int64_t queries, int64_t keys) const {
+std::vector<Layers> Subject::layers(Stage stage, int64_t queries, int64_t keys) const {
+    queries = std::min(queries, keys);
     std::vector<Layers> found;
-    if (auto shape = calls_ ? costliest(is_prompt, queries, keys) : std::nullopt) {
+    if (auto shape = calls_ ? costliest(stage, queries, keys) : std::nullopt) {
         shape->queries = queries;
         shape->keys = keys;
         found.push_back({*shape, 1});
     }
     for (int i = 0; i < model_.group_count; i++) {
         const layer_group &group = model_.groups[i];
-        if (!lowtri_layer_runs(&model_, &group.layer, is_prompt)) continue;
+        if (!lowtri_layer_runs(&model_, &group.layer, stage == PROMPT)) continue;
         struct shape shape = lowtri_layer_shape(&model_, &group.layer, queries, keys);
         shape.batch *= flags_.batch;
         found.push_back({flags_.retyped(shape), group.count});
@@ -73,18 +74,17 @@ std::vector<Layers> Subject::layers(bool is_prompt, int64_t queries, int64_t key
     return found;
 }
 
-std::optional<struct shape> Subject::costliest(bool is_prompt, int64_t queries,
-                                               int64_t keys) const {
+std::optional<struct shape> Subject::costliest(Stage stage, int64_t queries, int64_t keys) const {
     if (calls_) {
         for (int i = 0; i < calls_->summary.count; i++) {
-            if (is_recorded_step(&calls_->summary.tallies[i]) == is_prompt) continue;
+            if (is_recorded_step(&calls_->summary.tallies[i]) != (stage == STEP)) continue;
             struct shape shape = calls_->shapes[i];
-            if (!is_prompt) shape.queries = std::min<int64_t>(shape.queries, MAX_STEP_QUERIES);
+            if (stage == STEP) shape.queries = std::min<int64_t>(shape.queries, MAX_STEP_QUERIES);
             return shape;
         }
         return {};
     }
-    const std::vector<Layers> all = layers(is_prompt, queries, keys);
+    const std::vector<Layers> all = layers(stage, queries, keys);
     const auto cost = [](const Layers &each) {
         return each.count * lowtri_shape_flops(&each.shape);
     };
@@ -93,29 +93,23 @@ std::optional<struct shape> Subject::costliest(bool is_prompt, int64_t queries,
     return std::max_element(all.begin(), all.end(), is_cheaper)->shape;
 }
 
-std::vector<Layers> Subject::prompt_layers(int64_t tokens) const {
-    return layers(true, tokens, tokens);
-}
-
-std::vector<Layers> Subject::step_layers(int64_t queries, int64_t keys) const {
-    return layers(false, std::min(queries, keys), keys);
-}
-
-std::optional<struct shape> Subject::prompt(int64_t tokens) const {
-    return costliest(true, tokens, tokens);
-}
-
-std::optional<struct shape> Subject::step(int64_t queries, int64_t keys) const {
-    return costliest(false, std::min(queries, keys), keys);
-}
-
 struct shape Subject::bare_shape() const {
     constexpr int64_t LONG = 4096;
-    const std::optional<struct shape> of_prompt = prompt(LONG);
-    struct shape shape = of_prompt ? *of_prompt : step(1, LONG).value();
+    const std::optional<struct shape> of_prompt = costliest(PROMPT, LONG, LONG);
+    struct shape shape = of_prompt ? *of_prompt : costliest(STEP, 1, LONG).value();
     if (!calls_) shape.batch = flags_.batch;
     shape.queries = shape.keys = 0;
     return without_rules(shape);
+}
+
+int Subject::threads(int given) const {
+    if (given || !calls_) return given;
+    const int recorded = calls_->summary.tallies[0].kind.threads;
+    topology machine{};
+    const bool fits =
+        !lowtri_topology_detect(&machine, nullptr) && recorded <= machine.usable.cpu_count;
+    lowtri_topology_free(&machine);
+    return fits ? recorded : 0;
 }
 
 int64_t Subject::clipped(int64_t length) const {

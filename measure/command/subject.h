@@ -24,6 +24,8 @@ struct Layers {
     int64_t count;
 };
 
+enum Stage { STEP, PROMPT };
+
 struct shape without_rules(struct shape shape);
 
 class Subject {
@@ -54,15 +56,16 @@ public:
     }
 
     /* Recorded calls count as one layer, of their costliest shape at that length. */
-    std::vector<Layers> prompt_layers(int64_t tokens) const;
-    std::vector<Layers> step_layers(int64_t queries, int64_t keys) const;
+    std::vector<Layers> layers(Stage stage, int64_t queries, int64_t keys) const;
 
     /* The costliest of those, if there are any. Recorded calls keep their own lengths. */
-    std::optional<struct shape> prompt(int64_t tokens) const;
-    std::optional<struct shape> step(int64_t queries, int64_t keys) const;
+    std::optional<struct shape> costliest(Stage stage, int64_t queries, int64_t keys) const;
 
     /* The heads and types of a prompt, without lengths or rules. */
     struct shape bare_shape() const;
+
+    /* `given`, else those of the costliest calls if this machine has that many CPUs, else zero. */
+    int threads(int given) const;
 
     /* At most the longest that the model takes, or that was recorded. */
     int64_t clipped(int64_t length) const;
@@ -71,9 +74,6 @@ public:
     int calls_within(double share) const;
 
 private:
-    std::vector<Layers> layers(bool is_prompt, int64_t queries, int64_t keys) const;
-    std::optional<struct shape> costliest(bool is_prompt, int64_t queries, int64_t keys) const;
-
     ShapeFlags flags_;
     struct model model_ {};
     std::shared_ptr<recording> calls_;

@@ -6,6 +6,8 @@
 #include <cstdio>
 #include <locale>
 
+#include "measure/command/library.h"
+
 std::string format(const char *pattern, ...) {
     va_list arguments, again;
     va_start(arguments, pattern);
@@ -24,6 +26,12 @@ std::string figure(double value) {
 
 std::string plural(int64_t count, const std::string &noun) {
     return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
+}
+
+void show_progress(size_t step, size_t steps, const std::string &subject, double seconds_left) {
+    lowtri_show_status(format("[%zu/%zu] %s: about %.0f s left", step, steps, subject.c_str(),
+                              std::ceil(seconds_left))
+                           .c_str());
 }
 
 std::string printable(const std::string &text) {

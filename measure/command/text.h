@@ -17,6 +17,9 @@ std::string figure(double value);
 
 std::string plural(int64_t count, const std::string &noun);
 
+/* The status line of a run, such as "[2/9] causal: about 12 s left". */
+void show_progress(size_t step, size_t steps, const std::string &subject, double seconds_left);
+
 /* With control characters and bytes that are not UTF-8 spelled as \xNN. */
 std::string printable(const std::string &text);
 

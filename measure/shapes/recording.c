@@ -1,7 +1,6 @@
 #include "measure/shapes/recording.h"
 
 #include "dispatch/error.h"
-#include "dispatch/machine/topology.h"
 
 static const float ANY_SOFTCAP = 50; /* its value changes no time */
 
@@ -69,13 +68,4 @@ lowtri_status lowtri_shape_recording(struct recording *recording, lowtri_error *
     if (summary->count) return LOWTRI_OK;
     return REFUSE(error, "the tools time inference, and its calls are all backward passes, "
                          "reproducible or with dropout");
-}
-
-int lowtri_recorded_threads(const struct recording *recording) {
-    const int threads = recording->summary.tallies[0].kind.threads;
-    struct topology topology = {0};
-    const bool fits = lowtri_topology_detect(&topology, NULL) == LOWTRI_OK &&
-                      threads <= topology.usable.cpu_count;
-    lowtri_topology_free(&topology);
-    return fits ? threads : 0;
 }

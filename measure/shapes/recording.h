@@ -17,9 +17,6 @@ struct recording {
 /* Takes a `summary` as it was read, and fills the rest. */
 lowtri_status lowtri_shape_recording(struct recording *recording, lowtri_error *error);
 
-/* Those of the costliest calls, or zero if this machine has fewer CPUs. */
-int lowtri_recorded_threads(const struct recording *recording);
-
 /* A pool of shared keys has the queries of many steps. */
 static inline bool is_recorded_step(const struct call_tally *tally) {
     return is_generation_step(tally->queries) || has_call_trait(&tally->kind, CALL_SHARED_KEYS);
