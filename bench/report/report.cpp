@@ -96,9 +96,8 @@ std::string Report::setting() const {
 }
 
 static std::vector<std::string> notes_on(const Subject &subject) {
-    std::vector<std::string> notes;
-    for (int i = 0; i < subject.stack().assumptions.count; i++)
-        notes.push_back(printable(subject.stack().assumptions.lines[i]));
+    const assumptions &assumed = subject.stack().assumptions;
+    std::vector<std::string> notes(assumed.lines, assumed.lines + assumed.count);
     if (const recording *calls = subject.calls(); calls && calls->training_seconds > 0)
         notes.push_back(format("Backward passes, dropout and reproducible calls took %.0f%% of "
                                "the recorded time. The rest of this report leaves them out.",
