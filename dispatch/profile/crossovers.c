@@ -31,13 +31,21 @@ static int64_t most_decode_rows(const struct kernel_set *kernels, const struct p
     return problem->width < WIDE_COLUMNS ? min64(rows, most->narrow_rows) : rows;
 }
 
+/* Over a tile of keys or less, the work for each row outweighs the products, and prefill does that
+ * work for a vector of rows at once. Its lanes must be three quarters full, or only over half where
+ * that work weighs most: with the fewest keys, or narrow heads. */
+static bool is_short_prefill(const struct kernel_set *kernels, const struct problem *problem) {
+    if (problem->queries <= 1 || problem->keys > TILE_STEP) return false;
+    const int64_t rows = folded_rows(problem), room = round_up(rows, kernels->lanes);
+    const bool rows_weigh_most = problem->keys <= (rows > kernels->lanes ? 2 : 1) * FEWEST_KEYS ||
+                                 problem->width < TILE_STEP;
+    return rows_weigh_most ? 2 * rows > room : 4 * rows >= 3 * room;
+}
+
 /* Whether prefill beats both algorithms that stream, even on rows that either would take. */
 static bool is_for_prefill(const struct kernel_set *kernels, const struct problem *problem) {
     const int64_t rows = folded_rows(problem), lanes = kernels->lanes;
-    /* Over a tile of keys or less, the work for each row outweighs the products, and prefill does
-     * that work for a vector of rows at once. Its lanes must be three quarters full. */
-    if (problem->queries > 1 && problem->keys <= TILE_STEP && 4 * rows >= 3 * round_up(rows, lanes))
-        return true;
+    if (is_short_prefill(kernels, problem)) return true;
     if (rows < LEAST_PREFILL_ROWS || streams_in_int8(kernels, problem)) return false;
     if (prefills_in_bf16(kernels, problem)) return true;
     const bool decodes_faster =

@@ -89,6 +89,7 @@ enum {
     /* From this many rows on, prefill may win if they fill its lanes. Against decode, it does so
      * only up to that many keys, or on rows so wide that a slice and Q overflow L1. */
     LEAST_PREFILL_ROWS = 16,
+    FEWEST_KEYS = 8, /* over these, prefill wins with its lanes half empty */
     SHORT_CACHE_KEYS = 256,
     MOST_DECODE_ROW_BYTES = 2048,
 

@@ -160,6 +160,17 @@ TEST(rows_that_would_leave_lanes_idle_take_the_third_algorithm) {
     attend_by(&sentence, ALGORITHM_PREFILL, ENGINE_F32);
 }
 
+TEST(short_rows_prefill_with_lanes_half_empty_only_if_their_products_are_cheap) {
+    const int rows = lowtri_context_kernels(context)->lanes + 1;
+    const lowtri_attention narrow = plain_call(rows, 40, 40, LOWTRI_F32);
+    const lowtri_attention few_keys = plain_call(rows, 16, 128, LOWTRI_F32);
+    attend_by(&narrow, ALGORITHM_PREFILL, ENGINE_F32);
+    attend_by(&few_keys, ALGORITHM_PREFILL, ENGINE_F32);
+    const lowtri_attention neither = plain_call(rows, 40, 128, LOWTRI_F32);
+    attend(&neither);
+    assert_int_equal(trace.kernels.pairs[ALGORITHM_PREFILL][ENGINE_F32], 0);
+}
+
 /* The coarser products run only when the precision allows them, and show in the bits. */
 static void check_engine(lowtri_attention call, lowtri_precision precision,
                          enum algorithm_id algorithm, enum engine_id engine) {
@@ -222,6 +233,7 @@ int main(int argc, char **argv) {
         CASE(one_row_decodes_and_many_prefill),
         CASE(a_few_drafted_tokens_decode_unless_the_cache_is_short),
         CASE(rows_that_would_leave_lanes_idle_take_the_third_algorithm),
+        CASE(short_rows_prefill_with_lanes_half_empty_only_if_their_products_are_cheap),
         CASE(fast_takes_the_dot_products_that_the_tier_has),
         CASE(half_takes_int16_only_where_that_is_faster),
         CASE(only_enough_work_gets_more_threads),
