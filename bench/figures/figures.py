@@ -28,10 +28,8 @@ ROOT = Path(__file__).resolve().parents[2]
 def _setting() -> str:
     head = ["git", "rev-parse", "--short", "HEAD"]
     commit = subprocess.check_output(head, cwd=ROOT, text=True).strip()
-    compiler = json.loads((ROOT / "build/meson-info/intro-compilers.json").read_bytes())["host"][
-        "c"
-    ]
-    built = f"built from {commit} with {compiler['id']} {compiler['version']}"
+    compiler = [*shlex.split(os.getenv("CC", "cc")), "--version"]
+    built = f"built from {commit} with {subprocess.getoutput(shlex.join(compiler)).splitlines()[0]}"
     return f"{machine()}, {lowtri.info()['threads']} threads, {built}"
 
 
