@@ -83,6 +83,10 @@ const struct algorithm *lowtri_fastest_algorithm(const struct kernel_set *kernel
 /* Integers save on every product, and cost on every row of Q, K and V that is scaled to them. */
 static bool gains_from_integers(const struct kernel_set *kernels, enum engine_id engine,
                                 const struct problem *problem) {
+    /* So few rows leave f32 bound by memory, on a cache that it need not even pack. */
+    if (problem->key_type == LOWTRI_F32 && problem->keys > SHORT_CACHE_KEYS &&
+        folded_rows(problem) <= 2 * (int64_t)kernels->lanes)
+        return false;
     const int64_t keys = problem->typical_keys ? problem->typical_keys : problem->keys;
     const double rows = (double)folded_rows(problem),
                  columns = problem->width + problem->value_width;

@@ -210,6 +210,9 @@ TEST(half_takes_int16_only_where_that_is_faster) {
                  ENGINE_F32);
     check_engine(plain_call(2, 200, 64, LOWTRI_Q8_0), LOWTRI_PRECISION_HALF, ALGORITHM_DECODE,
                  ENGINE_F32);
+    if (lowtri_context_kernels(context)->lanes == 16) /* narrower tiers stream these */
+        check_engine(plain_call(32, 1000, 128, LOWTRI_F32), LOWTRI_PRECISION_HALF,
+                     ALGORITHM_PREFILL, ENGINE_F32);
 }
 
 TEST(only_enough_work_gets_more_threads) {
