@@ -19,6 +19,9 @@ emulation_suites = {
   'no_dots': ['backward', 'stream', 'scattered', 'indices', 'sharing', 'weightless'],  # their f32 kernels are shared by all the tiers of one folder
 }
 
+# As Haswell, qemu flushes the subnormal f16 numbers that these make, so there they leave them out.
+with_subnormals = ['append', 'random_calls', 'reproducible', 'backward', 'integer_gradients', 'outliers', 'indices', 'sharing']
+
 # What reaches prefill's bf16 products runs on the model of AMX too.
 on_the_model = ['random_calls', 'same_bits', 'backward', 'known_answers', 'integer_products', 'outliers', 'fast_paths', 'memory']
 
@@ -57,7 +60,8 @@ foreach name : [
     suites += name in members ? suite : []
   endforeach
   foreach isa : name in ['refusals', 'tensors'] ? ['portable'] : tier_flags.keys()
-    test(name + '-' + isa, program, args: isa, suite: suites + isa, timeout: 600)
+    flushed = isa == 'avx2' and name in with_subnormals ? ['flushed'] : []
+    test(name + '-' + isa, program, args: isa, suite: suites + flushed + isa, timeout: 600)
   endforeach
   if name in on_the_model and host_machine.cpu_family() == 'x86_64'
     test(name + '-amx-model', program, args: 'amx-model', suite: suites + 'amx-model', timeout: 600)

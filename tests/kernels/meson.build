@@ -12,7 +12,8 @@ programs = {
 foreach name, program : programs
   foreach tier : tier_flags.keys()
     if name != 'checkasm' or tier != 'portable'
-      test(f'@name@-@tier@', program, args: tier, suite: ['kernels', tier], timeout: 120)
+      flushed = tier == 'avx2' and name == 'checkasm' ? ['flushed'] : []
+      test(f'@name@-@tier@', program, args: tier, suite: ['kernels', tier] + flushed, timeout: 120)
     endif
   endforeach
 endforeach
