@@ -18,6 +18,7 @@ class Builder:
     def __init__(self, seed: int = 0, opset: int = 17, prefix: str = "") -> None:
         self.random = np.random.default_rng(seed)
         self.opset, self.prefix = opset, prefix
+        self.declares_shapes = False  # or else only the rank of each input
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.inputs: list[Any] = []
@@ -30,13 +31,13 @@ class Builder:
         return choices[self.random.integers(len(choices))]
 
     def input(self, array: Any, name: str | None = None) -> str | None:
-        """Only its rank is declared."""
         if array is None:
             return None
         name = name or f"input{len(self.feeds)}"
         array = self.feeds[name] = np.array(array, order="C")
         kind = helper.np_dtype_to_tensor_dtype(array.dtype)
-        self.inputs.append(helper.make_tensor_value_info(name, kind, [None] * array.ndim))
+        shape = array.shape if self.declares_shapes else [None] * array.ndim
+        self.inputs.append(helper.make_tensor_value_info(name, kind, shape))
         return name
 
     def value(self, given: Any) -> str:

@@ -1,11 +1,13 @@
 """Times graphs of nothing but spelled-out attention, with and without lowtri, in turns.
 
 A ratio is the stock runtime's time over lowtri's. Outputs are compared first, and the run ends if
-they differ.
+they differ. The `random` graphs have padding. The `declared` ones have no mask, heads of any width
+and fixed shapes, so that the provider may leave them to the runtime.
 """
 
 import argparse
 import statistics
+from contextlib import suppress
 
 import numpy as np
 import onnxruntime
@@ -14,13 +16,14 @@ from onnx_spelled import Spelled, Term, random_case
 
 import lowtri
 from lowtri.compare.__main__ import count
-from lowtri.compare._contest import Timing, time_in_turns
+from lowtri.compare._contest import Refusal, Timing, time_in_turns
 from lowtri.compare._onnx import Sessions
 from lowtri.compare._table import Table, machine, milliseconds
 from lowtri.compare._timing import TURN_SECONDS
 
 ROW_SECONDS = 1
-RANDOM = "random"
+DRAWN = "random", "declared"
+ANY_WIDTH = 4, 8, 16, 64, 128, 256, 512, 1024
 MOST_RANDOM_WORK = 1 << 26
 SLOWEST_SHOWN = 8
 COLUMNS = "Graph", "Stock ms", "lowtri ms", "Ratio"
@@ -40,8 +43,9 @@ ROWS = {
 }
 
 
-def measure(case: Spelled, threads: int, seconds: float) -> Timing:
+def measure(case: Spelled, threads: int, seconds: float, declares_shapes: bool = False) -> Timing:
     graph = Builder()
+    graph.declares_shapes = declares_shapes
     work = Sessions(graph.model(case.build(graph)), threads).work(str(case), graph.feeds)
     expected, result = (side.once().outputs[0] for side in (work.stock, work.ours))
     if not np.allclose(result, expected, rtol=0, atol=1e-4, equal_nan=True):
@@ -53,31 +57,37 @@ def _cells(timing: Timing) -> tuple[object, ...]:
     return milliseconds(timing.stock_seconds), milliseconds(timing.our_seconds), timing.ratio
 
 
-def measure_random(graphs: int, threads: int) -> None:
-    table = Table(f"The slowest of {graphs} random graphs with padding", *COLUMNS)
-    cases = (random_case(Builder(seed), MOST_RANDOM_WORK) for seed in range(graphs))
-    timed = [(case, measure(case, threads, 0)) for case in cases]
+def measure_random(graphs: int, threads: int, is_declared: bool) -> None:
+    kind = "of fixed shapes" if is_declared else "with padding"
+    table, timed = Table(f"The slowest of {graphs} random graphs {kind}", *COLUMNS), []
+    for seed in range(graphs):
+        case = random_case(Builder(seed), MOST_RANDOM_WORK)
+        if is_declared:
+            case = random_case(Builder(seed), MOST_RANDOM_WORK, ANY_WIDTH)._replace(terms=())
+        with suppress(Refusal):
+            timed.append((case, measure(case, threads, 0, is_declared)))
     for case, timing in sorted(timed, key=lambda each: each[1].ratio)[:SLOWEST_SHOWN]:
         table.row(case, *_cells(timing))
     ratios = [timing.ratio.median for _, timing in timed]
     slower = sum(ratio < 0.95 for ratio in ratios)
     print(f"\nThe median is {statistics.median(ratios):.2f}x, and {slower} are under 0.95x.")
+    print(f"{graphs - len(timed)} were left to the runtime.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./run python-bench onnx-graphs", description=__doc__)
-    parser.add_argument("--rows", nargs="+", choices=[*ROWS, RANDOM], default=[*ROWS, RANDOM])
+    parser.add_argument("--rows", nargs="+", choices=[*ROWS, *DRAWN], default=[*ROWS, *DRAWN])
     parser.add_argument("--graphs", type=count, default=200, help="how many random ones")
     parser.add_argument("--threads", type=count, default=lowtri.info()["threads"])
     options = parser.parse_args()
 
     print(f"{machine()}, {options.threads} threads, ONNX Runtime {onnxruntime.__version__}")
-    if named := [name for name in options.rows if name != RANDOM]:
+    if named := [name for name in options.rows if name in ROWS]:
         table = Table("Against the stock runtime", *COLUMNS)
         for name in named:
             table.row(name, *_cells(measure(ROWS[name], options.threads, ROW_SECONDS)))
-    if RANDOM in options.rows:
-        measure_random(options.graphs, options.threads)
+    for name in filter(options.rows.__contains__, DRAWN):
+        measure_random(options.graphs, options.threads, name == "declared")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import numpy as np
 from onnx_builder import LOWEST, Builder
 
 SWAP_HEADS = [0, 2, 1, 3]
+USUAL_WIDTHS = 20, 32, 64, 64, 64, 80, 128
 Layout = Literal["heads", "tokens", "transposed K"]
 
 
@@ -75,11 +76,11 @@ def _exact(graph: Builder, *shape: int) -> Any:
     return np.round(graph.normal(*shape) * 16) / 16
 
 
-def random_case(graph: Builder, most_work: int) -> Spelled:
+def random_case(graph: Builder, most_work: int, widths: tuple[int, ...] = USUAL_WIDTHS) -> Spelled:
     """With at most so many multiplications in QK, unless one head has more."""
     keys = int(2 ** graph.random.uniform(1, 10))
     queries = graph.pick(keys, keys, keys, 1, int(graph.random.integers(1, keys + 1)))
-    width = graph.pick(20, 32, 64, 64, 64, 80, 128)
+    width = graph.pick(*widths)
     fitting_heads = max(most_work // (queries * keys * width), 1)
     heads = min(graph.pick(1, 4, 8, 12, 16), fitting_heads)
     batch = min(graph.pick(1, 2, 4, 8, 32), fitting_heads // heads)

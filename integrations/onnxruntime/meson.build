@@ -54,6 +54,7 @@ onnxruntime_provider = shared_module(
     'scores/steps.c',
     'scores/terms.c',
     'spelled/absorb.c',
+    'spelled/gain.c',
     'spelled/match.c',
     'spelled/moves.c',
     'spelled/rank.c',

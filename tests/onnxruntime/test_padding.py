@@ -178,6 +178,7 @@ ROWS_HIDDEN = Term("Add", "rows", -np.inf)
         (Spelled((Term("Add", "causal", -1e4), Term("Add", "keys", -1e4)), heads=4), "library"),
         (Spelled((Term("Where", "rows", -1e9),), (256, 200), heads=1), "steps"),
         (Spelled((Term("Where", "causal", -1e9), ROWS_HIDDEN), (256, 200), heads=4), "library"),
+        (Spelled((Term("Add", "rows", -1e4), Term("Add", "bias")), (90,), heads=8), "steps"),
         (Spelled((ROWS_HIDDEN,), (70, 9), 1, 70, 70, 1152), "steps"),
         (Spelled((ROWS_HIDDEN,), (17, 4), queries=17, keys=17), "steps"),
         (Spelled(heads=2, queries=1, keys=2048), "library"),
@@ -187,6 +188,54 @@ ROWS_HIDDEN = Term("Add", "rows", -np.inf)
 )
 def test_each_call_goes_the_quicker_way(capfd, case, way):
     assert compare_logged(capfd, case, Graph()) == way
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        (Spelled(queries=12, keys=129, width=8), "narrow heads"),
+        (Spelled(queries=13, keys=129, width=8), ""),
+        (Spelled(queries=12, keys=128, width=8), ""),
+        (Spelled(queries=12, keys=129, width=9), ""),
+        (Spelled(queries=13, keys=128, width=256), "wide heads"),
+        (Spelled(queries=13, keys=128, width=256, layout="tokens"), ""),
+        (Spelled(queries=12, keys=128, width=256), ""),
+        (Spelled(queries=13, keys=129, width=256), ""),
+        (Spelled(queries=13, keys=128, width=255), ""),
+        (Spelled(heads=1, queries=13, keys=1024, width=512, layout="tokens"), "wide heads"),
+        (Spelled(heads=1, queries=13, keys=1025, width=512), ""),
+        (Spelled((Term("Add", "keys", -1e4),), heads=1, queries=13, width=512), ""),
+    ],
+    ids=str,
+)
+def test_a_shape_that_is_declared_slow_is_left_to_the_runtime(case, reason):
+    declared, open_ended = Graph(), Graph()
+    declared.declares_shapes = True
+    open_ended.compare(case.build(open_ended))
+    if reason:
+        assert reason in declared.left_because(case.build(declared))
+    else:
+        declared.compare(case.build(declared))
+
+
+def test_constant_values_are_left_to_the_runtime():
+    graph = Graph()
+    weights = graph.Softmax(graph.MatMul(*(graph.input(graph.normal(2, 8, 8)) for _ in "qk")))
+    assert "values are weights" in graph.left_because(graph.MatMul(weights, graph.normal(8, 8)))
+
+
+@pytest.mark.parametrize("queries", [1, 5])
+@pytest.mark.parametrize("shared", [(3, 1), (1, 1), (1, 4)], ids=str)
+@pytest.mark.parametrize(
+    "rows", [(3, 4, -1), (3, 1, 1), (1, 4, 1), (1, 1, -1), (3, 1, -1)], ids=str
+)
+def test_rows_that_share_their_keys_keep_their_own_masks(capfd, queries, shared, rows):
+    graph = Graph()
+    shapes = (3, 4, queries, 16), (*shared, 16, 20), (*shared, 20, 16)
+    q, k, v = (graph.input(graph.normal(*shape)) for shape in shapes)
+    bias = graph.input(graph.normal(*(queries if each < 0 else each for each in rows), 20))
+    graph.compare(graph.MatMul(graph.Softmax(graph.Add(graph.MatMul(q, k), bias)), v), log_level=0)
+    assert "pairs, by steps" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("terms", [(), (Term("Add", "keys", -1e4),)], ids=["plain", "padded"])

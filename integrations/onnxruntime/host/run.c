@@ -189,24 +189,38 @@ void run_workers(void *run, int64_t count, lowtri_body *body, void *work) {
     check(run, ort->KernelContext_ParallelFor(kernel, run_worker, count, 0, &workers));
 }
 
-/* The runtime does not tell its pool's size, so this offers work for the machine's. Workers share
- * one list of tasks, and those that a smaller pool starts late find it empty. */
+/* ---- The library ---- */
+
 bool may_round_products(const struct run *run) {
     const lowtri_precision chosen = lowtri_context_precision(run->claim->context);
     return chosen == LOWTRI_PRECISION_HALF || chosen == LOWTRI_PRECISION_FAST;
 }
 
-bool attend(struct run *run, const lowtri_attention *call) {
-    lowtri_context *context = run->claim->context;
-    lowtri_error error;
-    const lowtri_runner runner = {sizeof runner, run_workers, run, run->machine.threads};
-    lowtri_attention whole = *call;
-    whole.size = sizeof whole;
-    whole.precision = may_round_products(run) ? LOWTRI_PRECISION_DEFAULT : LOWTRI_PRECISION_F32;
-    if (lowtri_attend_on(context, &whole, &runner, &error)) return fail(run, "%s", error.message);
+static lowtri_attention completed(const struct run *run, lowtri_attention call) {
+    call.size = sizeof call;
+    call.precision = may_round_products(run) ? LOWTRI_PRECISION_DEFAULT : LOWTRI_PRECISION_F32;
+    return call;
+}
 
-    lowtri_counts counts = {.size = sizeof counts};
-    if (verbose_logger(run) && lowtri_count(context, &whole, &counts, NULL) == LOWTRI_OK)
+bool count_pairs(struct run *run, const lowtri_attention *call, lowtri_counts *counts) {
+    const lowtri_attention whole = completed(run, *call);
+    lowtri_error error;
+    *counts = (lowtri_counts){.size = sizeof *counts};
+    return lowtri_count(run->claim->context, &whole, counts, &error) == LOWTRI_OK ||
+           fail(run, "%s", error.message);
+}
+
+/* The runtime does not tell its pool's size, so this offers work for the machine's. Workers share
+ * one list of tasks, and those that a smaller pool starts late find it empty. */
+bool attend(struct run *run, const lowtri_attention *call) {
+    const lowtri_runner runner = {sizeof runner, run_workers, run, run->machine.threads};
+    const lowtri_attention whole = completed(run, *call);
+    lowtri_error error;
+    if (lowtri_attend_on(run->claim->context, &whole, &runner, &error))
+        return fail(run, "%s", error.message);
+
+    lowtri_counts counts;
+    if (verbose_logger(run) && count_pairs(run, call, &counts))
         note(run, "lowtri computed %lld of %lld pairs", (long long)counts.computed_pairs,
              (long long)counts.allowed_pairs + counts.forbidden_pairs);
     return !run->status;

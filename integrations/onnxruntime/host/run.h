@@ -54,6 +54,7 @@ void run_workers(void *run, int64_t count, lowtri_body *body, void *work);
 bool may_round_products(const struct run *run);
 /* Otherwise it multiplies in f32 whatever the types, as the runtime does. */
 bool attend(struct run *run, const lowtri_attention *call);
+bool count_pairs(struct run *run, const lowtri_attention *call, lowtri_counts *counts);
 
 static inline char *row_of(const lowtri_tensor *tensor, int64_t batch, int64_t head,
                            int64_t token) {

@@ -2,51 +2,61 @@
  * both sides of these limits. */
 #include "scores/choice.h"
 
-#include <math.h>
-
-#include "scores/steps.h"
-
 enum {
     LEAST_WORK = 1 << 19, /* in multiplications: less does not repay a plan */
     FEW_KEYS = 96,
     MANY_KEYS = 256,
-    MOST_CACHED_KEYS = 1024, /* beyond, the runtime's square of scores makes it slower than both */
     DECODE_QUERIES = 8,
     PANEL_QUERIES = 64, /* between the two, prefill leaves lanes idle */
     MANY_QUERIES = 256,
     WIDE_HEAD = 256,
-    SAMPLED_ROWS = 16,
-    SAMPLED_RUN = 16, /* the library skips runs of keys */
+    BAND_QUERIES = 32, /* the fewest for which the library skips finite padding */
+    MOST_BANDS = 2,
+    MOST_SAMPLED_SEQUENCES = 8,
+    ROWS_PER_SAMPLED_ROW = 16,
+    LONE_QUERY_ROWS = 16, /* what a head costs in decode, in rows of prefill */
 };
 
 /* As shares of the time by steps. */
 static const double most_library_work = 0.8, folding_work = 0.45, rounded_work = 0.7;
-static const float highest_skipped_bias = -8192;
 
-/* A row of nothing but finite padding costs every key. */
-static int64_t count_computed_keys(const float *bias, int64_t keys, float misstated) {
-    int64_t count = 0;
-    for (int64_t first = 0; first < keys; first += SAMPLED_RUN) {
-        int is_seen = 0;
-        for (int64_t key = first; key < min64(first + SAMPLED_RUN, keys); key++)
-            is_seen |= bias[key] > highest_skipped_bias;
-        count += is_seen * min64(SAMPLED_RUN, keys - first);
-    }
-    return count || (misstated == -INFINITY && *bias == -INFINITY) ? count : keys;
+/* Some evenly spread sequences, and in each some evenly spread bands of queries. */
+struct sample {
+    int64_t sequences, sequence_step, bands, band_step, queries;
+};
+
+/* The bands take the place of the heads. */
+static void cut_sample(lowtri_tensor *tensor, struct sample sample, bool has_queries) {
+    const int64_t first_query = has_queries ? (sample.band_step - sample.queries) / 2 : 0;
+    tensor->data = row_of(tensor, (sample.sequence_step - 1) / 2, 0, first_query);
+    tensor->batch_stride *= sample.sequence_step;
+    tensor->head_stride = has_queries ? sample.band_step * tensor->token_stride : 0;
 }
 
-static double guess_computed_share(struct run *run, const struct scored_call *scored,
-                                   struct extents rows) {
-    const int64_t keys = scored->call.keys, count = min64(rows.batch * rows.queries, SAMPLED_ROWS);
-    float *bias = make_scratch(run, keys, sizeof *bias);
-    int64_t computed = 0;
-    for (int64_t i = 0; bias && i < count; i++) {
-        const int64_t query = (2 * (7 * i % SAMPLED_ROWS) + 1) * rows.queries / SAMPLED_ROWS / 2;
-        const float misstated =
-            vector_steps_of(run)->fold_row(scored, i * rows.batch / count, 0, query, bias);
-        computed += count_computed_keys(bias, keys, misstated);
-    }
-    return (double)computed / (double)(count * keys);
+/* The library alone knows what it would skip, so it is asked about a sample of the first head.
+ * A call that is too small to repay the question counts as computed in full. */
+static double sample_computed_share(struct run *run, const struct scored_call *scored,
+                                    struct extents rows) {
+    const lowtri_attention *whole = &scored->call;
+    const int64_t affordable_rows =
+        whole->batch * whole->heads * max64(whole->queries, LONE_QUERY_ROWS) / ROWS_PER_SAMPLED_ROW;
+    struct sample sample = {
+        .bands = clamp64(min64(rows.queries, affordable_rows) / BAND_QUERIES, 1, MOST_BANDS),
+        .queries = min64(whole->queries, BAND_QUERIES)};
+    sample.sequences = min64(affordable_rows / (sample.bands * min64(rows.queries, sample.queries)),
+                             min64(rows.batch, MOST_SAMPLED_SEQUENCES));
+    if (!scored->term_count || !sample.sequences) return 1;
+    sample.sequence_step = rows.batch / sample.sequences;
+    sample.band_step = whole->queries / sample.bands;
+
+    struct scored_call part = *scored;
+    part.call.batch = sample.sequences;
+    part.call.heads = part.call.kv_heads = sample.bands;
+    part.call.queries = sample.queries;
+    cut_sample(&part.call.q, sample, true);
+    cut_sample(&part.call.k, sample, false);
+    for (int i = 0; i < part.term_count; i++) cut_sample(&part.terms[i].entries, sample, true);
+    return computed_share(run, &part);
 }
 
 bool is_quicker_by_steps(struct run *run, const struct scored_call *scored) {
@@ -68,6 +78,6 @@ bool is_quicker_by_steps(struct run *run, const struct scored_call *scored) {
     if (!is_grouped && DECODE_QUERIES < call->queries && call->queries < PANEL_QUERIES) return true;
     const double folded_rows = scored->term_count > 1 ? (double)row_count(rows) : 0;
     const double work = may_round_products(run) && has_many_rows ? rounded_work : 1;
-    return work * guess_computed_share(run, scored, rows) + folding_work * folded_rows / queries >
+    return work * sample_computed_share(run, scored, rows) + folding_work * folded_rows / queries >
            most_library_work;
 }

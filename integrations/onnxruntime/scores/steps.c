@@ -62,7 +62,42 @@ static void take_turns(void *work, int64_t worker) {
     free(scratch);
 }
 
-bool attend_by_steps(struct run *run, const struct scored_call *scored, const bool *is_chosen) {
+/* Makes the heads that share K and V into rows of one head, so that a block reads those once. The
+ * rows keep their order. It changes nothing unless they are evenly spaced in every tensor. */
+static void fold_groups(struct scored_call *scored) {
+    lowtri_attention *call = &scored->call;
+    const int64_t group = call->heads / call->kv_heads;
+    lowtri_tensor *tensors[2 + MAX_TERMS] = {&call->q, &call->out};
+    const int count = 2 + scored->term_count;
+    for (int i = 2; i < count; i++) tensors[i] = &scored->terms[i - 2].entries;
+    if (group == 1 || group * call->queries > INT32_MAX) return;
+    for (int i = 0; i < count && call->queries > 1; i++)
+        if (tensors[i]->head_stride != call->queries * tensors[i]->token_stride) return;
+    for (int i = 0; i < count; i++) {
+        if (call->queries == 1) tensors[i]->token_stride = tensors[i]->head_stride;
+        tensors[i]->head_stride *= group;
+    }
+    call->heads = call->kv_heads;
+    call->queries *= group;
+}
+
+/* Sequences that share one head of K and V are a group too. */
+static void fold_sequences(struct scored_call *scored) {
+    lowtri_attention *call = &scored->call;
+    if (call->heads > 1 || call->k.batch_stride || call->v.batch_stride) return;
+    call->q.head_stride = call->q.batch_stride;
+    call->out.head_stride = call->out.batch_stride;
+    for (int i = 0; i < scored->term_count; i++)
+        scored->terms[i].entries.head_stride = scored->terms[i].entries.batch_stride;
+    call->heads = call->batch;
+    call->batch = 1;
+    fold_groups(scored);
+}
+
+bool attend_by_steps(struct run *run, const struct scored_call *given, const bool *is_chosen) {
+    struct scored_call folded = *given, *scored = &folded;
+    fold_groups(scored);
+    fold_sequences(scored);
     const lowtri_attention *call = &scored->call;
     const int64_t heads = call->batch * call->heads, threads = run->machine.threads;
     const int64_t fitting_rows = min64(BLOCK_SCORES / max64(call->keys, 1), MOST_BLOCK_ROWS);

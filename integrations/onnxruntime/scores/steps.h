@@ -20,7 +20,8 @@ struct vector_steps {
                          float *scratch);
     /* Writes a row's terms as one bias, and returns the highest score that it misstates: that of a
      * filled key, which it hides, or of a key whose addends would round otherwise in the graph's
-     * order. If such a key is likely to have weight, it hides the whole row. */
+     * order. If such a key is likely to have weight, it hides the whole row and returns infinity.
+     */
     float (*fold_row)(const struct scored_call *scored, int64_t batch, int64_t head, int64_t query,
                       float *bias);
 };
@@ -28,4 +29,4 @@ struct vector_steps {
 const struct vector_steps *vector_steps_of(const struct run *run);
 
 /* Of the rows that are chosen, as [batch][heads][queries], or else all. Returns as attend_block. */
-bool attend_by_steps(struct run *run, const struct scored_call *scored, const bool *is_chosen);
+bool attend_by_steps(struct run *run, const struct scored_call *given, const bool *is_chosen);

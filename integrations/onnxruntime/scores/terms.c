@@ -119,10 +119,18 @@ static struct scored_call cut_piece(const struct scored_call *whole, int64_t bat
     return piece;
 }
 
+static bool make_room_to_fold(struct run *run, struct piece *piece, struct extents room) {
+    if (piece->scored.term_count > 1)
+        piece->bias = make_scratch(run, row_count(room) * piece->scored.call.keys, sizeof(float));
+    piece->misstated = make_scratch(run, row_count(room), sizeof(float));
+    return !run->status;
+}
+
 static bool attend_in_pieces(struct run *run, const struct scored_call *scored) {
     const lowtri_attention *call = &scored->call;
     const bool folds = scored->term_count > 1;
-    struct piece piece = {.steps = vector_steps_of(run),
+    struct piece piece = {.scored = *scored,
+                          .steps = vector_steps_of(run),
                           .rows = folds ? bias_extents(scored) : (struct extents){1, 1, 1}};
     struct extents room = piece.rows;
     const int64_t fitting_queries = BIAS_ENTRIES / (room.heads * call->keys);
@@ -130,11 +138,9 @@ static bool attend_in_pieces(struct run *run, const struct scored_call *scored) 
     room.batch = min64(room.batch, max64(fitting_queries / room.queries, 1));
     const struct extents size = {piece.rows.batch > 1 ? room.batch : call->batch, call->heads,
                                  piece.rows.queries > 1 ? room.queries : call->queries};
-    if (folds) piece.bias = make_scratch(run, row_count(room) * call->keys, sizeof(float));
-    piece.misstated = make_scratch(run, row_count(room), sizeof(float));
     piece.needs_steps = make_scratch(run, row_count(size), sizeof(bool));
     float *lse = make_scratch(run, row_count(size), sizeof *lse);
-    if (run->status) return false;
+    if (!make_room_to_fold(run, &piece, room)) return false;
 
     for (int64_t batch = 0; batch < call->batch; batch += size.batch) {
         for (int64_t query = 0; query < call->queries; query += size.queries) {
@@ -144,6 +150,20 @@ static bool attend_in_pieces(struct run *run, const struct scored_call *scored) 
         }
     }
     return true;
+}
+
+double computed_share(struct run *run, const struct scored_call *scored) {
+    struct piece piece = {.scored = *scored, .steps = vector_steps_of(run), .rows = {1, 1, 1}};
+    lowtri_attention call = scored->call;
+    lowtri_counts counts;
+    if (!make_room_to_fold(run, &piece, bias_extents(scored))) return 1;
+    pass_terms(run, &piece, &call);
+    if (!count_pairs(run, &call, &counts)) return 1;
+    int64_t rows_by_steps = 0;
+    for (int64_t i = 0; i < row_count(piece.rows); i++)
+        rows_by_steps += piece.misstated[i] == INFINITY;
+    return (double)counts.computed_pairs / (double)(counts.allowed_pairs + counts.forbidden_pairs) +
+           (double)rows_by_steps / (double)row_count(piece.rows);
 }
 
 bool suits_library(const lowtri_attention *call) {

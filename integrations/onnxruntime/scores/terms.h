@@ -8,7 +8,8 @@
 
 enum {
     MAX_TERMS = 4,
-    VANISHING_GAP = 128, /* in f32, exp is zero from 104 below a row's highest score */
+    MOST_CACHED_KEYS = 1024, /* beyond, its square of scores makes the runtime slow */
+    VANISHING_GAP = 128,     /* in f32, exp is zero from 104 below a row's highest score */
 };
 
 enum term_kind {
@@ -41,6 +42,10 @@ struct extents bias_extents(const struct scored_call *scored);
 static inline int64_t row_count(struct extents rows) {
     return rows.batch * rows.heads * rows.queries;
 }
+
+/* The share of the pairs that the library would compute, with the rows that folding leaves to the
+ * steps. It reads neither V nor the output. */
+double computed_share(struct run *run, const struct scored_call *scored);
 
 /* attend_with_terms runs other calls too. */
 bool suits_library(const lowtri_attention *call);

@@ -1,6 +1,7 @@
 /* Finds the pattern around a Softmax. Every value inside a claim has no reader outside it, so
  * nothing goes missing, and fusing cannot close a cycle. */
 #include "spelled/absorb.h"
+#include "spelled/gain.h"
 #include "spelled/rank.h"
 
 enum { MAX_STEPS = MAX_TERMS + MAX_SCALES, FIRST_PLAIN_SOFTMAX = 13, NEWEST_SOFTMAX = 13 };
@@ -74,6 +75,7 @@ static bool match_product(struct claim *claim, value_ref scores, struct pattern 
     if (!require_matrix(claim, q, "Q") || !require_matrix(claim, k, "K") ||
         !require_narrow(claim, q) || !claim_node(claim, node))
         return false;
+    pattern->declared_width = declared_extent(q, -1);
     absorb_operand(claim, q, &pattern->q, pattern);
     absorb_operand(claim, k, &pattern->k, pattern);
     return true;
@@ -142,7 +144,7 @@ static bool match_values(struct claim *claim, value_ref weights, struct pattern 
         return false;
     absorb_operand(claim, v, &pattern->v, NULL);
     absorb_output(claim, output_of(node, 0), &pattern->out);
-    return true;
+    return require_gain(claim, pattern, weights, v);
 }
 
 /* An older Softmax runs over all the axes from `axis` on, which is the same if that is the last. */

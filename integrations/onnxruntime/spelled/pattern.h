@@ -47,7 +47,7 @@ struct pattern {
     int scale_count, term_count;
     struct spelled_scale scales[MAX_SCALES];
     struct spelled_term terms[MAX_TERMS];
-    int64_t softmax_axis;
+    int64_t softmax_axis, declared_width;
     bool zeroes_nan;
     struct moves out;
 };

@@ -118,9 +118,10 @@ static float fold_row(const struct scored_call *scored, int64_t batch, int64_t h
     if (tail)
         vec_store_bytes(bias + whole, fold_terms(&row, whole, tail, &top), tail * sizeof(float));
     const float misstated = vec_reduce_max(top.misstated);
-    if (misstated + VANISHING_GAP >= vec_reduce_max(top.bias) && misstated != -INFINITY)
-        for (int64_t key = 0; key < keys; key++) bias[key] = -INFINITY;
-    return misstated;
+    if (misstated == -INFINITY || misstated + VANISHING_GAP < vec_reduce_max(top.bias))
+        return misstated;
+    for (int64_t key = 0; key < keys; key++) bias[key] = -INFINITY;
+    return INFINITY;
 }
 
 /* ---- A block ---- */
