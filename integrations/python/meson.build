@@ -4,7 +4,13 @@ subdir('lowtri')
 
 # A wheel also holds a small C installation, which ggml.cmake builds on.
 if install_package
-  python.install_sources('lowtri/_commands.py', 'lowtri/config.py', 'lowtri/ggml.py', subdir: 'lowtri')
+  install_subdir(
+    'lowtri',
+    install_dir: python.get_install_dir(),
+    install_tag: 'python-runtime',
+    exclude_files: 'meson.build',
+    exclude_directories: ['__pycache__', 'compare/__pycache__', 'torch/__pycache__', 'torch/_transformers/__pycache__'],
+  )
   cmake_dir = wheel_prefix / 'lib/cmake/lowtri'
   shared_library(
     'lowtri',

@@ -30,34 +30,7 @@ shared_module(
   install_dir: wheel_prefix,
 )
 
-sources = files(
-  '__init__.py',
-  '_attention.py',
-  '_backward.py',
-  '_cache.py',
-  '_context.py',
-  '_conversions.py',
-  '_dtypes.py',
-  '_inspect.py',
-  '_merge.py',
-  '_native.pyi',
-  '_rules.py',
-  '_tensors.py',
-  '_torch_internals.py',
-  'flash_attn.py',
-  'onnxruntime.py',
-  'py.typed',
-)
-
 # Outside a wheel, copies beside the extension make the build folder importable.
-foreach source : sources
-  if install_package
-    python.install_sources(source, subdir: 'lowtri')
-  else
-    fs.copyfile(source)
-  endif
-endforeach
-
 if not install_package
   custom_target(
     input: onnxruntime_provider,
@@ -65,7 +38,10 @@ if not install_package
     command: [python, '-c', 'import shutil, sys; shutil.copy(*sys.argv[1:])', '@INPUT@', '@OUTPUT@'],
     build_by_default: true,
   )
+  custom_target(
+    output: 'py.typed',
+    command: [python, '-c', 'import shutil, sys; shutil.copytree(*sys.argv[1:], dirs_exist_ok=True)', '@CURRENT_SOURCE_DIR@', '@OUTDIR@'],
+    build_by_default: true,
+    build_always_stale: true,
+  )
 endif
-
-subdir('compare')
-subdir('torch')

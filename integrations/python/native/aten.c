@@ -23,8 +23,7 @@ static const struct symbol {
     NEEDED(check, "aoti_torch_check"),
     OPTIONAL(last_error, "torch_exception_get_what_without_backtrace"),
     NEEDED(grad_is_enabled, "aoti_torch_grad_mode_is_enabled"),
-    OPTIONAL(thread_count, "torch_get_num_threads"),
-    OPTIONAL(older_thread_count, "_ZN2at15get_num_threadsEv"),
+    NEEDED(thread_count, "torch_get_num_threads"),
     NEEDED(cpu, "aoti_torch_device_type_cpu"),
     NEEDED(float32, "aoti_torch_dtype_float32"),
     NEEDED(float16, "aoti_torch_dtype_float16"),
@@ -89,7 +88,6 @@ bool lowtri_aten_outline(aten_tensor *tensor, struct view *view) {
 
 int32_t lowtri_aten_threads(void) {
     uint32_t count = 1;
-    if (!lowtri_aten.thread_count) return lowtri_aten.older_thread_count();
     lowtri_aten.thread_count(&count);
     return (int32_t)count;
 }

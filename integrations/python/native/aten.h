@@ -31,8 +31,7 @@ extern struct aten {
                   const char *message);
     const char *(*last_error)(void); /* NULL before 2.13 */
     bool (*grad_is_enabled)(void);
-    int32_t (*thread_count)(uint32_t *count); /* NULL before 2.10, where the next one serves */
-    int (*older_thread_count)(void);
+    int32_t (*thread_count)(uint32_t *count);
 
     int32_t (*cpu)(void), (*float32)(void), (*float16)(void), (*bfloat16)(void);
     int32_t (*is_defined)(aten_tensor *tensor, bool *is_defined);

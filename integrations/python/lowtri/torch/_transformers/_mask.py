@@ -93,8 +93,7 @@ def _visible(arguments: dict[str, Any]) -> Tensor:
 
 def leaves_python() -> bool:
     """Whether the call is being recorded into a program, which can hold no stand-in or branch."""
-    exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
-    return bool(exporting() or torch.jit.is_tracing())
+    return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())
 
 
 def has_no_values() -> bool:
