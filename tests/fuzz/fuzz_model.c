@@ -1,26 +1,17 @@
 /* Any text as a model's config.json: it is refused with a reason, or gives shapes that can run. */
 #include <math.h>
 
-#include "measure/config/model.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/report/config_text.h"
 
 static bool is_width(int64_t width) {
     return width > 0 && width <= LOWTRI_MAX_WIDTH;
 }
 
-static lowtri_status parse(const char *text, size_t length, struct model *model,
-                           lowtri_error *error) {
-    json_object *root = NULL;
-    lowtri_status status = lowtri_json_parse(text, length, MAX_CONFIG_BYTES, &root, error);
-    if (status == LOWTRI_OK) status = lowtri_model_read(root, model, error);
-    json_object_put(root);
-    return status;
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
     struct model model;
     lowtri_error error = {0};
-    if (parse((const char *)bytes, count, &model, &error) != LOWTRI_OK) {
+    if (parse_config((const char *)bytes, count, &model, &error) != LOWTRI_OK) {
         REQUIRE(error.message[0]);
         return 0;
     }

@@ -7,24 +7,15 @@
 
 #include <cmocka.h>
 
-#include "measure/config/model.h"
+#include "tests/report/config_text.h"
 
 /* json-c takes single quotes, which keeps these readable. */
 #define PLAIN "'num_attention_heads': 32, 'hidden_size': 4096, 'num_hidden_layers': 24"
 
-static lowtri_status parse(const char *text, size_t length, struct model *model,
-                           lowtri_error *error) {
-    json_object *root = NULL;
-    lowtri_status status = lowtri_json_parse(text, length, MAX_CONFIG_BYTES, &root, error);
-    if (status == LOWTRI_OK) status = lowtri_model_read(root, model, error);
-    json_object_put(root);
-    return status;
-}
-
 static struct model parsed(const char *text) {
     struct model model = {0};
     lowtri_error error;
-    if (parse(text, strlen(text), &model, &error)) fail_msg("%s", error.message);
+    if (parse_config(text, strlen(text), &model, &error)) fail_msg("%s", error.message);
     return model;
 }
 
@@ -271,7 +262,7 @@ static void a_long_name_is_cut_between_characters(void **state) {
 static void assert_refused(const char *text, size_t length, const char *cause) {
     struct model model;
     lowtri_error error = {""};
-    if (!parse(text, length, &model, &error) || !strstr(error.message, cause))
+    if (!parse_config(text, length, &model, &error) || !strstr(error.message, cause))
         fail_msg("\"%s\" does not say \"%s\"", error.message, cause);
 }
 
