@@ -34,7 +34,7 @@ first_use='cd; python -c "import lowtri; print(lowtri.info())"; lowtri-tune --sh
 in_a_copy "apt update; apt install --yes python3-venv ca-certificates; python3 -m venv ~/env
     source ~/env/bin/activate; pip install ~/*.whl; $first_use"
 # shellcheck disable=SC2016
-preparation=$(sed -n '/^```sh norun/,/^```$/{/```/d; s/^sudo apt/apt --yes/; p}' "$root/docs/install.md")
+preparation=$(sed -n '/^```sh system/,/^```$/{/```/d; s/^sudo apt/apt --yes/; p}' "$root/docs/install.md")
 in_a_copy "$preparation
     pip install git+file://localhost/root/lowtri; $first_use"
 in_a_copy './run report "$@"; ./run test' "$@"

@@ -1,30 +1,35 @@
 """Checks the manual's links, and runs its examples.
 
-C examples find lowtri through pkg-config, and `python` is this interpreter, unless --guide installs
-lowtri afresh. A page's blocks run in order, in one folder. Words after the language say more:
+The guide's pages come first and in order, as a newcomer follows them: in a copy of the checkout and
+a new environment, which sees the hosts that this interpreter has. Words after a language say more:
 
-    heavy      needs a long build, download or measurement: only --guide runs it
-    norun      is not run here
-    file=NAME  is saved for the page's later commands, which are left to run it if it is Python
-    c++        is C that must work as C++ too
-    output     has lines that the block before must print; N is any number, and ... any text
+    heavy        builds llama.cpp, so --brief leaves it out
+    brief=FLAGS  under --brief, its last command gets these, and its output may have other numbers
+    system       installs: sudo only adds missing packages, and other files go to a scratch folder
+    apart        from here to the end of the page, pip installs in a scratch folder
+    norun        is a command of ./run, or has a test of its own
+    file=NAME    is saved for the page's later commands, which are left to run it if it is Python
+    c++          is C that must work as C++ too
+    output       has lines that the block before must print; N is any number, and ... any text
 """
 
 import argparse
 import os
 import re
+import shlex
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-PROGRAMS = Path(sys.executable).parent
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md"))]
 FENCE = re.compile(r"^```(\S+)(.*?)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-COMPILE = "-Wall -Wextra -Werror -fopenmp example $($ASK_FOR_FLAGS) -lm; ./a.out"
+FLAGS = "$(python -m lowtri.config --cflags --libs)"
+COMPILE = f"-Wall -Wextra -Werror -fopenmp example {FLAGS} -lm; ./a.out"
 COMMANDS = {
     "sh": "source ./example",
     "python": "python example",
@@ -32,6 +37,14 @@ COMMANDS = {
     "c++": f"g++ -std=c++11 -x c++ {COMPILE}",
 }
 NOT_CODE = ("text", "json")
+SPARING_THE_SYSTEM = """
+export HOME=$SCRATCH DESTDIR=$SCRATCH
+sudo() (
+    unset -f sudo
+    source "$CHECKOUT/scripts/common.sh"
+    [[ ${*:1:2} != "apt install" ]] || need_packages "${@:3}"
+)
+"""
 
 
 @dataclass
@@ -41,12 +54,16 @@ class Block:
     words: list[str]
     text: str
 
+    def value_of(self, name: str) -> str:
+        values = (word.partition("=")[2] for word in self.words if word.startswith(f"{name}="))
+        return next(values, "")
+
 
 def blocks_of(page: Path) -> Iterator[Block]:
     text = page.read_text(encoding="utf-8")
     for fence in FENCE.finditer(text):
         line = text.count("\n", 0, fence.start()) + 1
-        yield Block(f"{page.relative_to(ROOT)}:{line}", fence[1], fence[2].split(), fence[3])
+        yield Block(f"{page.relative_to(ROOT)}:{line}", fence[1], shlex.split(fence[2]), fence[3])
 
 
 def prose_of(page: Path) -> str:
@@ -84,72 +101,94 @@ def missing_lines(expected: str, printed: str) -> list[str]:
     return [line for line in expected.splitlines() if not is_printed(line)]
 
 
-def run(block: Block, folder: Path) -> str:
-    """Its output. A block that fails raises CalledProcessError."""
-    names = [word.removeprefix("file=") for word in block.words if word.startswith("file=")]
-    for name in ("example", *names):
-        (folder / name).write_text(block.text, encoding="utf-8")
-    if names and block.language == "python":
-        return ""
-    print(block.place, flush=True)
-    languages = [block.language, *(word for word in block.words if word in COMMANDS)]
-    return subprocess.check_output(
-        ["bash", "-ec", "\n".join(COMMANDS[each] for each in languages)],
-        cwd=folder,
-        env=os.environ | {"LOWTRI_PROFILE": str(folder / "profile.json")},
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=3600 if "heavy" in block.words else 600,
-    )
+def packages_of(prefix: Path) -> Path:
+    folder = Path(sysconfig.get_path("purelib", "venv", {"base": prefix}))
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
-def failures_of(page: Path, folder: Path, skipped: set[str]) -> Iterator[str]:
-    printed = None
-    for block in blocks_of(page):
-        if "output" in block.words and printed is not None:
-            if missing := missing_lines(block.text, printed):
-                yield f"{block.place}: {missing} is not in:\n{printed}"
-        elif block.language not in NOT_CODE:
-            printed = None
-            try:
-                if skipped.isdisjoint(block.words):
-                    printed = run(block, folder)
-            except subprocess.CalledProcessError as error:
-                yield f"{block.place} failed:\n{error.output}"
+class Reader:
+    def __init__(self, scratch: Path, is_brief: bool) -> None:
+        self.scratch, self.is_brief, self.folder = scratch, is_brief, scratch / "lowtri"
+        self.folder.mkdir()
+        copy = (
+            'git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents -t "$0"'
+        )
+        subprocess.check_call(["bash", "-c", copy, self.folder], cwd=ROOT)
+        own = scratch / "environment"
+        subprocess.check_call([sys.executable, "-m", "venv", own])
+        (packages_of(own) / "hosts.pth").write_text(sysconfig.get_path("purelib"))
+        programs = str(own / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]
+        self.variables = os.environ | {"PATH": os.pathsep.join(programs), "PYTHONPATH": ""}
+        self.variables |= {"SCRATCH": str(scratch), "CHECKOUT": str(ROOT)}
+        # conda-forge's PyTorch needs its own, newer one, even if another host is imported first.
+        if (library := Path(sys.base_prefix, "lib/libstdc++.so.6")).exists():
+            self.variables["LD_PRELOAD"] = str(library)
 
+    def _set_apart(self) -> dict[str, str]:
+        prefix = Path(tempfile.mkdtemp(dir=self.scratch))
+        # optimum imports diffusers if it can, and the one here would not suit the older packages.
+        hiding = "import sys\nsys.modules['diffusers'] = None\n"
+        (packages_of(prefix) / "sitecustomize.py").write_text(hiding)
+        return {"PIP_PREFIX": str(prefix), "PYTHONPATH": str(packages_of(prefix))}
 
-def set_up(ask_for_flags: str, *program_folders: Path) -> None:
-    os.environ["ASK_FOR_FLAGS"] = ask_for_flags
-    os.environ["PATH"] = os.pathsep.join([*map(str, program_folders), os.environ["PATH"]])
+    def _run(self, block: Block, variables: dict[str, str]) -> str:
+        """Its output. A block that fails raises CalledProcessError."""
+        text = block.text
+        if self.is_brief and block.value_of("brief"):
+            text = f"{text.rstrip()} {block.value_of('brief')}\n"
+        (self.folder / "example").write_text(text, encoding="utf-8")
+        if name := block.value_of("file"):
+            (self.folder / name).write_text(text, encoding="utf-8")
+            if block.language == "python":
+                return ""
+        print(block.place, flush=True)
+        languages = [block.language, *(word for word in block.words if word in COMMANDS)]
+        script = "\n".join(COMMANDS[each] for each in languages)
+        return subprocess.check_output(
+            ["bash", "-ec", SPARING_THE_SYSTEM * ("system" in block.words) + script],
+            cwd=self.folder,
+            env=variables,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=3600,
+        )
 
-
-def check_quickly(scratch: Path) -> Iterator[str]:
-    set_up("pkg-config --cflags --libs lowtri", PROGRAMS)
-    yield from broken_links()
-    for page in PAGES:
-        yield from failures_of(page, Path(tempfile.mkdtemp(dir=scratch)), {"heavy", "norun"})
-
-
-def follow_guide(scratch: Path) -> Iterator[str]:
-    """As a newcomer does, but with any host that this interpreter already has."""
-    clone, environment = scratch / "lowtri", scratch / "environment"
-    subprocess.check_call(["git", "clone", "--quiet", ROOT, clone])
-    os.environ.pop("PYTHONPATH", None)
-    subprocess.check_call([sys.executable, "-m", "venv", "--system-site-packages", environment])
-    set_up("python -m lowtri.config --cflags --libs", environment / "bin", PROGRAMS)
-    for name in re.findall(r"^\d+\. .*\((.*)\)$", prose_of(ROOT / "docs/README.md"), re.MULTILINE):
-        yield from failures_of(ROOT / "docs" / name, clone, {"norun"})
+    def failures_of(self, page: Path) -> Iterator[str]:
+        variables = self.variables | {"LOWTRI_PROFILE": str(self.scratch / f"{page.stem}.json")}
+        skipped = {"norun", "heavy"} if self.is_brief else {"norun"}
+        printed, was_shortened = None, False
+        for block in blocks_of(page):
+            if "output" in block.words and printed is not None:
+                expected = re.sub(r"\b\d+\b", "N", block.text) if was_shortened else block.text
+                if missing := missing_lines(expected, printed):
+                    yield f"{block.place}: {missing} is not in:\n{printed}"
+            elif block.language not in NOT_CODE:
+                printed, was_shortened = None, self.is_brief and bool(block.value_of("brief"))
+                if "apart" in block.words:
+                    variables |= self._set_apart()
+                try:
+                    if skipped.isdisjoint(block.words):
+                        printed = self._run(block, variables)
+                        if block.value_of("brief") or "heavy" in block.words:
+                            print(printed[-2000:], flush=True)  # its figures
+                except subprocess.CalledProcessError as error:
+                    yield f"{block.place} failed:\n{error.output}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--guide", action="store_true", help="follow the guide in a fresh clone")
-    check = follow_guide if parser.parse_args().guide else check_quickly
+    parser.add_argument("--brief", action="store_true", help="every page, in brief; else the guide")
+    is_brief = parser.parse_args().brief
+    names = re.findall(r"^\d+\. .*\((.*)\)$", prose_of(ROOT / "docs/README.md"), re.MULTILINE)
+    pages = dict.fromkeys([*(ROOT / "docs" / name for name in names), *PAGES * is_brief])
     with tempfile.TemporaryDirectory() as scratch:
-        if failures := list(check(Path(scratch))):
-            sys.exit("\n".join(failures))
+        reader = Reader(Path(scratch), is_brief)
+        failures = [*broken_links(), *(each for page in pages for each in reader.failures_of(page))]
+    if failures:
+        sys.exit("\n".join(failures))
 
 
 if __name__ == "__main__":

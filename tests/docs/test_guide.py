@@ -9,4 +9,4 @@ pytestmark = pytest.mark.heavy
 
 def test_the_guide_works_in_a_fresh_clone():
     script = Path(__file__).parents[2] / "scripts/doc_examples.py"
-    subprocess.run([sys.executable, script, "--guide"], check=True)
+    subprocess.run([sys.executable, script], check=True)

@@ -168,13 +168,13 @@ def test_pip_builds_llama_cpp_python_on_the_wheel(tmp_path):
     environment = {name: value for name, value in verbose().items() if name != "PYTHONPATH"}
     python = tmp_path / "env/bin/python"
     run("/usr/bin/python3", "-m", "venv", python.parents[1])
-    install = [python, "-m", "pip", "install", "--no-cache-dir"]
-    run(*install, run(HERE.parents[1] / "run", "wheel", tmp_path).stdout.strip(), env=environment)
-    flag = run(python, "-m", "lowtri.ggml", env=environment).stdout.strip()
+    wheel = run(HERE.parents[1] / "run", "wheel", tmp_path).stdout.strip()
+    run(python, "-m", "pip", "install", wheel, env=environment)
 
-    arguments = {"CMAKE_ARGS": f"-DCMAKE_PROJECT_INCLUDE={flag}"}
-    release = f"llama-cpp-python=={built('LOWTRI_LLAMA_RELEASE')}"
-    run(*install, "--no-binary", "llama-cpp-python", release, env=environment | arguments)
+    manual = (HERE.parents[1] / "docs/llama-cpp.md").read_text()
+    (recipe,) = re.findall(r"```sh norun\n(CMAKE_ARGS=.*?)\n```", manual, re.S)
+    pinned = f"source {python.parent}/activate\n{recipe}=={built('LOWTRI_LLAMA_RELEASE')}"
+    run("bash", "-ec", pinned, env=environment)
     result = run(python, "-c", GENERATE, built("LOWTRI_GGUF"), env=environment)
     assert result.stdout.startswith(" 7, 8, 9,")
     served, handed_back = call_counts(result.stderr)

@@ -19,7 +19,7 @@ GENERATE = """
 import sys, numpy as np
 config.set_provider_option("lowtri", "report", "report.json")
 batch = int(sys.argv[1])
-for name, each in (("ours", config), ("stock", genai.Config("model"))):
+for name, each in (("ours", config), ("stock", genai.Config("build/genai"))):
     model = genai.Model(each)
     parameters = genai.GeneratorParams(model)
     parameters.set_search_options(min_length=170, max_length=170, batch_size=batch)
@@ -57,8 +57,9 @@ def export(tmp_path_factory):
 
 @pytest.mark.parametrize("batch", [1, 3])
 def test_genai_generates_the_same_tokens(export, tmp_path, batch):
-    (recipe,) = re.findall(r"norun\n(import onnxruntime_genai.*?)```", MANUAL.read_text(), re.S)
-    (tmp_path / "model").symlink_to(export)
+    (recipe,) = re.findall(r"python\n(import onnxruntime_genai.*?)```", MANUAL.read_text(), re.S)
+    (tmp_path / "build").mkdir()
+    (tmp_path / "build/genai").symlink_to(export)
     subprocess.run([sys.executable, "-c", recipe + GENERATE, str(batch)], cwd=tmp_path, check=True)
 
     verdicts = json.loads((tmp_path / "report.json").read_text())["nodes"]

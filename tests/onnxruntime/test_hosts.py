@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -175,31 +177,35 @@ def mean_of_values(folder):
     return folder / "model.onnx"
 
 
+def build_host(source, *compiler):
+    headers = Path(os.environ.get("LOWTRI_ONNXRUNTIME_HEADERS", ROOT / ".venv/onnxruntime-headers"))
+    include = next(headers.rglob("onnxruntime_c_api.h")).parent
+    (runtime,) = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*")
+    (source.parent / "libonnxruntime.so.1").symlink_to(runtime)
+    flags = "-Wall", "-Werror", "-isystem", include, f"-Wl,-rpath,{source.parent}"
+    run(*compiler, *flags, source, runtime, "-o", source.with_suffix(""))
+    return source.with_suffix("")
+
+
 def test_a_c_host_registers_what_meson_installs(tmp_path):
     run("meson", "install", "-C", ROOT / "build", "--no-rebuild", "--destdir", tmp_path)
     (provider,) = tmp_path.rglob("liblowtri-onnxruntime.so")
     symbols = run("nm", "--dynamic", "--defined-only", "--just-symbols", provider)
     assert symbols.split() == ["CreateEpFactories", "ReleaseEpFactory", "lowtri_onnxruntime_listen"]
 
-    headers = Path(os.environ.get("LOWTRI_ONNXRUNTIME_HEADERS", ROOT / ".venv/onnxruntime-headers"))
-    include = next(headers.rglob("onnxruntime_c_api.h")).parent
-    (runtime,) = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*")
-    (tmp_path / "libonnxruntime.so.1").symlink_to(runtime)
-    source, host = Path(__file__).with_name("host.c"), tmp_path / "host"
-    run(
-        "cc",
-        "-Wall",
-        "-Werror",
-        "-isystem",
-        include,
-        source,
-        runtime,
-        f"-Wl,-rpath,{tmp_path}",
-        "-o",
-        host,
-    )
+    host = build_host(Path(shutil.copy(Path(__file__).with_name("host.c"), tmp_path)), "cc")
     printed = run(host, provider, mean_of_values(tmp_path), tmp_path / "report.json")
     assert printed.split() == ["1", "1.5", "2"]
+    assert json.loads((tmp_path / "report.json").read_text())["nodes"][0]["taken"]
+
+
+def test_the_manuals_host_in_cpp(case, tmp_path):
+    manual = (ROOT / "docs/reference/onnxruntime.md").read_text()
+    (example,) = re.findall(r"```cpp norun\n(.*?)```", manual, re.S)
+    (tmp_path / "host.cpp").write_text(example)
+    (tmp_path / "model.onnx").write_bytes(case[0])
+    host = build_host(tmp_path / "host.cpp", "c++", "-std=c++17")
+    run(host, lowtri.onnxruntime.library_path(), "model.onnx", cwd=tmp_path)
     assert json.loads((tmp_path / "report.json").read_text())["nodes"][0]["taken"]
 
 
