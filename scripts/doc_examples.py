@@ -151,7 +151,7 @@ class Reader:
             env=variables,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=3600,
+            timeout=600 if self.is_brief else 3600,
         )
 
     def failures_of(self, page: Path) -> Iterator[str]:

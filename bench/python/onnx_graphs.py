@@ -61,11 +61,13 @@ def measure_random(graphs: int, threads: int, is_declared: bool) -> None:
     kind = "of fixed shapes" if is_declared else "with padding"
     table, timed = Table(f"The slowest of {graphs} random graphs {kind}", *COLUMNS), []
     for seed in range(graphs):
-        case = random_case(Builder(seed), MOST_RANDOM_WORK)
         if is_declared:
             case = random_case(Builder(seed), MOST_RANDOM_WORK, ANY_WIDTH)._replace(terms=())
-        with suppress(Refusal):
-            timed.append((case, measure(case, threads, 0, is_declared)))
+            with suppress(Refusal):
+                timed.append((case, measure(case, threads, 0, declares_shapes=True)))
+        else:
+            case = random_case(Builder(seed), MOST_RANDOM_WORK)
+            timed.append((case, measure(case, threads, 0)))
     for case, timing in sorted(timed, key=lambda each: each[1].ratio)[:SLOWEST_SHOWN]:
         table.row(case, *_cells(timing))
     ratios = [timing.ratio.median for _, timing in timed]

@@ -1,5 +1,5 @@
 /* The runtime cannot take a node back, so only the shapes that a model declares can leave a slow
- * one to it. `./run python-bench onnx-graphs --rows declared` times both sides of these limits. */
+ * one to it. `./run python-bench onnx-graphs --rows declared` times the graphs that are taken. */
 #pragma once
 
 #include "spelled/pattern.h"
