@@ -8,6 +8,8 @@
 /* ---- The system, as the pool sees it --------------------------------------------------------- */
 
 struct mock mock;
+/* Callers that get a team each start and pin its threads at the same time. */
+static pthread_mutex_t mock_lock = PTHREAD_MUTEX_INITIALIZER;
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap sets these names
 __typeof__(pthread_create) __real_pthread_create, __wrap_pthread_create;
@@ -22,16 +24,21 @@ static void *start_late(void *argument) {
 
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
                           void *(*start)(void *), void *argument) {
-    if (mock.threads_left == 0) return EAGAIN;
-    mock.threads_left--;
-    if (!mock.start) mock.start = start;
-    const int result = __real_pthread_create(thread, attributes, start_late, argument);
-    mock.threads[++mock.thread_count] = *thread;
+    int result = EAGAIN;
+    pthread_mutex_lock(&mock_lock);
+    if (mock.threads_left > 0) {
+        mock.threads_left--;
+        if (!mock.start) mock.start = start;
+        result = __real_pthread_create(thread, attributes, start_late, argument);
+        mock.threads[++mock.thread_count] = *thread;
+    }
+    pthread_mutex_unlock(&mock_lock);
     return result;
 }
 
 int __wrap_hwloc_set_thread_cpubind(hwloc_topology_t machine, pthread_t thread,
                                     hwloc_const_cpuset_t set, int flags) {
+    pthread_mutex_lock(&mock_lock);
     mock.pin_count++;
     for (int worker = 1; worker <= mock.thread_count; worker++) {
         if (!pthread_equal(thread, mock.threads[worker])) continue;
@@ -39,6 +46,7 @@ int __wrap_hwloc_set_thread_cpubind(hwloc_topology_t machine, pthread_t thread,
         for (int cpu = hwloc_bitmap_first(set); cpu >= 0; cpu = hwloc_bitmap_next(set, cpu))
             CPU_SET(cpu, &mock.masks[worker]);
     }
+    pthread_mutex_unlock(&mock_lock);
     return mock.refuses_pins ? -1 : __real_hwloc_set_thread_cpubind(machine, thread, set, flags);
 }
 

@@ -5,8 +5,8 @@
 
 #include "tests/machine/pool_support.h"
 
-TEST(callers_share_the_pool) {
-    lowtri_context *context = fresh_context("l3:2 core:1 pu:1", 0);
+static void share_the_pool_of(const char *machine) {
+    lowtri_context *context = fresh_context(machine, 0);
     pthread_t callers[4];
     for (int i = 0; i < COUNT(callers); i++) callers[i] = start_thread(run_assorted_jobs, context);
     for (int i = 0; i < COUNT(callers); i++) {
@@ -15,6 +15,11 @@ TEST(callers_share_the_pool) {
         assert_non_null(result);
     }
     lowtri_context_destroy(context);
+}
+
+TEST(callers_share_the_pool) {
+    share_the_pool_of("l3:2 core:1 pu:1");
+    share_the_pool_of("core:12 pu:1"); /* where several teams grow at once */
 }
 
 /* A call that holds the pool until a third party counts as having arrived. */
