@@ -37,6 +37,8 @@ ROWS = {
     "wide": Spelled(width=1152),
     "decode": Spelled((Term("Where", "keys", -1e9),), (1024, 800, 512, 256), queries=1, keys=1024),
     "transposed": Spelled(queries=1, keys=1024, layout="transposed K"),
+    "width-4": Spelled(queries=1, keys=1024, width=4),
+    "width-16": Spelled(queries=4, keys=2048, width=16),
     "4-tokens": Spelled((PADDING,), (4, 3, 2, 1) * 16, queries=4, keys=4),
     "17-tokens": Spelled((PADDING,), (17, 13, 8, 4) * 16, queries=17, keys=17),
     "swin": Spelled((BIAS, Term("Add", "rows", -100)), (49, 49, 49, 28) * 16, 3, 49, 49, 32),

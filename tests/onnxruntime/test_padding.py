@@ -168,6 +168,34 @@ def test_any_padded_batch_equals_the_runtime(capfd, monkeypatch, tmp_path, isa):
     assert ways == {"steps", "library", "both"}
 
 
+@pytest.mark.parametrize("isa", ["portable", "avx2", "neon", ""])
+@pytest.mark.parametrize("layout", ["heads", "tokens", "transposed K"])
+def test_narrow_heads_equal_the_runtime(capfd, monkeypatch, isa, layout):
+    if isa and isa not in lowtri.info()["usable_isas"]:
+        pytest.skip(f"this CPU has no {isa}")
+    monkeypatch.setenv("LOWTRI_ISA", isa)
+    for width in [*range(1, 18), 24, 31]:
+        for queries in (1, 7):
+            graph = Graph(width)
+            keys = int(graph.random.integers(60, 300))
+            case = Spelled((), (keys,), 3, queries, keys, width, layout)
+            assert compare_logged(capfd, case, graph) == "steps"
+
+
+@pytest.mark.parametrize("queries", [1, 7])
+@pytest.mark.parametrize("width", [3, 12, 20])
+def test_nan_in_the_next_head_is_read_but_does_not_arrive(queries, width):
+    graph = Graph()
+    k, v = graph.normal(1, 300, 2, width), graph.normal(1, 300, 2, width)
+    k[:, :, 1] = v[:, :, 1] = np.nan
+    q = graph.input(graph.normal(1, 2, queries, width))
+    weights = graph.Softmax(graph.MatMul(q, graph.Transpose(graph.input(k), perm=[0, 2, 3, 1])))
+    out = graph.MatMul(weights, graph.Transpose(graph.input(v), perm=[0, 2, 1, 3]))
+    (out,) = compare(graph.model(out), graph.feeds).outputs
+    assert np.isfinite(out[:, 0]).all()
+    assert np.isnan(out[:, 1]).all()
+
+
 ROWS_HIDDEN = Term("Add", "rows", -np.inf)
 
 
@@ -183,6 +211,10 @@ ROWS_HIDDEN = Term("Add", "rows", -np.inf)
         (Spelled((ROWS_HIDDEN,), (17, 4), queries=17, keys=17), "steps"),
         (Spelled(heads=2, queries=1, keys=2048), "library"),
         (Spelled(heads=2, queries=1, keys=2048, layout="transposed K"), "steps"),
+        (Spelled(queries=16, keys=2048, width=31), "steps"),
+        (Spelled(queries=17, keys=2048, width=31), "library"),
+        (Spelled(queries=16, keys=2048, width=32), "library"),
+        (Spelled((ROWS_HIDDEN,), (200,) * 4, queries=1, keys=2048, width=16), "library"),
     ],
     ids=str,
 )
@@ -193,10 +225,7 @@ def test_each_call_goes_the_quicker_way(capfd, case, way):
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        (Spelled(queries=12, keys=129, width=8), "narrow heads"),
-        (Spelled(queries=13, keys=129, width=8), ""),
-        (Spelled(queries=12, keys=128, width=8), ""),
-        (Spelled(queries=12, keys=129, width=9), ""),
+        (Spelled(queries=12, keys=129, width=8), ""),
         (Spelled(queries=13, keys=128, width=256), "wide heads"),
         (Spelled(queries=13, keys=128, width=256, layout="tokens"), ""),
         (Spelled(queries=12, keys=128, width=256), ""),

@@ -9,6 +9,8 @@ enum {
     DECODE_QUERIES = 8,
     PANEL_QUERIES = 64, /* between the two, prefill leaves lanes idle */
     MANY_QUERIES = 256,
+    NARROWEST_HEAD = 32, /* that fills a step of decode, whose lanes run along the width */
+    STREAMED_ROWS = 16,
     WIDE_HEAD = 256,
     BAND_QUERIES = 32, /* the fewest for which the library skips finite padding */
     MOST_BANDS = 2,
@@ -18,7 +20,8 @@ enum {
 };
 
 /* As shares of the time by steps. */
-static const double most_library_work = 0.8, folding_work = 0.45, rounded_work = 0.7;
+static const double most_library_work = 0.8, folding_work = 0.45, rounded_work = 0.7,
+                    narrow_work = 1.5;
 
 /* Some evenly spread sequences, and in each some evenly spread bands of queries. */
 struct sample {
@@ -68,6 +71,10 @@ bool is_quicker_by_steps(struct run *run, const struct scored_call *scored) {
         return true;
 
     const struct extents rows = bias_extents(scored);
+    if (max64(call->width, call->value_width) < NARROWEST_HEAD &&
+        call->queries * call->heads <= STREAMED_ROWS * call->kv_heads)
+        return narrow_work * sample_computed_share(run, scored, rows) > most_library_work;
+
     const bool is_grouped = call->heads > call->kv_heads;
     const bool has_many_rows = is_grouped || call->queries >= MANY_QUERIES;
     /* Summing several terms for a single head would take as long as its attention. */

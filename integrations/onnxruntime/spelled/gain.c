@@ -1,7 +1,6 @@
 #include "spelled/gain.h"
 
 enum {
-    NARROW_HEAD = 8,
     WIDE_HEAD = 256,
     VERY_WIDE_HEAD = 512,
     FEW_QUERIES = 12,
@@ -27,10 +26,6 @@ bool require_gain(struct claim *claim, const struct pattern *pattern, value_ref 
                   value_ref v) {
     const int64_t queries = declared_extent(weights, -2), keys = declared_extent(weights, -1);
     if (is_constant(v)) return leave(claim, "its values are weights, which the runtime packs once");
-    /* Such keys fill half a vector at best. */
-    if (is_at_most(pattern->declared_width, NARROW_HEAD) && is_at_most(queries, FEW_QUERIES) &&
-        keys > FEW_KEYS)
-        return leave(claim, "the runtime is faster for a few queries on such narrow heads");
 
     /* The products are then nearly all of the work, unless the runtime must copy the heads. */
     const int64_t width = max64(pattern->declared_width, declared_extent(v, -1));

@@ -10,6 +10,11 @@ enum {
     STREAMS = 8,          /* and the hardware follows so many at once */
 };
 
+/* A whole vector may run past a row's end, but not past the last row's. */
+INLINE int64_t loadable_rows(int64_t count, int64_t stride) {
+    return stride > 0 ? count - divide_up(sizeof(vec), stride) : 0;
+}
+
 /* A part of the right side, with contiguous rows. */
 struct panel {
     const char *data;
@@ -106,13 +111,15 @@ void multiply_by_tiles(const struct matrix_product *product) {
         is_read_once || (is_contiguous && product->depth_stride <= COMPACT_STRIDE);
     const bool streams = is_read_once && product->depth_stride > STREAM_STRIDE;
     const int64_t steps = streams ? STREAMS : PACKED_DEPTH;
+    const int64_t loadable = loadable_rows(product->depth, product->depth_stride);
     for (int64_t step = 0; step < product->depth; step += steps) {
         for (int64_t column = 0; column < product->columns; column += PANEL_ROWS) {
             const int64_t columns = min64(product->columns - column, PANEL_ROWS);
             struct panel panel = {
                 product->right + step * product->depth_stride + column * product->column_stride,
                 product->depth_stride, step, min64(product->depth - step, steps), column};
-            if (!is_in_place || columns % LANES) pack_panel(product, &panel, columns);
+            if (!is_in_place || (columns % LANES && step + panel.steps > loadable))
+                pack_panel(product, &panel, columns);
             const struct ahead ahead =
                 streams ? (struct ahead){0} : next_panel(product, step, column);
             UNROLLED for (int vectors = 1; vectors <= PANEL_VECTORS; vectors++) {
@@ -145,4 +152,49 @@ void multiply_by_dots(const struct matrix_product *product) {
             vec_store_sums(product->results + row * product->result_stride + column, sums);
         }
     }
+}
+
+/* Several sums, since one would wait for each addition. */
+void multiply_into_one_vector(const struct matrix_product *product) {
+    const float *left = (const float *)product->left[0];
+    const int64_t stride = product->depth_stride, bytes = product->columns * (int64_t)sizeof(float);
+    const int64_t loadable = loadable_rows(product->depth, stride);
+    vec sums[4] = {0};
+    int64_t step = 0;
+    for (; step + 4 <= loadable; step += 4) {
+        UNROLLED for (int i = 0; i < 4; i++) sums[i] = vec_fma(
+            vec_load(product->right + (step + i) * stride), vec_splat(left[step + i]), sums[i]);
+    }
+    for (; step < product->depth; step++) {
+        const char *row = product->right + step * stride;
+        const vec right = bytes == sizeof(vec) ? vec_load(row) : vec_load_bytes(row, bytes);
+        sums[0] = vec_fma(right, vec_splat(left[step]), sums[0]);
+    }
+    vec_store(product->results, (sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+/* A constant `most_width` spares the shuffles of the columns beyond it. */
+INLINE void turn_square(float *turned, int64_t stride, const char *rows, int64_t row_stride,
+                        int64_t width, int most_width) {
+    vec square[LANES];
+    UNROLLED for (int i = 0; i < LANES; i++) square[i] = vec_load(rows + i * row_stride);
+    vec_transpose(square);
+    UNROLLED for (int i = 0; i < most_width; i++) {
+        if (i < width) vec_store(turned + i * stride, square[i]);
+    }
+}
+
+void turn_rows(float *turned, int64_t stride, const char *rows, int64_t row_stride, int64_t count,
+               int64_t width) {
+    const int64_t loadable = loadable_rows(count, row_stride);
+    int64_t row = 0;
+    for (; row + LANES <= loadable; row += LANES, rows += LANES * row_stride) {
+        if (width <= LANES / 2)
+            turn_square(turned + row, stride, rows, row_stride, width, LANES / 2);
+        else
+            turn_square(turned + row, stride, rows, row_stride, width, LANES);
+    }
+    for (int64_t i = 0; i < width; i++)
+        restride((char *)(turned + i * stride + row), sizeof(float), rows + i * sizeof(float),
+                 row_stride, LOWTRI_F32, count - row);
 }

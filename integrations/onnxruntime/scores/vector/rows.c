@@ -11,6 +11,7 @@
 enum {
     MOST_DOTTED_QUERIES = 6,
     MOST_DOTTED_TAIL = LANES / 4,
+    FEWEST_TURNED_KEYS = 4 * LANES,
     TERM_LEAD = 2048, /* the bytes by which masks are prefetched */
 };
 
@@ -21,10 +22,14 @@ INLINE vec choose(vec_i32 condition, vec chosen, vec otherwise) {
     return (vec)vec_select(condition, (vec_u32)chosen, (vec_u32)otherwise);
 }
 
+INLINE vec_i32 lanes_before(int64_t count) {
+    return (vec_i32)vec_lane_numbers() < (int32_t)count;
+}
+
 /* -inf in the lanes past the last key. */
 INLINE vec of_keys(vec x, int64_t count) {
     if (count == LANES) return x;
-    return choose((vec_i32)vec_lane_numbers() < (int32_t)count, x, vec_splat(-INFINITY));
+    return choose(lanes_before(count), x, vec_splat(-INFINITY));
 }
 
 /* ---- Terms ---- */
@@ -126,6 +131,11 @@ static float fold_row(const struct scored_call *scored, int64_t batch, int64_t h
 
 /* ---- A block ---- */
 
+/* An odd number of vectors, so that rows do not crowd into a few of the cache's sets. */
+static int64_t row_floats(int64_t count) {
+    return (divide_up(count, LANES) | 1) * LANES;
+}
+
 /* Dots take the keys that tiles would waste their lanes or their packing on. */
 INLINE void multiply_keys(const lowtri_attention *call, struct matrix_product *product) {
     const int64_t keys = call->keys, tail = keys % LANES;
@@ -139,6 +149,36 @@ INLINE void multiply_keys(const lowtri_attention *call, struct matrix_product *p
     product->results += product->columns;
     product->columns = keys - product->columns;
     if (product->columns) multiply_by_dots(product);
+}
+
+/* Narrow heads would leave most lanes idle, so they are transposed first. */
+INLINE bool is_turned(const lowtri_attention *call, const lowtri_tensor *tensor, int64_t width) {
+    return 0 < width && width < LANES && tensor->element_stride == sizeof(float) &&
+           call->keys >= FEWEST_TURNED_KEYS;
+}
+
+/* One head of K or V as its product reads it: in place, or transposed into `turned`. */
+INLINE lowtri_tensor head_to_read(const lowtri_attention *call, const lowtri_tensor *tensor,
+                                  int64_t width, const struct block *block, float *turned) {
+    lowtri_tensor head = *tensor;
+    head.data = row_of(tensor, block->batch, block->head / (call->heads / call->kv_heads), 0);
+    /* One row of weights does not repay it. */
+    if (!is_turned(call, tensor, width) || (tensor == &call->v && block->count == 1)) return head;
+    const int64_t stride = row_floats(call->keys);
+    turn_rows(turned, stride, head.data, head.token_stride, call->keys, width);
+    return (lowtri_tensor){.data = turned,
+                           .token_stride = sizeof(float),
+                           .element_stride = stride * (int64_t)sizeof(float)};
+}
+
+INLINE void multiply_values(const struct matrix_product *product) {
+    if (product->depth_stride == sizeof(float) && product->columns < LANES)
+        multiply_by_dots(product);
+    else if (product->rows == 1 && product->columns <= LANES &&
+             product->column_stride == sizeof(float))
+        multiply_into_one_vector(product);
+    else
+        multiply_by_tiles(product);
 }
 
 /* Turns products into scores, and returns the highest. */
@@ -181,7 +221,7 @@ INLINE vec write_row(const lowtri_attention *call, char *out, const float *value
     for (int64_t column = 0; column < width; column += LANES, out += LANES * stride) {
         const vec x = vec_load(values + column) * factor;
         const int64_t count = min64(width - column, LANES);
-        check += x * 0;
+        check += choose(lanes_before(count), x * 0, vec_zero());
         if (stride != sizeof(float))
             for (int64_t i = 0; i < count; i++) *(float *)(out + i * stride) = x[i];
         else if (count == LANES)
@@ -199,13 +239,11 @@ INLINE void prefetch_row(const lowtri_tensor *tensor, int64_t batch, int64_t hea
                    min64(width, PACKED_DEPTH) * (int64_t)sizeof(float));
 }
 
-/* An odd number of vectors, so that rows do not crowd into a few of the cache's sets. */
-static int64_t row_floats(int64_t count) {
-    return (divide_up(count, LANES) | 1) * LANES;
-}
-
 static int64_t scratch_floats(const lowtri_attention *call, int64_t rows) {
-    return LANES + PACKED_FLOATS + rows * (row_floats(call->keys) + row_floats(call->value_width));
+    const bool turns =
+        is_turned(call, &call->k, call->width) || is_turned(call, &call->v, call->value_width);
+    return LANES + PACKED_FLOATS + (rows + turns * LANES) * row_floats(call->keys) +
+           rows * row_floats(call->value_width);
 }
 
 static bool attend_block(const struct scored_call *scored, const struct block *block,
@@ -217,14 +255,15 @@ static bool attend_block(const struct scored_call *scored, const struct block *b
     const int64_t score_stride = row_floats(call->keys), stride = row_floats(call->value_width);
     float *packed = scratch + -(uintptr_t)scratch % sizeof(vec) / sizeof(float);
     float *scores = packed + PACKED_FLOATS, *values = scores + rows * score_stride;
+    float *turned = values + rows * stride;
     const char *left[MOST_BLOCK_ROWS];
     float tops[MOST_BLOCK_ROWS], sums[MOST_BLOCK_ROWS];
 
     for (int64_t i = 0; i < rows; i++) left[i] = row_of(&call->q, batch, head, block->queries[i]);
-    multiply_keys(
-        call, &(struct matrix_product){rows, call->width, call->keys, left, call->q.element_stride,
-                                       row_of(&call->k, batch, kv_head, 0), call->k.element_stride,
-                                       call->k.token_stride, scores, score_stride, packed});
+    const lowtri_tensor k = head_to_read(call, &call->k, call->width, block, turned);
+    multiply_keys(call, &(struct matrix_product){rows, call->width, call->keys, left,
+                                                 call->q.element_stride, k.data, k.element_stride,
+                                                 k.token_stride, scores, score_stride, packed});
 
     for (int64_t i = 0; i < rows; i++) {
         prefetch_row(&call->v, batch, kv_head, i, call->value_width);
@@ -237,10 +276,10 @@ static bool attend_block(const struct scored_call *scored, const struct block *b
         sums[i] = weigh_row(scores + i * score_stride, call->keys, tops[i]);
         left[i] = (const char *)(scores + i * score_stride);
     }
-    multiply_by_tiles(&(struct matrix_product){rows, call->keys, call->value_width, left,
-                                               sizeof(float), row_of(&call->v, batch, kv_head, 0),
-                                               call->v.token_stride, call->v.element_stride, values,
-                                               stride, packed});
+    const lowtri_tensor v = head_to_read(call, &call->v, call->value_width, block, turned);
+    multiply_values(&(struct matrix_product){rows, call->keys, call->value_width, left,
+                                             sizeof(float), v.data, v.token_stride,
+                                             v.element_stride, values, stride, packed});
 
     vec check = vec_zero();
     for (int64_t i = 0; i < rows; i++) {
