@@ -191,6 +191,10 @@ static int64_t parts_to_stream(const struct request *request, const struct seque
     return clamp64(worker_parts / jobs, 1, most);
 }
 
+static bool keeps_workers_even(int64_t jobs, int64_t workers) {
+    return jobs >= 2 * workers || jobs % workers == 0;
+}
+
 /* Whole tokens are read far faster than parts of them. So heads are shared out among the fewest
  * jobs that leave the workers two each, or the same number. */
 static int64_t heads_to_stream_together(const struct request *request,
@@ -198,9 +202,24 @@ static int64_t heads_to_stream_together(const struct request *request,
     const int64_t kv_heads = request->call->args.kv_heads, workers = request->workers;
     for (int64_t heads = most; heads > 1; heads--) {
         const int64_t jobs = divide_up(kv_heads, heads) * plan->part_count * plan->peers;
-        if (jobs >= 2 * workers || jobs % workers == 0) return heads;
+        if (keeps_workers_even(jobs, workers)) return heads;
     }
     return 1;
+}
+
+/* A list that several heads stream together is made and started once. Whether there will be one
+ * shows only in the job, so heads share jobs only while those stay many. Every worker still gets
+ * some heads, since a mask may hide all but one part. */
+static void share_lists(const struct request *request, struct sequence_plan *plan) {
+    const int64_t kv_heads = request->call->args.kv_heads, workers = request->workers;
+    plan->method.heads_only_share_lists = true;
+    plan->most_job_heads = min64(kv_heads, MOST_LISTED_HEADS);
+    for (int64_t heads = 2; heads <= plan->most_job_heads; heads++) {
+        const int64_t sets = divide_up(kv_heads, heads);
+        if (keeps_workers_even(sets * plan->peers, workers) &&
+            sets * plan->peers * plan->part_sets >= workers * TASKS_PER_WORKER)
+            plan->job_heads = divide_up(kv_heads, sets);
+    }
 }
 
 /* Jobs as large as the tiling allows, unless that leaves the workers too few tasks. */
@@ -214,6 +233,7 @@ static void split_rows(const struct request *request, int64_t reached_keys,
         algorithm->streams_cache ? parts_to_stream(request, plan, reached_keys) : 1;
     int64_t most_heads = min64(kv_heads, algorithm->most_heads);
     int64_t heads = kv_heads * plan->part_count * plan->peers;
+    bool may_share_lists = false;
     if (plan->tiling.job_heads && !masks_differ_by_head(&call->mask)) {
         most_heads = min64(most_heads, plan->tiling.job_heads);
         heads = heads * TASKS_PER_WORKER / wanted_tasks; /* only an idle worker makes them fewer */
@@ -228,13 +248,17 @@ static void split_rows(const struct request *request, int64_t reached_keys,
         if (masks_differ_by_head(&call->mask) || reached_keys > SHORT_HEAD_KEYS) most_heads = 1;
         most_heads = min64(most_heads, SHORT_JOB_ROWS / max64(plan->rows, MEMORY_BOUND_ROWS));
         heads = streamed_parts;
+        may_share_lists =
+            most_heads <= 1 && plan->method.list_algorithm && !masks_differ_by_head(&call->mask);
     }
     plan->most_job_heads = max64(most_heads, 1);
-    const int64_t head_sets = divide_up(kv_heads, clamp64(heads, 1, plan->most_job_heads));
-    plan->job_heads = divide_up(kv_heads, head_sets);
+    plan->job_heads =
+        divide_up(kv_heads, divide_up(kv_heads, clamp64(heads, 1, plan->most_job_heads)));
     plan->part_sets = divide_up(plan->part_count, max64(streamed_parts / plan->job_heads, 1));
     plan->job_parts = divide_up(plan->part_count, plan->part_sets);
+    if (may_share_lists) share_lists(request, plan);
 
+    const int64_t head_sets = divide_up(kv_heads, plan->job_heads);
     plan->strip_rows = strip_rows(request, plan, head_sets * plan->part_sets, wanted_tasks);
     plan->strip_count = divide_up(plan->rows, plan->strip_rows);
 

@@ -9,6 +9,8 @@
 
 _Static_assert(TILE_STEP % MASK_WORD_KEYS == 0, "a tile starts at a mask word");
 
+enum { MOST_LISTED_HEADS = 4 }; /* that stream one list together, if they lie apart */
+
 /* How a sequence is computed. */
 struct method {
     const struct kernel_set *kernels;
@@ -19,6 +21,8 @@ struct method {
     bool skips_weightless; /* keys that a finite bias leaves no weight */
     bool is_reproducible;  /* every sum goes in prefill's order */
     bool prefetch;
+    bool heads_only_share_lists; /* where keys are not listed, a job's heads go one by one */
+    bool reads_list;
     struct variants variants;
     int32_t key_tile;
     int32_t tile_origin; /* tiles start at multiples of `key_tile` from this column, at most zero */

@@ -8,6 +8,7 @@ struct kernel_trace {
     int64_t classified_tiles, tiles;              /* looked at for a row set, and computed */
     int64_t pairs[ALGORITHM_COUNT][ENGINE_COUNT]; /* of a query and a key, multiplied in QK */
     int64_t listed_pairs;                         /* over lists of keys, and in no other counter */
+    int64_t listed_starts;                        /* of streams over a list */
     int64_t backward_pairs[ENGINE_COUNT];
     int64_t rescored_pairs[ENGINE_COUNT]; /* of those, handed to this finer engine's QK */
     int64_t mask_words;                   /* read from dense masks to classify tiles */

@@ -297,6 +297,33 @@ INLINE void fill_bits(const struct job *job, const struct row_set *set, struct p
     }
 }
 
+/* As in decode, where the heads of one query share a mask that no scan has summarised. */
+INLINE bool see_alike(const struct job *job, const struct row_set *set,
+                      struct partial_rules rules) {
+    return length(queries_in(set)) == 1 && set->cuts == CUTS_NOTHING &&
+           !varies_by_head(job->mask, rules);
+}
+
+/* Gives every row the bits of the first, and returns their coverage. */
+INLINE int fill_bits_alike(const struct job *job, const struct row_set *set,
+                           struct partial_rules rules, struct tile *tile) {
+    int coverage = contains(tile->live, tile->keys) ? 0 : SOME_HIDDEN;
+    for (int64_t first = tile->origin; first < tile->live.end; first += MASK_WORD_KEYS) {
+        const struct range keys =
+            intersection(tile->live, (struct range){first, first + MASK_WORD_KEYS});
+        const uint64_t bits = row_bits(job, set->rows, rules, first, keys, &tile->biased);
+        if (bits) coverage |= SOME_VISIBLE;
+        if (bits != bits_between(keys.begin - first, keys.end - first)) coverage |= SOME_HIDDEN;
+        uint32_t(*halves)[MAX_SET_ROWS] = &tile->visible[(first - tile->origin) / LANE_KEYS];
+        for (int i = 0; i < set->count; i += LANES) {
+            const vec_u32 is_row = (vec_u32)((vec_i32)vec_lane_numbers() < set->count - i);
+            vec_store(&halves[0][i], (vec)(is_row & (uint32_t)bits));
+            vec_store(&halves[1][i], (vec)(is_row & (uint32_t)(bits >> LANE_KEYS)));
+        }
+    }
+    return coverage;
+}
+
 /* The keys of a mixed tile that some of `rows` see, in steps of `grain`. The subtile is mixed only
  * if one of those rows misses one of those keys. */
 static struct subtile trim_tile(const struct tile *tile, struct range rows, int grain) {
@@ -355,10 +382,15 @@ bool classify_tile(const struct job *job, const struct row_set *set, int64_t ori
     }
     if (!tile->mixed) return true;
 
-    if (rules.segments || rules.blocks || rules.indices || job->mask->dense_count)
+    if (skips && see_alike(job, set, rules)) {
+        const int coverage = fill_bits_alike(job, set, rules, tile);
+        tile->mixed = coverage & SOME_HIDDEN;
+        if (coverage != (SOME_VISIBLE | SOME_HIDDEN)) return coverage & SOME_VISIBLE;
+    } else if (rules.segments || rules.blocks || rules.indices || job->mask->dense_count) {
         fill_bits(job, set, rules, tile);
-    else /* the causal diagonal is worth a copy of its own */
+    } else { /* the causal diagonal is worth a copy of its own */
         fill_bits(job, set, (struct partial_rules){.reach = true}, tile);
+    }
     return !skips || select_subtile(tile, trim_tile(tile, (struct range){0, set->count}, grain));
 }
 

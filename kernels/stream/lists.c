@@ -21,6 +21,7 @@ static struct method listed_method(struct method method) {
     if (!method.algorithm->streams_cache) method.engine = ENGINE_F32;
     method.algorithm = method.list_algorithm;
     method.key_tile = method.algorithm->key_tile;
+    method.reads_list = true;
     return method;
 }
 
@@ -28,10 +29,11 @@ static int64_t most_listed_rows(const struct job *job) {
     return min64(job->query->group, MAX_SET_ROWS);
 }
 
-/* Heads that lie side by side are read a token at a time. */
+/* Lists are short, so heads share the start of a stream, when memory is idle. */
 static int64_t heads_at_once(const struct job *job) {
-    if (job->cache->k.tensor.head_stride != row_bytes(&job->cache->k)) return 1;
-    return min64(job->head_count, min64(MAX_JOB_HEADS, MAX_SET_ROWS / most_listed_rows(job)));
+    const bool lie_apart = job->cache->k.tensor.head_stride != row_bytes(&job->cache->k);
+    const int64_t most = lie_apart ? (int)MOST_LISTED_HEADS : (int)MAX_JOB_HEADS;
+    return min64(job->head_count, min64(most, MAX_SET_ROWS / most_listed_rows(job)));
 }
 
 static int32_t *take_list(const struct job *job, struct arena *arena) {
@@ -69,6 +71,7 @@ static int64_t attend_query(struct job *query, void *scratch) {
         listed.sequence = &sequence;
         listed.keys = sequence.live_keys;
         listed.trace = NULL;
+        TRACE(query->trace, listed_starts, 1);
         listed.method.algorithm->attend(&listed, arena.memory + arena.used);
     }
     TRACE(query->trace, listed_pairs, query->head_count * length(query->rows) * count);
@@ -84,10 +87,21 @@ static void attend_each_query(const struct job *part, struct range rows, void *s
     }
 }
 
+static void attend_unlisted(const struct job *job, void *scratch) {
+    if (!job->method.heads_only_share_lists) {
+        job->method.algorithm->attend(job, scratch);
+        return;
+    }
+    for (int64_t head = 0; head < job->head_count; head++) {
+        const struct job share = job_of_head(job, head);
+        job->method.algorithm->attend(&share, scratch);
+    }
+}
+
 static void attend_together(const struct job *part, struct range rows, void *scratch) {
     if (is_empty(rows)) return;
     const struct job some = job_of_rows(part, rows);
-    part->method.algorithm->attend(&some, scratch);
+    attend_unlisted(&some, scratch);
 }
 
 /* A piece has one part of the keys, and heads that share their masks. */
@@ -123,7 +137,7 @@ static bool has_scattered_set(const struct job *job, struct probe *probe) {
 __attribute__((nonnull)) void attend_with_lists(const struct job *job, void *scratch) {
     /* Given them all, the algorithm prefetches from one piece into the next. */
     if (piece_count(job) > 1 && !has_scattered_set(job, scratch)) {
-        job->method.algorithm->attend(job, scratch);
+        attend_unlisted(job, scratch);
         return;
     }
     for (int64_t i = 0; i < piece_count(job); i++) {
@@ -138,7 +152,8 @@ __attribute__((nonnull)) void attend_with_lists(const struct job *job, void *scr
 }
 
 size_t listing_scratch_bytes(const struct job *job) {
-    struct job listed = *job;
+    struct job listed = *job, unlisted = *job;
+    if (job->method.heads_only_share_lists) unlisted.head_count = 1;
     listed.method = listed_method(job->method);
     listed.head_count = heads_at_once(job);
     listed.rows = (struct range){0, most_listed_rows(job)};
@@ -146,5 +161,5 @@ size_t listing_scratch_bytes(const struct job *job) {
     take_list(job, &list);
     const int64_t streaming = (int64_t)listed.method.algorithm->scratch_bytes(&listed);
     return (size_t)max64((int64_t)list.used + max64(streaming, sizeof(struct probe)),
-                         (int64_t)job->method.algorithm->scratch_bytes(job));
+                         (int64_t)job->method.algorithm->scratch_bytes(&unlisted));
 }

@@ -8,8 +8,8 @@
  * runs need a span for each row of each. Elsewhere, a list that outgrows it is cut short. */
 INLINE int64_t most_spans(const struct job *job) {
     const struct matrix *k = &job->cache->k;
-    const bool is_apart =
-        k->tensor.token_stride != row_bytes(k) && k->tensor.head_stride != row_bytes(k);
+    const bool has_runs = k->tensor.token_stride == row_bytes(k) && !job->method.reads_list;
+    const bool is_apart = !has_runs && k->tensor.head_stride != row_bytes(k);
     return (is_apart ? job->head_count : 1) * LISTED_ROWS;
 }
 

@@ -94,6 +94,22 @@ TEST(a_mask_gives_the_same_bits_for_each_head_as_broadcast) {
     }
 }
 
+TEST(heads_that_lie_apart_stream_a_list_together) {
+    lowtri_attention call = plain_call(1);
+    call.kv_heads = call.heads;
+    call.keys = 4 * KEYS;
+    add_plain_tensors(scene, &call);
+    call.visible = random_keys(&call, 16, call.heads);
+    const struct result each = attend(&call);
+    const int64_t starts_of_each = trace.kernels.listed_starts;
+    assert_costs_its_keys(&call);
+
+    call.visible.head_stride = 0;
+    assert_same_bits(&call, each, attend(&call));
+    assert_true(2 * trace.kernels.listed_starts <= starts_of_each);
+    assert_costs_its_keys(&call);
+}
+
 TEST(a_plan_chooses_anew_on_each_run) {
     lowtri_attention call = plain_call(20);
     call.visible = random_keys(&call, 1, call.heads);
@@ -146,6 +162,7 @@ int main(int argc, char **argv) {
         CASE(keys_that_queries_share_are_not_listed),
         CASE(a_window_is_not_taken_for_scattered_at_its_corners),
         CASE(a_mask_gives_the_same_bits_for_each_head_as_broadcast),
+        CASE(heads_that_lie_apart_stream_a_list_together),
         CASE(a_plan_chooses_anew_on_each_run),
         CASE(lists_follow_every_rule_on_any_threads),
     };
