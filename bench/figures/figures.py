@@ -50,6 +50,12 @@ def _write(cpu: str, slug: str, files: dict[str, Path]) -> None:
     if path.exists() and not path.read_text(encoding="utf-8").startswith(f"{page.title(cpu)}\n"):
         path, picture = path.with_stem(f"figures-{slug}"), path.with_name(f"gains-{slug}.svg")
     kept = {name: Result(**json.loads(x.read_bytes())) for name, x in files.items() if x.exists()}
+    shown = page.measured_parts(path.read_text(encoding="utf-8")) if path.exists() else set()
+    if lost := sorted(shown - set(kept)):
+        print(f"{path} stays, since this checkout has not measured its parts {' '.join(lost)}")
+        folder = ROOT / "build/figures" / slug
+        folder.mkdir(parents=True, exist_ok=True)
+        path, picture = folder / path.name, folder / picture.name
     path.write_text(page.page(cpu, os.path.relpath(picture, path.parent), kept), encoding="utf-8")
     chart.draw(cpu, kept, picture)
     print(f"Wrote {path} and {picture}")

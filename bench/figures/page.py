@@ -8,6 +8,7 @@ from typing import NamedTuple
 from parts import PARTS
 
 NO_GAIN = "no gain shown"
+NOT_MEASURED = "Not measured."
 RATIO = re.compile(r"([\d.]+)x \[([\d.]+), ([\d.]+)\]( \d+%)?")  # the last, if under 99%
 INTRODUCTION = f"""\
 A ratio is the other side's time over lowtri's, or a baseline's over a variant's, so above 1 is
@@ -61,6 +62,12 @@ def _tables(output: str) -> str:
     return RATIO.sub(lambda match: str(Ratio.of(match)), kept)
 
 
+def measured_parts(text: str) -> set[str]:
+    sections = dict(section.split("\n", 1) for section in text.split("\n## ")[1:])
+    titles = {title for title, section in sections.items() if NOT_MEASURED not in section}
+    return {name for name, part in PARTS.items() if part.title in titles}
+
+
 def page(cpu: str, chart: str, results: Mapping[str, Result]) -> str:
     command = shlex.join(["./run", "figures", "--cpu", cpu])
     blocks = [title(cpu), "This command measures every figure here, and writes this page:"]
@@ -73,5 +80,5 @@ def page(cpu: str, chart: str, results: Mapping[str, Result]) -> str:
         result = results.get(name)
         blocks += [f"## {part.title}", part.about]
         blocks.append(f"```sh norun\n./run {(result or part).command}\n```")
-        blocks.append(_tables(result.output) if result else "Not measured.")
+        blocks.append(_tables(result.output) if result else NOT_MEASURED)
     return "\n\n".join(blocks) + "\n"

@@ -64,7 +64,7 @@ PARTS = {
     ),
     "visible": Part(
         "Masks as hosts write them",
-        "peers --sections visible --effort 0.5",
+        "peers --sections visible --effort 2",
         "A mask as a host passes it, beside the same call rewritten for lowtri. The ideal is 1,\n"
         "so *no gain shown* here means that no cost is shown either.",
     ),

@@ -1,6 +1,7 @@
 """./run figures, on a stand-in for the benchmarks."""
 
 import importlib
+import shutil
 import sys
 from pathlib import Path
 from unittest import mock
@@ -65,6 +66,15 @@ def test_a_failed_run_keeps_what_finished_and_says_how_to_go_on(figures, tmp_pat
     chart = (tmp_path / "docs/gains.svg").read_text()
     assert all(words in chart for words in ("on A CPU", "1.50x", "no gain shown"))
     assert "1.10x" not in chart
+
+
+def test_a_new_checkout_loses_no_figures_by_measuring_some(figures, tmp_path):
+    first = figures("A CPU", "llama.cpp")
+    shutil.rmtree(tmp_path / "build")
+    assert figures("A CPU", "visible") == first
+    assert "1.50x" in (tmp_path / "docs/gains.svg").read_text()
+    assert "1.50x" in (tmp_path / "build/figures/a-cpu/figures.md").read_text()
+    assert figures("A CPU", "llama.cpp").count("1.50x") == 2
 
 
 def test_a_second_cpu_leaves_the_first_ones_page(figures, tmp_path):
