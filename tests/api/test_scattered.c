@@ -126,8 +126,8 @@ static int64_t cases, listed_cases;
 
 static void check_under_random_rules(void) {
     lowtri_attention call = {.size = sizeof call, .batch = PICK(scene, 1, 2)};
-    call.kv_heads = PICK(scene, 1, 2, 3);
-    call.heads = call.kv_heads * PICK(scene, 1, 3, 4, 20);
+    call.kv_heads = PICK(scene, 1, 2, 3, 13); /* the last are enough to share jobs */
+    call.heads = call.kv_heads * (call.kv_heads > 3 ? PICK(scene, 1, 2) : PICK(scene, 1, 3, 4, 20));
     call.queries = choose(scene, 1, PICK(scene, 1, 8, 200 / call.heads));
     call.keys = choose(scene, 600, 2500);
     call.width = PICK(scene, 9, 32);
