@@ -155,11 +155,16 @@ def compare_logged(capfd, case, graph):
     return next(name for name, mark in marks.items() if mark in log)
 
 
-@pytest.mark.parametrize("isa", ["portable", "avx2", "neon", ""])
-def test_any_padded_batch_equals_the_runtime(capfd, monkeypatch, tmp_path, isa):
+@pytest.fixture(params=["portable", "avx2", "neon", ""])
+def isa(request, monkeypatch):
+    isa = request.param
     if isa and isa not in lowtri.info()["usable_isas"]:
         pytest.skip(f"this CPU has no {isa}")
     monkeypatch.setenv("LOWTRI_ISA", isa)
+    return isa
+
+
+def test_any_padded_batch_equals_the_runtime(capfd, monkeypatch, tmp_path, isa):
     ways = set()
     for seed in range(60 if isa else 200):
         graph = Graph(seed)
@@ -168,12 +173,8 @@ def test_any_padded_batch_equals_the_runtime(capfd, monkeypatch, tmp_path, isa):
     assert ways == {"steps", "library", "both"}
 
 
-@pytest.mark.parametrize("isa", ["portable", "avx2", "neon", ""])
 @pytest.mark.parametrize("layout", ["heads", "tokens", "transposed K"])
-def test_narrow_heads_equal_the_runtime(capfd, monkeypatch, isa, layout):
-    if isa and isa not in lowtri.info()["usable_isas"]:
-        pytest.skip(f"this CPU has no {isa}")
-    monkeypatch.setenv("LOWTRI_ISA", isa)
+def test_narrow_heads_equal_the_runtime(capfd, isa, layout):
     for width in [*range(1, 18), 24, 31]:
         for queries in (1, 7):
             graph = Graph(width)
@@ -226,6 +227,9 @@ def test_each_call_goes_the_quicker_way(capfd, case, way):
     ("case", "reason"),
     [
         (Spelled(queries=12, keys=129, width=8), ""),
+        (Spelled(queries=13, keys=129, width=8), ""),
+        (Spelled(queries=12, keys=128, width=8), ""),
+        (Spelled(queries=12, keys=129, width=9), ""),
         (Spelled(queries=13, keys=128, width=256), "wide heads"),
         (Spelled(queries=13, keys=128, width=256, layout="tokens"), ""),
         (Spelled(queries=12, keys=128, width=256), ""),

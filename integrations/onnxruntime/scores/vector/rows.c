@@ -157,18 +157,13 @@ INLINE bool is_turned(const lowtri_attention *call, const lowtri_tensor *tensor,
            call->keys >= FEWEST_TURNED_KEYS;
 }
 
-/* One head of K or V as its product reads it: in place, or transposed into `turned`. */
-INLINE lowtri_tensor head_to_read(const lowtri_attention *call, const lowtri_tensor *tensor,
-                                  int64_t width, const struct block *block, float *turned) {
-    lowtri_tensor head = *tensor;
-    head.data = row_of(tensor, block->batch, block->head / (call->heads / call->kv_heads), 0);
-    /* One row of weights does not repay it. */
-    if (!is_turned(call, tensor, width) || (tensor == &call->v && block->count == 1)) return head;
-    const int64_t stride = row_floats(call->keys);
-    turn_rows(turned, stride, head.data, head.token_stride, call->keys, width);
-    return (lowtri_tensor){.data = turned,
-                           .token_stride = sizeof(float),
-                           .element_stride = stride * (int64_t)sizeof(float)};
+/* Transposes one head of K or V into `turned`, and points it there. */
+INLINE void turn_head(lowtri_tensor *head, int64_t keys, int64_t width, float *turned) {
+    const int64_t stride = row_floats(keys);
+    turn_rows(turned, stride, head->data, head->token_stride, keys, width);
+    head->data = turned;
+    head->token_stride = sizeof(float);
+    head->element_stride = stride * (int64_t)sizeof(float);
 }
 
 INLINE void multiply_values(const struct matrix_product *product) {
@@ -258,9 +253,12 @@ static bool attend_block(const struct scored_call *scored, const struct block *b
     float *turned = values + rows * stride;
     const char *left[MOST_BLOCK_ROWS];
     float tops[MOST_BLOCK_ROWS], sums[MOST_BLOCK_ROWS];
+    lowtri_tensor k = call->k, v = call->v;
+    k.data = row_of(&call->k, batch, kv_head, 0);
+    v.data = row_of(&call->v, batch, kv_head, 0);
 
     for (int64_t i = 0; i < rows; i++) left[i] = row_of(&call->q, batch, head, block->queries[i]);
-    const lowtri_tensor k = head_to_read(call, &call->k, call->width, block, turned);
+    if (is_turned(call, &k, call->width)) turn_head(&k, call->keys, call->width, turned);
     multiply_keys(call, &(struct matrix_product){rows, call->width, call->keys, left,
                                                  call->q.element_stride, k.data, k.element_stride,
                                                  k.token_stride, scores, score_stride, packed});
@@ -276,7 +274,8 @@ static bool attend_block(const struct scored_call *scored, const struct block *b
         sums[i] = weigh_row(scores + i * score_stride, call->keys, tops[i]);
         left[i] = (const char *)(scores + i * score_stride);
     }
-    const lowtri_tensor v = head_to_read(call, &call->v, call->value_width, block, turned);
+    if (rows > 1 && is_turned(call, &v, call->value_width)) /* one row does not repay it */
+        turn_head(&v, call->keys, call->value_width, turned);
     multiply_values(&(struct matrix_product){rows, call->keys, call->value_width, left,
                                              sizeof(float), v.data, v.token_stride,
                                              v.element_stride, values, stride, packed});
