@@ -45,17 +45,16 @@ def _measure(name: str, file: Path) -> bool:
     return done.returncode == 0
 
 
-def _write(cpu: str, slug: str, files: dict[str, Path]) -> None:
-    path, picture = ROOT / "docs/reference/figures.md", ROOT / "docs/gains.svg"
+def _write(cpu: str, slug: str, files: dict[str, Path], top: Path) -> None:
+    path, picture = top / "docs/reference/figures.md", top / "docs/gains.svg"
     if path.exists() and not path.read_text(encoding="utf-8").startswith(f"{page.title(cpu)}\n"):
         path, picture = path.with_stem(f"figures-{slug}"), path.with_name(f"gains-{slug}.svg")
     kept = {name: Result(**json.loads(x.read_bytes())) for name, x in files.items() if x.exists()}
     shown = page.measured_parts(path.read_text(encoding="utf-8")) if path.exists() else set()
     if lost := sorted(shown - set(kept)):
         print(f"{path} stays, since this checkout has not measured its parts {' '.join(lost)}")
-        folder = ROOT / "build/figures" / slug
-        folder.mkdir(parents=True, exist_ok=True)
-        path, picture = folder / path.name, folder / picture.name
+        path, picture = (top / "build/figures" / slug / each.name for each in (path, picture))
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(page.page(cpu, os.path.relpath(picture, path.parent), kept), encoding="utf-8")
     chart.draw(cpu, kept, picture)
     print(f"Wrote {path} and {picture}")
@@ -72,20 +71,22 @@ def main() -> None:
         metavar="PART",
         help=f"measure only these, or none, and keep the others' results: {', '.join(PARTS)}",
     )
+    parser.add_argument("--into", type=Path, default=ROOT, help="a folder for docs/ and build/")
     options = parser.parse_args()
     cpu = " ".join(options.cpu.split())
     if not (slug := "-".join(re.findall(r"\w+", cpu.lower()))):
         parser.error(f"--cpu is {options.cpu!r}, which names nothing")
 
-    files = {name: ROOT / "build/figures" / slug / f"{name}.json" for name in PARTS}
+    files = {name: options.into / "build/figures" / slug / f"{name}.json" for name in PARTS}
     left = list(options.only)
     with suppress(KeyboardInterrupt):
         for name in options.only:
             if _measure(name, files[name]):
                 left.remove(name)
-    _write(cpu, slug, files)
+    _write(cpu, slug, files, options.into)
     if left:
-        again = shlex.join(["./run", "figures", "--cpu", cpu, "--only", *left])
+        into = [f"--into={options.into}"] * (options.into != ROOT)
+        again = shlex.join(["./run", "figures", "--cpu", cpu, *into, "--only", *left])
         sys.exit(f"figures: some parts did not finish. To go on: {again}")
 
 

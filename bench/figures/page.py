@@ -68,10 +68,15 @@ def measured_parts(text: str) -> set[str]:
     return {name for name, part in PARTS.items() if part.title in titles}
 
 
+def _command(command: str, brief: str) -> str:
+    """With the words that scripts/doc_examples.py runs it by."""
+    return f'```sh checkout brief="{brief}"\n{command}\n```'
+
+
 def page(cpu: str, chart: str, results: Mapping[str, Result]) -> str:
     command = shlex.join(["./run", "figures", "--cpu", cpu])
     blocks = [title(cpu), "This command measures every figure here, and writes this page:"]
-    blocks.append(f"```sh norun\n{command}\n```")
+    blocks.append(_command(command, "--only arm --into $SCRATCH"))
     for setting in dict.fromkeys(result.setting for result in results.values()):
         titles = [PARTS[name].title for name in results if results[name].setting == setting]
         blocks.append(setting + ("." if len(titles) == len(results) else f": {'; '.join(titles)}."))
@@ -79,6 +84,6 @@ def page(cpu: str, chart: str, results: Mapping[str, Result]) -> str:
     for name, part in PARTS.items():
         result = results.get(name)
         blocks += [f"## {part.title}", part.about]
-        blocks.append(f"```sh norun\n./run {(result or part).command}\n```")
+        blocks.append(_command(f"./run {(result or part).command}", part.brief))
         blocks.append(_tables(result.output) if result else NOT_MEASURED)
     return "\n\n".join(blocks) + "\n"

@@ -85,3 +85,12 @@ def test_a_second_cpu_leaves_the_first_ones_page(figures, tmp_path):
     assert second.startswith("# Figures: ../\\<b\\>\\$2\\$\n")
     assert "(gains-b-2.svg)" in second
     assert (tmp_path / "docs/reference/gains-b-2.svg").exists()
+
+
+def test_a_run_into_another_folder_leaves_the_checkout_alone(figures, tmp_path):
+    first, other = figures("A CPU"), tmp_path / "other"
+    with pytest.raises(SystemExit, match=f"--into={other} --only arm$"):
+        figures("A CPU", "arm", "llama.cpp", "--into", str(other))
+    assert figures("A CPU") == first
+    assert "1.50x" in (other / "docs/reference/figures.md").read_text()
+    assert "1.50x" in (other / "docs/gains.svg").read_text()
