@@ -3,11 +3,12 @@
 The guide's pages come first and in order, as a newcomer follows them: in a copy of the checkout and
 a new environment, which sees the hosts that this interpreter has. Words after a language say more:
 
-    heavy        builds llama.cpp, so --brief leaves it out
-    brief=FLAGS  under --brief, its last command gets these, and its output may have other numbers
+    brief=FLAGS  under --brief, these follow its last command, and others that hold the first two
+                 words of that one. Its output may then have other numbers
+    checkout     runs in the checkout itself, to use the build that is there
     system       installs: sudo only adds missing packages, and other files go to a scratch folder
     apart        from here to the end of the page, pip installs in a scratch folder
-    norun        is a command of ./run, or has a test of its own
+    tested       is left to another step of CI
     file=NAME    is saved for the page's later commands, which are left to run it if it is Python
     c++          is C that must work as C++ too
     output       has lines that the block before must print; N is any number, and ... any text
@@ -21,6 +22,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,6 +59,13 @@ class Block:
     def value_of(self, name: str) -> str:
         values = (word.partition("=")[2] for word in self.words if word.startswith(f"{name}="))
         return next(values, "")
+
+    def shortened(self) -> str:
+        if not (flags := self.value_of("brief")):
+            return self.text
+        commands = re.sub(r" +#.*|\\\n", "", self.text).splitlines()
+        start = " ".join(commands[-1].split()[:2])
+        return "".join(f"{each} {flags * (start in each)}\n" for each in commands)
 
 
 def blocks_of(page: Path) -> Iterator[Block]:
@@ -120,7 +129,8 @@ class Reader:
         (packages_of(own) / "hosts.pth").write_text(sysconfig.get_path("purelib"))
         programs = str(own / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]
         self.variables = os.environ | {"PATH": os.pathsep.join(programs), "PYTHONPATH": ""}
-        self.variables |= {"SCRATCH": str(scratch), "CHECKOUT": str(ROOT)}
+        self.places = {"SCRATCH": str(scratch), "CHECKOUT": str(ROOT)}
+        self.variables |= self.places
         # conda-forge's PyTorch needs its own, newer one, even if another host is imported first.
         if (library := Path(sys.base_prefix, "lib/libstdc++.so.6")).exists():
             self.variables["LD_PRELOAD"] = str(library)
@@ -134,17 +144,19 @@ class Reader:
 
     def _run(self, block: Block, variables: dict[str, str]) -> str:
         """Its output. A block that fails raises CalledProcessError."""
-        text = block.text
-        if self.is_brief and block.value_of("brief"):
-            text = f"{text.rstrip()} {block.value_of('brief')}\n"
+        text = block.shortened() if self.is_brief else block.text
         (self.folder / "example").write_text(text, encoding="utf-8")
         if name := block.value_of("file"):
             (self.folder / name).write_text(text, encoding="utf-8")
             if block.language == "python":
                 return ""
-        print(block.place, flush=True)
         languages = [block.language, *(word for word in block.words if word in COMMANDS)]
         script = "\n".join(COMMANDS[each] for each in languages)
+        if "checkout" in block.words:
+            # The guide's llama.cpp spares the benchmarks a build of their own.
+            stock = {"LOWTRI_LLAMA_BUILD": str(self.folder / "build/stock")}
+            script = f'cd "$CHECKOUT"\n{text}'
+            variables = os.environ | self.places | stock
         return subprocess.check_output(
             ["bash", "-ec", SPARING_THE_SYSTEM * ("system" in block.words) + script],
             cwd=self.folder,
@@ -156,11 +168,12 @@ class Reader:
 
     def failures_of(self, page: Path) -> Iterator[str]:
         variables = self.variables | {"LOWTRI_PROFILE": str(self.scratch / f"{page.stem}.json")}
-        skipped = {"norun", "heavy"} if self.is_brief else {"norun"}
         printed, was_shortened = None, False
         for block in blocks_of(page):
             if "output" in block.words and printed is not None:
-                expected = re.sub(r"\b\d+\b", "N", block.text) if was_shortened else block.text
+                expected = block.text
+                if was_shortened:  # an interval from few rounds is followed by its confidence
+                    expected = re.sub(r"\b\d+\b", "N", expected).replace("N]", "N]...")
                 if missing := missing_lines(expected, printed):
                     yield f"{block.place}: {missing} is not in:\n{printed}"
             elif block.language not in NOT_CODE:
@@ -168,9 +181,13 @@ class Reader:
                 if "apart" in block.words:
                     variables |= self._set_apart()
                 try:
-                    if skipped.isdisjoint(block.words):
+                    if "tested" not in block.words:
+                        started = time.monotonic()
                         printed = self._run(block, variables)
-                        if block.value_of("brief") or "heavy" in block.words:
+                        print(
+                            f"{block.place} ran in {time.monotonic() - started:.0f} s", flush=True
+                        )
+                        if block.value_of("brief"):
                             print(printed[-2000:], flush=True)  # its figures
                 except subprocess.CalledProcessError as error:
                     yield f"{block.place} failed:\n{error.output}"

@@ -25,9 +25,9 @@ need_llama_tree() {
     export LOWTRI_LLAMA_TREE
 }
 
-# llama_folder NAME: CMake ties a build to one spelling of its path.
+# llama_folder NAME: CMake ties a build to one spelling of its path, and to its first toolchain file.
 llama_folder() {
-    realpath --canonicalize-missing "$venv/llama-$1-$llama_release"
+    realpath --canonicalize-missing "$venv/llama-$1-$llama_release${CMAKE_TOOLCHAIN_FILE:+-toolchain}"
 }
 
 # configure_llama FOLDER [CMAKE_OPTION...]

@@ -172,7 +172,7 @@ def test_pip_builds_llama_cpp_python_on_the_wheel(tmp_path):
     run(python, "-m", "pip", "install", wheel, env=environment)
 
     manual = (HERE.parents[1] / "docs/llama-cpp.md").read_text()
-    (recipe,) = re.findall(r"```sh norun\n(CMAKE_ARGS=.*?)\n```", manual, re.S)
+    (recipe,) = re.findall(r"\n(CMAKE_ARGS=.*?)\n```", manual, re.S)
     pinned = f"source {python.parent}/activate\n{recipe}=={built('LOWTRI_LLAMA_RELEASE')}"
     run("bash", "-ec", pinned, env=environment)
     result = run(python, "-c", GENERATE, built("LOWTRI_GGUF"), env=environment)

@@ -201,7 +201,7 @@ def test_a_c_host_registers_what_meson_installs(tmp_path):
 
 def test_the_manuals_host_in_cpp(case, tmp_path):
     manual = (ROOT / "docs/reference/onnxruntime.md").read_text()
-    (example,) = re.findall(r"```cpp norun\n(.*?)```", manual, re.S)
+    (example,) = re.findall(r"```cpp tested\n(.*?)```", manual, re.S)
     (tmp_path / "host.cpp").write_text(example)
     (tmp_path / "model.onnx").write_bytes(case[0])
     host = build_host(tmp_path / "host.cpp", "c++", "-std=c++17")
