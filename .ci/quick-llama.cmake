@@ -29,7 +29,7 @@ endfunction()
 
 function(optimise target)
   if(TARGET ${target})
-    target_compile_options(${target} PRIVATE -O1)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
   endif()
 endfunction()
 
