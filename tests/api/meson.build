@@ -25,21 +25,22 @@ with_subnormals = ['append', 'random_calls', 'reproducible', 'backward', 'intege
 # What reaches prefill's bf16 products runs on the model of AMX too.
 on_the_model = ['random_calls', 'same_bits', 'backward', 'known_answers', 'integer_products', 'outliers', 'fast_paths', 'memory']
 
+# The longest come first, so that no core waits at the end.
 foreach name : [
+  'outliers',
+  'scattered',
+  'backward',
   'random_calls',
   'same_bits',
   'reproducible',
-  'backward',
   'known_answers',
   'integer_products',
   'integer_gradients',
-  'outliers',
   'append',
   'merge',
   'inspection',
   'fast_paths',
   'stream',
-  'scattered',
   'indices',
   'sharing',
   'weightless',

@@ -6,6 +6,7 @@
 
 #include "tests/oracle/random_call.h"
 #include "tests/oracle/result.h"
+#include "tests/oracle/widened.h"
 
 enum { ROW_FACTOR = 4, FEWEST_VALUES = 256 };
 
@@ -116,47 +117,44 @@ static void add_terms(struct gradient_values *all, enum gradient which, struct p
     const int64_t at = (plane * shape.tokens + place.token % shape.tokens) * shape.width;
     for (int64_t i = 0, entry = at + first % shape.width; i < count; i++, entry++) {
         all->values[which][entry] += factor * row[i];
-        all->term_squares[which][entry] += size * row[i] * size * row[i];
+        all->term_squares[which][entry] += (size * row[i]) * (size * row[i]);
     }
-}
-
-static void widen(double *values, struct line line, int64_t count) {
-    for (int64_t i = 0; i < count; i++) values[i] = load(line, i);
 }
 
 /* Also adds the squares of its terms to `squares`. */
 static double dot(const double *a, const double *b, int64_t count, double factor, double *squares) {
-    double sum = 0;
+    double sum = 0, own_squares = 0;
     for (int64_t i = 0; i < count; i++) {
-        sum += factor * a[i] * b[i];
-        *squares += factor * a[i] * b[i] * factor * a[i] * b[i];
+        const double term = a[i] * b[i];
+        sum += term;
+        own_squares += term * term;
     }
-    return sum;
+    *squares += factor * factor * own_squares;
+    return factor * sum;
 }
 
 static void differentiate_row(const lowtri_attention *call, const lowtri_gradients *gradients,
                               const struct sequence *sequence, int64_t head, int64_t query,
-                              const struct expected_row *row, struct gradient_values *all) {
+                              const struct widened *cache, const struct expected_row *row,
+                              struct gradient_values *all) {
     const int64_t width = call->width, value_width = value_width_of(call);
-    const int64_t kv_head = head / (call->heads / kv_heads_of(call));
-    const int64_t cache = sequence->index * kv_heads_of(call) + kv_head;
     const struct place own = {sequence->query_batch, head, sequence->first_query + query};
-    const double scale = (call->has_scale ? call->scale : 1 / sqrt((double)width)) *
-                         (call->k_descale ? call->k_descale[cache] : 1);
+    const double scale =
+        (call->has_scale ? call->scale : 1 / sqrt((double)width)) * cache->k_descale;
     const double growth = fmax(1, fabs(row->top_logit) / 16), one = 1;
 
-    double q[LOWTRI_MAX_WIDTH] = {0}, k[LOWTRI_MAX_WIDTH] = {0}, v[LOWTRI_MAX_WIDTH] = {0},
-           d_out[LOWTRI_MAX_WIDTH] = {0};
+    double q[LOWTRI_MAX_WIDTH] = {0}, d_out[LOWTRI_MAX_WIDTH] = {0};
     double delta =
         gradients->d_lse
             ? -gradients->d_lse[(own.batch * call->heads + head) * call->queries + own.token]
             : 0;
     double delta_squares = delta * delta;
     if (row->visible_keys) {
-        widen(q, q_line(call, sequence, head, query), width);
-        widen(d_out,
-              line_at(gradients->d_out, query_shape(call, value_width), own.batch, head, own.token),
-              value_width);
+        widen_line(q, q_line(call, sequence, head, query), width);
+        widen_line(
+            d_out,
+            line_at(gradients->d_out, query_shape(call, value_width), own.batch, head, own.token),
+            value_width);
         delta += dot(d_out, row->out, value_width, 1, &delta_squares);
         delta_squares +=
             dot(d_out, d_out, value_width, row->term_squares / (double)value_width, &(double){0});
@@ -169,11 +167,11 @@ static void differentiate_row(const lowtri_attention *call, const lowtri_gradien
 
     for (int64_t column = 0; column < sequence->keys; column++) {
         if (!is_visible(call, sequence, head, query, column)) continue;
-        widen(k, k_line(call, sequence, kv_head, column), width);
-        widen(v, v_line(call, sequence, kv_head, column), value_width);
+        widen_column(cache, call, sequence, column);
+        const double *k = cache->k + column * width, *v = cache->v + column * value_width;
         const double weight = row->weights[column];
-        const double value_scale = dropout_factor(call, sequence->index, head, query, column) *
-                                   (call->v_descale ? call->v_descale[cache] : 1);
+        const double value_scale =
+            dropout_factor(call, sequence->index, head, query, column) * cache->v_descale;
         double squares = delta_squares;
         const double d_weight = value_scale ? dot(d_out, v, value_width, value_scale, &squares) : 0;
         const double d_score = weight * (d_weight - delta);
@@ -183,7 +181,8 @@ static void differentiate_row(const lowtri_attention *call, const lowtri_gradien
             call->softcap != 0 ? tanh(dot(q, k, width, scale, &(double){0}) / call->softcap) : 0;
         const double d_product = d_score * (1 - capped * capped) * scale;
 
-        const struct place key = {sequence->key_batch, kv_head, sequence->first_key + column};
+        const struct place key = {sequence->key_batch, cache->kv_head,
+                                  sequence->first_key + column};
         add_terms(all, D_Q, own, 0, k, width, d_product, size * scale);
         add_terms(all, D_K, key, 0, q, width, d_product, size * scale);
         add_terms(all, D_V, key, 0, d_out, value_scale ? value_width : 0, weight * value_scale,
@@ -196,13 +195,19 @@ static void differentiate_row(const lowtri_attention *call, const lowtri_gradien
 struct gradient_values reference_gradients(struct scene *scene, const lowtri_attention *call,
                                            const lowtri_gradients *gradients) {
     struct gradient_values all = new_values(scene, call, gradients);
-    const struct expected_row *row = reference(scene, call);
+    const struct expected_row *rows = reference(scene, call);
+    struct scene own = {0};
+    struct widened cache = new_widened(&own, call);
     for (int64_t index = 0; index < call->batch; index++) {
         const struct sequence sequence = sequence_of(call, index);
-        for (int64_t query = 0; query < sequence.queries; query++)
-            for (int64_t head = 0; head < call->heads; head++)
-                differentiate_row(call, gradients, &sequence, head, query, row++, &all);
+        for (int64_t head = 0; head < call->heads; head++) {
+            turn_to_head(&cache, call, &sequence, head);
+            for (int64_t query = 0; query < sequence.queries; query++)
+                differentiate_row(call, gradients, &sequence, head, query, &cache,
+                                  &rows[first_row(call, index) + query * call->heads + head], &all);
+        }
     }
+    free_buffers(&own);
     return all;
 }
 
@@ -219,7 +224,7 @@ struct gradient_values take_gradients(struct scene *scene, const lowtri_attentio
             const int64_t plane = row / shape.tokens;
             const struct line line = line_at(tensor, shape, plane / shape.heads,
                                              plane % shape.heads, row % shape.tokens);
-            widen(all.values[which] + row * shape.width, line, shape.width);
+            widen_line(all.values[which] + row * shape.width, line, shape.width);
             blank(line, shape.width);
         }
         all.wrote_between_elements |= !is_blank(scene, tensor.data);

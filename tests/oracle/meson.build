@@ -10,5 +10,7 @@ oracle = static_library(
   'result.c',
   'scene.c',
   'tensors.c',
+  'widened.c',
   include_directories: internal_include,
+  gnu_symbol_visibility: 'hidden',  # or gcc inlines none of its small functions
 )

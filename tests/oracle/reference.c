@@ -2,7 +2,8 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
+
+#include "tests/oracle/widened.h"
 
 static int64_t entry_or(const int32_t *array, const struct sequence *sequence, int64_t otherwise) {
     return array ? array[sequence->index] : otherwise;
@@ -135,45 +136,23 @@ double dropout_factor(const lowtri_attention *call, int64_t sequence, int64_t he
     return hash >> 8 < floor(call->dropout * 0x1p24) ? 0 : 1 / (1 - (double)call->dropout);
 }
 
-/* One KV head of one sequence: [keys][width] and [keys][value_width]. A column is widened when a
- * row first sees it, since an unseen one may lie in an evicted page. */
-struct cache {
-    double *k, *v;
-    bool *is_widened;
-    bool *is_seen; /* by the row at hand */
-};
-
-static void widen(double *values, struct line line, int64_t count, double factor) {
-    for (int64_t i = 0; i < count; i++) values[i] = load(line, i) * factor;
-}
-
-static void widen_column(const lowtri_attention *call, const struct sequence *sequence,
-                         int64_t kv_head, int64_t column, const struct cache *cache) {
-    if (cache->is_widened[column]) return;
-    cache->is_widened[column] = true;
-    const int64_t value_width = value_width_of(call);
-    const int64_t at = sequence->index * kv_heads_of(call) + kv_head;
-    widen(cache->k + column * call->width, k_line(call, sequence, kv_head, column), call->width,
-          call->k_descale ? call->k_descale[at] : 1);
-    widen(cache->v + column * value_width, v_line(call, sequence, kv_head, column), value_width,
-          call->v_descale ? call->v_descale[at] : 1);
-}
-
-/* `row` starts out zero. */
+/* `row` starts out zero. `is_seen` has room for each key. */
 static void attend_row(const lowtri_attention *call, const struct sequence *sequence, int64_t head,
-                       int64_t query, const struct cache *cache, struct expected_row *row) {
+                       int64_t query, const struct widened *cache, bool *is_seen,
+                       struct expected_row *row) {
     const int64_t width = call->width, value_width = value_width_of(call);
     const double sink = call->sinks ? call->sinks[head] : -INFINITY;
     double q[LOWTRI_MAX_WIDTH], top = -INFINITY;
-    widen(q, q_line(call, sequence, head, query), width, 1);
+    widen_line(q, q_line(call, sequence, head, query), width);
 
     for (int64_t column = 0; column < sequence->keys; column++) {
-        cache->is_seen[column] = is_visible(call, sequence, head, query, column);
-        if (!cache->is_seen[column]) continue;
-        widen_column(call, sequence, head / (call->heads / kv_heads_of(call)), column, cache);
+        is_seen[column] = is_visible(call, sequence, head, query, column);
+        if (!is_seen[column]) continue;
+        widen_column(cache, call, sequence, column);
         double product = 0;
         for (int64_t i = 0; i < width; i++) product += q[i] * cache->k[column * width + i];
-        row->weights[column] = score(call, sequence, head, query, column, product);
+        row->weights[column] =
+            score(call, sequence, head, query, column, product * cache->k_descale);
         top = fmax(top, row->weights[column]);
         row->visible_keys++;
     }
@@ -184,14 +163,14 @@ static void attend_row(const lowtri_attention *call, const struct sequence *sequ
     row->top_logit = top = fmax(top, sink);
     double total = exp(sink - top);
     for (int64_t column = 0; column < sequence->keys; column++)
-        if (cache->is_seen[column]) total += row->weights[column] = exp(row->weights[column] - top);
+        if (is_seen[column]) total += row->weights[column] = exp(row->weights[column] - top);
     row->lse = top + log(total);
 
     for (int64_t column = 0; column < sequence->keys; column++) {
-        if (!cache->is_seen[column]) continue;
+        if (!is_seen[column]) continue;
         row->weights[column] /= total;
-        const double weight =
-            row->weights[column] * dropout_factor(call, sequence->index, head, query, column);
+        const double weight = row->weights[column] * cache->v_descale *
+                              dropout_factor(call, sequence->index, head, query, column);
         double squares = 0;
         for (int64_t i = 0; i < value_width; i++) {
             const double term = weight * cache->v[column * value_width + i];
@@ -203,22 +182,21 @@ static void attend_row(const lowtri_attention *call, const struct sequence *sequ
 }
 
 struct expected_row *reference(struct scene *scene, const lowtri_attention *call) {
-    const int64_t value_width = value_width_of(call), group = call->heads / kv_heads_of(call);
+    const int64_t value_width = value_width_of(call);
     const int64_t count = row_count(call), row_length = value_width + call->keys;
     struct expected_row *rows = NEW(scene, struct expected_row, count);
     double *zeros = sparse(scene, count * row_length * (int64_t)sizeof(double));
     for (int64_t i = 0; i < count; i++, zeros += row_length)
         rows[i] = (struct expected_row){.out = zeros, .weights = zeros + value_width};
 
-    const struct cache cache = {NEW(scene, double, call->keys * call->width),
-                                NEW(scene, double, call->keys *value_width),
-                                NEW(scene, bool, call->keys), NEW(scene, bool, call->keys)};
+    struct widened cache = new_widened(scene, call);
+    bool *is_seen = NEW(scene, bool, call->keys);
     for (int64_t index = 0; index < call->batch; index++) {
         const struct sequence sequence = sequence_of(call, index);
         for (int64_t head = 0; head < call->heads; head++) {
-            if (head % group == 0) memset(cache.is_widened, 0, (size_t)call->keys);
+            turn_to_head(&cache, call, &sequence, head);
             for (int64_t query = 0; query < sequence.queries; query++)
-                attend_row(call, &sequence, head, query, &cache,
+                attend_row(call, &sequence, head, query, &cache, is_seen,
                            &rows[first_row(call, index) + query * call->heads + head]);
         }
     }
