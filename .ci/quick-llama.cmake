@@ -1,6 +1,11 @@
 # A toolchain file that builds the tested release of llama.cpp several times sooner. It lowers
 # optimisation, and joins the sources of a library so that their templates are instantiated once.
 include_guard(GLOBAL)
+# One name for each compiler and no flags from outside, so that ccache finds the builds alike.
+set(ENV{CC} cc)
+set(ENV{CXX} c++)
+set(CMAKE_C_FLAGS "" CACHE STRING "")
+set(CMAKE_CXX_FLAGS "" CACHE STRING "")
 set(CMAKE_C_FLAGS_RELEASE "-O1 -DNDEBUG" CACHE STRING "")
 set(CMAKE_CXX_FLAGS_RELEASE "-DNDEBUG" CACHE STRING "")
 if(SKBUILD) # llama-cpp-python needs neither for text
