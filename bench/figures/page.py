@@ -70,7 +70,8 @@ def measured_parts(text: str) -> set[str]:
 
 def _command(command: str, brief: str) -> str:
     """With the words that scripts/doc_examples.py runs it by."""
-    return f'```sh checkout brief="{brief}"\n{command}\n```'
+    shortening = f' brief="{brief}"' if brief else ""
+    return f"```sh checkout{shortening}\n{command}\n```"
 
 
 def page(cpu: str, chart: str, results: Mapping[str, Result]) -> str:
