@@ -171,9 +171,7 @@ class Reader:
         printed, was_shortened = None, False
         for block in blocks_of(page):
             if "output" in block.words and printed is not None:
-                expected = block.text
-                if was_shortened:  # an interval from few rounds is followed by its confidence
-                    expected = re.sub(r"\b\d+\b", "N", expected).replace("N]", "N]...")
+                expected = re.sub(r"\b\d+\b", "N", block.text) if was_shortened else block.text
                 if missing := missing_lines(expected, printed):
                     yield f"{block.place}: {missing} is not in:\n{printed}"
             elif block.language not in NOT_CODE:
