@@ -196,7 +196,7 @@ struct gradient_values reference_gradients(struct scene *scene, const lowtri_att
                                            const lowtri_gradients *gradients) {
     struct gradient_values all = new_values(scene, call, gradients);
     const struct expected_row *rows = reference(scene, call);
-    struct scene own = {0};
+    struct scene own = {0}; /* a buffer of `scene` would use up one of its random draws */
     struct widened cache = new_widened(&own, call);
     for (int64_t index = 0; index < call->batch; index++) {
         const struct sequence sequence = sequence_of(call, index);
